@@ -1,0 +1,182 @@
+"""Compiled, hang-free wrappers and vector envs, under the names of SB3 and baselines."""
+
+from fastwrap import kernels, vector, wrappers
+from fastwrap._engine.launch import CloudpickleWrapper
+from fastwrap._engine.system import clear_mpi_env_vars
+from fastwrap._errors import (
+    AlreadySteppingError,
+    LoadMonitorResultsError,
+    NotSteppingError,
+    WorkerError,
+    WorkerTimeoutError,
+)
+from fastwrap._logs.plot import plot_results
+from fastwrap._logs.reader import get_monitor_files, load_results, ts2xy
+from fastwrap._logs.video import tile_images
+from fastwrap._logs.writer import ResultsWriter
+from fastwrap._pipelines.factories import make_atari, make_atari_env, make_mujoco_env, make_vec_env
+from fastwrap._pipelines.make import make
+from fastwrap._pipelines.retro import make_retro, wrap_deepmind_retro
+from fastwrap._transforms.moments import RunningMeanStd, update_mean_var_count_from_moments
+from fastwrap._vec_env.base import VecEnv, VecEnvObservationWrapper, VecEnvWrapper
+from fastwrap._vec_env.check_nan import VecCheckNan
+from fastwrap._vec_env.envs import DummyVecEnv, ShmemVecEnv, SubprocVecEnv
+from fastwrap._vec_env.evaluation import evaluate
+from fastwrap._vec_env.frames import (
+    VecExtractDictObs,
+    VecScaledFloatFrame,
+    VecTransposeImage,
+    VecWarpFrame,
+)
+from fastwrap._vec_env.lookup import (
+    get_render_func,
+    get_vec_normalize,
+    is_vecenv_wrapped,
+    sync_envs_normalization,
+    unwrap_vec_normalize,
+    unwrap_vec_wrapper,
+)
+from fastwrap._vec_env.monitor import VecMonitor, VecTensorboardMonitor
+from fastwrap._vec_env.multi_agent import (
+    DummyVecMultiEnv,
+    SubprocVecMultiEnv,
+    VecAgentsAsEnvs,
+    VecGameOutcome,
+    VecMultiEnv,
+    VecMultiWrapper,
+)
+from fastwrap._vec_env.normalize import VecNormalize
+from fastwrap._vec_env.reward_model import VecRewardModel
+from fastwrap._vec_env.stacking import StackedObservations, VecFrameStack
+from fastwrap._vec_env.video import VecVideoRecorder
+from fastwrap._wrappers.actions import (
+    ActionSubset,
+    ClipActionsWrapper,
+    Discretizer,
+    MarloWrapper,
+    SonicDiscretizer,
+)
+from fastwrap._wrappers.atari import EpisodicLifeEnv, FireResetEnv, NoopResetEnv, StickyActionEnv
+from fastwrap._wrappers.base import is_wrapped, unwrap_wrapper
+from fastwrap._wrappers.deepmind import AtariWrapper, wrap_deepmind
+from fastwrap._wrappers.exploration import (
+    AddRandomStateToInfo,
+    ExtraTimeLimit,
+    MontezumaInfoWrapper,
+    NoisyTVEnvWrapper,
+)
+from fastwrap._wrappers.frames import (
+    Downsample,
+    ExtractDictObs,
+    PreprocessImage,
+    ProcessFrame84,
+    Rgb2gray,
+    ScaledFloatFrame,
+    ThresholdResizeFrame,
+    TransposeImage,
+    WarpFrame,
+    WrapPyTorch,
+)
+from fastwrap._wrappers.monitor import Monitor, TotalEpisodeReward
+from fastwrap._wrappers.rewards import AllowBacktracking, ClipRewardEnv, RewardScaler
+from fastwrap._wrappers.skipping import MaxAndSkipEnv, SkipWrapper, StochasticFrameSkip
+from fastwrap._wrappers.stacking import FrameStack, LazyFrames, PartialFrameStack
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ActionSubset",
+    "AddRandomStateToInfo",
+    "AllowBacktracking",
+    "AlreadySteppingError",
+    "AtariWrapper",
+    "ClipActionsWrapper",
+    "ClipRewardEnv",
+    "CloudpickleWrapper",
+    "Discretizer",
+    "Downsample",
+    "DummyVecEnv",
+    "DummyVecMultiEnv",
+    "EpisodicLifeEnv",
+    "ExtraTimeLimit",
+    "ExtractDictObs",
+    "FireResetEnv",
+    "FrameStack",
+    "LazyFrames",
+    "LoadMonitorResultsError",
+    "MarloWrapper",
+    "MaxAndSkipEnv",
+    "Monitor",
+    "MontezumaInfoWrapper",
+    "NoisyTVEnvWrapper",
+    "NoopResetEnv",
+    "NotSteppingError",
+    "PartialFrameStack",
+    "PreprocessImage",
+    "ProcessFrame84",
+    "ResultsWriter",
+    "RewardScaler",
+    "Rgb2gray",
+    "RunningMeanStd",
+    "ScaledFloatFrame",
+    "ShmemVecEnv",
+    "SkipWrapper",
+    "SonicDiscretizer",
+    "StackedObservations",
+    "StickyActionEnv",
+    "StochasticFrameSkip",
+    "SubprocVecEnv",
+    "SubprocVecMultiEnv",
+    "ThresholdResizeFrame",
+    "TotalEpisodeReward",
+    "TransposeImage",
+    "VecAgentsAsEnvs",
+    "VecCheckNan",
+    "VecEnv",
+    "VecEnvObservationWrapper",
+    "VecEnvWrapper",
+    "VecExtractDictObs",
+    "VecFrameStack",
+    "VecGameOutcome",
+    "VecMonitor",
+    "VecMultiEnv",
+    "VecMultiWrapper",
+    "VecNormalize",
+    "VecRewardModel",
+    "VecScaledFloatFrame",
+    "VecTensorboardMonitor",
+    "VecTransposeImage",
+    "VecVideoRecorder",
+    "VecWarpFrame",
+    "WarpFrame",
+    "WorkerError",
+    "WorkerTimeoutError",
+    "WrapPyTorch",
+    "clear_mpi_env_vars",
+    "evaluate",
+    "get_monitor_files",
+    "get_render_func",
+    "get_vec_normalize",
+    "is_vecenv_wrapped",
+    "is_wrapped",
+    "kernels",
+    "load_results",
+    "make",
+    "make_atari",
+    "make_atari_env",
+    "make_mujoco_env",
+    "make_retro",
+    "make_vec_env",
+    "plot_results",
+    "sync_envs_normalization",
+    "tile_images",
+    "ts2xy",
+    "unwrap_vec_normalize",
+    "unwrap_vec_wrapper",
+    "unwrap_wrapper",
+    "update_mean_var_count_from_moments",
+    "vector",
+    "wrap_deepmind",
+    "wrap_deepmind_retro",
+    "wrappers",
+]

@@ -1,0 +1,70 @@
+"""Argument checks and optional imports, each with an error that says what would work."""
+
+import importlib
+import operator
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+#: The default of an option that has two spellings, so that "not given" can be told apart.
+UNSET: Any = type("Unset", (), {"__repr__": lambda _: "<default>"})()
+
+
+def whole_number(name: str, value: Any, minimum: int = 1) -> int:
+    """``value`` as an int of at least ``minimum``."""
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer; got {value!r}") from None
+    if number < minimum:
+        raise ValueError(f"{name} must be at least {minimum}; got {number}")
+    return number
+
+
+def fraction(name: str, value: float) -> float:
+    if not 0 <= value <= 1:
+        raise ValueError(f"{name} must be from 0 to 1; got {value!r}")
+    return value
+
+
+def positive(name: str, value: float) -> float:
+    if not value > 0:
+        raise ValueError(f"{name} must be above zero; got {value!r}")
+    return value
+
+
+def one_of(name: str, value: T, *choices: object) -> T:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
+    return value
+
+
+def either(default: T, **spellings: T) -> T:
+    """The value of an option that has several names, of which at most one may be given."""
+    given = {name: value for name, value in spellings.items() if value is not UNSET}
+    if len(given) > 1:
+        raise TypeError(f"{' and '.join(given)} are the same option; give only one")
+    value = next(iter(given.values()), default)
+    if value is UNSET:
+        raise TypeError(f"the argument {next(iter(spellings))} is required")
+    return value
+
+
+def require(module: str, extra: str) -> Any:
+    """Import an optional dependency, or say which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f"cannot import {module} ({error}). It comes with fastwrap's {extra!r} extra: "
+            f'in a clone, run pip install ".[{extra}]"'
+        ) from error
+
+
+def alias(name: str) -> Any:
+    """A property that reads and writes the attribute ``name``."""
+    return property(
+        operator.attrgetter(name),
+        lambda self, value: setattr(self, name, value),
+        doc=f"Another name for ``{name}``.",
+    )

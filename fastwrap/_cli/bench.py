@@ -1,0 +1,114 @@
+"""``fastwrap bench``."""
+
+import itertools
+import json
+import statistics
+import warnings
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from typing import Any
+
+import fastwrap
+from fastwrap._cli import peers
+from fastwrap._cli.timing import race, ratio, stepping
+from fastwrap._engine.system import usable_cores
+from fastwrap._pipelines.sources import Source, resolve
+
+# Above this, a process per env takes more memory than a comparison is worth.
+_MAX_PROCESSES = 64
+_SIMULATOR = "simulator"
+
+
+def bench(env_id: str, num_envs: int, rounds: int, as_json: bool) -> None:
+    source = resolve(env_id)
+    layouts = _layouts(source, num_envs)
+    with ExitStack() as stack:
+        contenders, descriptions = {}, {}
+        for name, n_workers in layouts.items():
+            venv = stack.enter_context(fastwrap.make(env_id, num_envs, seed=0, n_workers=n_workers))
+            contenders[name], descriptions[name] = stepping(venv), venv.unwrapped._describe()[0]
+        for name, build in peers.available(source, num_envs).items():
+            if num_envs <= _MAX_PROCESSES or not name.endswith(("SubprocVecEnv", "Async")):
+                try:
+                    contenders[name] = stepping(stack.enter_context(closing(build())))
+                except Exception as error:
+                    warnings.warn(f"{name} is left out, as it failed: {error!r}", stacklevel=1)
+        if not source.is_batched:
+            contenders[_SIMULATOR] = bare_simulator(source, stack)
+        rates = race(contenders, rounds)
+
+    bare = rates.pop(_SIMULATOR, None)
+    speeds = {name: num_envs * statistics.median(each) for name, each in rates.items()}
+    best = max(layouts, key=speeds.__getitem__)
+    # Against the one-process layout; for a simulator that rules that out, against busy cores.
+    serial = "n_workers=0" if "n_workers=0" in layouts else best
+    busy = 1 if serial == "n_workers=0" else min(usable_cores(), num_envs)
+    report = {
+        "env_id": env_id,
+        "num_envs": num_envs,
+        "cores": usable_cores(),
+        "backend": fastwrap.kernels.backend(),
+        "results": [
+            {
+                "name": f"fastwrap {name}" if name in layouts else name,
+                "layout": descriptions.get(name),
+                "steps_per_second": round(speeds[name]),
+                "relative": round(ratio(rates[name], rates[best]).median, 3),
+            }
+            for name in sorted(speeds, key=speeds.__getitem__, reverse=True)
+        ],
+        "simulator_share": bare
+        and round(min(1, ratio(rates[serial], bare).median * num_envs / busy), 3),
+        "recommended": {"n_workers": layouts[best]},
+    }
+    print(json.dumps(report, indent=2) if as_json else _as_text(report))
+
+
+def bare_simulator(source: Source, stack: ExitStack) -> Callable[[], None]:
+    """One agent step's worth of one bare env, with its resets."""
+    is_atari = source.kind == "atari"
+    env: Any = stack.enter_context(source.make(**({"frameskip": 1} if is_atari else {})))
+    env.reset(seed=0)
+    actions = itertools.cycle([env.action_space.sample() for _ in range(997)])
+    frames = range(4 if source.kind in ("atari", "retro", "doom") else 1)
+    game = env.unwrapped
+
+    def step_atari() -> None:
+        action = game._action_set[next(actions)]
+        for _ in frames:
+            game.ale.act(action)
+        if game.ale.game_over():
+            game.ale.reset_game()
+
+    def step() -> None:
+        action = next(actions)
+        if any(any(env.step(action)[2:4]) for _ in frames):
+            env.reset()
+
+    return step_atari if is_atari else step
+
+
+def _layouts(source: Source, num_envs: int) -> dict[str, Any]:
+    counts: list[Any] = ["auto"]
+    if source.kind != "retro" and not source.is_batched:
+        per_core = min(usable_cores(), num_envs)
+        counts += [0, per_core, *([num_envs] if num_envs <= _MAX_PROCESSES else [])]
+    return {f"n_workers={count!r}": count for count in counts}
+
+
+def _as_text(report: dict[str, Any]) -> str:
+    lines = [
+        "{env_id}, {num_envs} envs, {cores} cores, backend {backend}".format(**report),
+        "",
+        f"{'':<28}{'steps/s':>9}{'relative':>10}",
+    ]
+    for row in report["results"]:
+        line = "{name:<28}{steps_per_second:>9}{relative:>10.2f}".format(**row)
+        lines.append(f"{line}   {row['layout'] or ''}".rstrip())
+    lines.append("")
+    if report["simulator_share"] is not None:
+        lines.append(
+            f"The simulator takes {report['simulator_share']:.0%} of a step in one process."
+        )
+    call = f"{report['env_id']!r}, {report['num_envs']}, n_workers={report['recommended']['n_workers']!r}"
+    return "\n".join([*lines, f"Recommended: fastwrap.make({call})"])

@@ -1,0 +1,115 @@
+"""The command line: its arguments, and how it fails."""
+
+import argparse
+import os
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import fastwrap
+from fastwrap._checks import require
+from fastwrap._cli.bench import bench
+from fastwrap._cli.run import run
+from fastwrap._pipelines import recipes
+
+_EXAMPLES = {
+    "run": [
+        "CartPole-v1",
+        "BreakoutNoFrameskip-v4 --num-envs 8 --steps 20000 --seed 0 --log-dir runs/random",
+        "ALE/Pong-v5 --steps 2000 --video pong.mp4 --preview pong.png",
+    ],
+    "bench": ["HalfCheetah-v5 --num-envs 16", "my_package:MyEnv-v0 --json"],
+    "plot": ["runs/a runs/b -o curves.png", "runs/a --x episodes --window 20"],
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = vars(_parser().parse_args(argv))
+    command = arguments.pop("command")
+    # So that "module:id" finds a module in the working folder, as under `python -m`.
+    sys.path.append(os.getcwd())
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_: _say("warning", message)  # type: ignore[assignment]
+        try:
+            command(**arguments)
+        except KeyboardInterrupt:
+            return 130
+        except Exception as error:
+            if os.environ.get("FASTWRAP_TRACEBACK"):
+                raise
+            _say("error", str(error).partition("\n\n")[0] or type(error).__name__)
+            return 1
+    return 0
+
+
+def _say(level: str, message: object) -> None:
+    print(f"fastwrap: {level}: {' '.join(str(message).split())}", file=sys.stderr)
+
+
+def _plot(dirs: list[str], output: str, x: str, window: int) -> None:
+    require("matplotlib", "plot").use("Agg")
+    fastwrap.plot_results(dirs, x_axis=x, window=window).savefig(output, dpi=150)
+    print(f"wrote {output}")
+
+
+def _parser() -> argparse.ArgumentParser:
+    every_example = [f"{name} {examples[0]}" for name, examples in _EXAMPLES.items()]
+    parser = _Parser(prog="fastwrap", **_help("Run, time and plot RL envs.", every_example))
+    parser.add_argument("--version", action="version", version=f"fastwrap {fastwrap.__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(name: str, function: Callable[..., None], summary: str) -> Callable[..., Any]:
+        examples = [f"{name} {example}" for example in _EXAMPLES[name]]
+        command = commands.add_parser(name, help=summary, **_help(summary, examples))
+        command.set_defaults(command=function)
+        if name != "plot":
+            command.add_argument("env_id", metavar="ENV_ID", help="an env's id, or module:id")
+            command.add_argument("--num-envs", type=_at_least(1), default=8, help="default: 8")
+        return command.add_argument
+
+    option = add("run", run, "Play random actions through an env's usual pipeline.")
+    option(
+        "--steps", type=_at_least(1), default=10_000, help="in all envs together; default: 10000"
+    )
+    option("--seed", type=_at_least(0), help="for the envs and the actions")
+    option("--log-dir", metavar="DIR", help="write monitor logs here")
+    option("--workers", type=_at_least(0), help="0 for none; default: chosen by the cost of a step")
+    option("--pipeline", choices=recipes.NAMES, default="auto", help="default: auto")
+    option("--video", metavar="FILE", help="record the run, as .mp4 or .gif")
+    option("--preview", metavar="FILE.png", help="draw a raw frame beside what the agent gets")
+
+    option = add("bench", bench, "Time our layouts and the installed peers on an env.")
+    option("--rounds", type=_at_least(1), default=9, help="of 0.25 s for each; default: 9")
+    option("--json", dest="as_json", action="store_true", help="print JSON for scripts")
+
+    option = add("plot", _plot, "Draw learning curves from monitor logs.")
+    option("dirs", metavar="DIR", nargs="+", help="a run's folder of logs, or one log")
+    option("-o", "--output", metavar="FILE", default="curves.png", help="default: curves.png")
+    option("--x", choices=["timesteps", "episodes", "walltime"], default="timesteps")
+    option("--window", type=_at_least(1), default=100, help="episodes to average; default: 100")
+    return parser
+
+
+def _help(description: str, examples: list[str]) -> dict[str, Any]:
+    return {
+        "description": description,
+        "epilog": "examples:\n" + "\n".join(f"  fastwrap {example}" for example in examples),
+        "formatter_class": argparse.RawDescriptionHelpFormatter,
+    }
+
+
+def _at_least(minimum: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.isdecimal() or int(text) < minimum:
+            raise argparse.ArgumentTypeError(
+                f"expected a whole number from {minimum}; got {text!r}"
+            )
+        return int(text)
+
+    return parse

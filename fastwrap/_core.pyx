@@ -1,0 +1,38 @@
+# cython: language_level=3, wraparound=False, cdivision=True
+"""The compiled part of fastwrap: one extension, built from the parts in ``_native``."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.pystate cimport PyThreadState
+from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
+from libc.float cimport DBL_EPSILON
+from libc.math cimport ceil, fabs, floor, isfinite, rintf, sqrt
+from libc.stdint cimport int32_t, int64_t, intptr_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdlib cimport free, malloc, realloc
+from libc.string cimport memcpy, memset
+
+import copy
+import functools
+import os
+import pickle
+
+import cloudpickle
+import numpy as np
+
+cnp.import_array()
+
+include "_native/arrays.pyx"
+include "_native/backends.pyx"
+include "_native/pixels.pyx"
+include "_native/taps.pyx"
+include "_native/resample.pyx"
+include "_native/stack.pyx"
+include "_native/moments.pyx"
+include "_native/episodes.pyx"
+include "_native/atari.pyx"
+include "_native/codec.pyx"
+include "_native/infos.pyx"
+include "_native/channel.pyx"
+include "_native/stepper.pyx"

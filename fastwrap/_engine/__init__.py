@@ -1,0 +1,1 @@
+"""Steps a batch of envs, in this process or in workers, for both vector APIs."""

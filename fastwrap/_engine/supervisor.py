@@ -1,0 +1,174 @@
+"""Waiting for workers without ever hanging, and replacing those that are lost."""
+
+import time
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastwrap import _core
+from fastwrap._engine import launch
+from fastwrap._engine.buffers import Buffers
+from fastwrap._engine.failure import Failure
+from fastwrap._engine.layout import Layout, spin_seconds
+from fastwrap._engine.runner import CALLS, Description
+from fastwrap._engine.worker import Crew, Worker
+from fastwrap._errors import WorkerError
+from fastwrap._types import Space
+
+# How often a wait for one worker is broken to look at all of them.
+_PATROL_SECONDS = 0.05
+# Starting Python and a simulator can take far longer than a step. With a timeout, this bounds it.
+_START_SECONDS = 120.0
+
+Replies = dict[Worker, dict[str, Any] | Failure]
+
+
+class Supervisor(Crew):
+    """A crew whose failures are noticed promptly, and mended while ``layout.restart`` lasts."""
+
+    def __init__(self, layout: Layout, n_workers: int) -> None:
+        launch.leave_if_unguarded()
+        super().__init__(launch.choose_start_method(layout.start_method), spin_seconds(n_workers))
+        self._timeout, self._restarts_allowed = layout.timeout, layout.restart
+        self._start_timeout = layout.timeout and max(layout.timeout, _START_SECONDS)
+        self.restarts = 0
+        # What a replacement needs to carry on: attributes that were set, and each env's seed.
+        self._settings: dict[tuple[int, str, str], Any] = {}
+        self._seeds: dict[int, int] = {}
+        self._last_good: Buffers | None = None
+
+    def descriptions(self) -> list[Description]:
+        """Wait for the workers to build their envs."""
+        replies = self._demand(self.workers)
+        return [each for worker in self.workers for each in replies[worker]["results"]]
+
+    def attach(self, space: Space, num_envs: int, mode: str) -> Buffers:
+        """Make the buffers, and have every worker map them."""
+        private = Buffers(space, num_envs)
+        offset = self.file.reserve(private.size)
+        self._buffers = Buffers(space, num_envs, self.file.map(offset, private.size))
+        self._last_good = private if self._restarts_allowed else None
+        self._attach_request = ("attach", space, num_envs, offset, private.size, mode)
+        self._demand(self.workers, self._attach_request)
+        return self._buffers
+
+    def remember(self, worker: Worker) -> None:
+        """Note what ``worker`` has just done, in case it has to be replaced later."""
+        if self._last_good is None:
+            return
+        command, *arguments = worker.request
+        if command in ("step", "reset"):
+            self._last_good.copy_from(self._buffers, worker.rows)
+        if command == "reset":
+            seeds = enumerate(arguments[0], worker.rows.start)
+            self._seeds.update((row, seed) for row, seed in seeds if seed is not None)
+        if command in ("set", "set_on_owner"):
+            for row, (name, value) in arguments[0]:
+                self._settings[row, command, name] = value
+
+    def gather(self, waiting: list[Worker], replies: Replies, patience: float | None) -> bool:
+        """Move workers from ``waiting`` to ``replies`` as they answer.
+
+        Returns False if ``patience`` seconds ran out first; it can then be called again.
+        """
+        while True:
+            trouble = self._listen(waiting, replies, self._timeout, patience)
+            if trouble is None:
+                return not waiting
+            self._mend(*trouble)
+
+    def settle(self) -> None:
+        """Wait until no worker is busy with a request whose reply nobody wants."""
+        for worker in self.workers:
+            began = time.monotonic()
+            while not worker.is_idle(_PATROL_SECONDS):
+                error = self._diagnose(worker, began, self._timeout)
+                if error is not None:
+                    self._replace(worker, error)
+
+    def _listen(
+        self, waiting: list[Worker], replies: Replies, timeout: float | None, patience: float | None
+    ) -> tuple[Worker, Exception] | None:
+        """Collect replies until all are in, ``patience`` ends, or a worker is in trouble."""
+        began = time.monotonic()
+        pause = _PATROL_SECONDS if patience is None else min(_PATROL_SECONDS, patience)
+        while waiting:
+            # The one asked last is likely to finish last, so this usually sleeps only once.
+            newest = waiting[-1]
+            reply = newest.reply(pause)
+            for worker in [newest] if reply is not None else list(waiting):
+                answer = reply if reply is not None else worker.reply(0)
+                if answer is None:
+                    if error := self._diagnose(worker, began, timeout):
+                        return worker, error
+                elif isinstance(answer, Failure) and worker.request[0] not in CALLS:
+                    return worker, answer.as_error()
+                else:
+                    replies[worker] = answer
+                    waiting.remove(worker)
+            if patience is not None and reply is None and time.monotonic() - began >= patience:
+                break
+        return None
+
+    @staticmethod
+    def _diagnose(worker: Worker, began: float, timeout: float | None) -> WorkerError | None:
+        if not worker.is_alive():
+            return worker.death()
+        if timeout is not None and time.monotonic() - began > timeout:
+            return worker.overdue(timeout)
+        return None
+
+    def _demand(
+        self, workers: Sequence[Worker], request: tuple[Any, ...] | None = None
+    ) -> dict[Worker, Any]:
+        """The replies to a request that is part of starting up, where any trouble is raised."""
+        if request is not None:
+            encoded = _core.encode(request)
+            for worker in workers:
+                worker.ask(request, encoded)
+        replies: Replies = {}
+        trouble = self._listen(list(workers), replies, self._start_timeout, None)
+        if trouble is not None:
+            raise trouble[1]
+        return replies
+
+    def _mend(self, worker: Worker, error: Exception) -> None:
+        """Replace ``worker``, and put its request to the replacement."""
+        request = worker.request
+        self._replace(worker, error)
+        worker.ask(request, _core.encode(request))
+
+    def _replace(self, worker: Worker, error: Exception) -> None:
+        while self._last_good is not None and self.restarts < self._restarts_allowed:
+            self.restarts += 1
+            warnings.warn(
+                f"replacing a worker (restart {self.restarts} of {self._restarts_allowed}): {error}",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+            worker.replace()
+            try:
+                return self._brief(worker, self._last_good)
+            except WorkerError as again:
+                error = again
+        raise error
+
+    def _brief(self, worker: Worker, last_good: Buffers) -> None:
+        """Bring a replacement to where its predecessor last stood."""
+        rows = range(worker.rows.start, worker.rows.stop)
+        self._demand([worker])
+        self._demand([worker], self._attach_request)
+        for (row, command, name), value in self._settings.items():
+            if row in rows:
+                self._demand([worker], (command, [(row, (name, value))]))
+        self._buffers.copy_from(last_good, worker.rows)
+        seeds = [self._next_seed(row) for row in rows]
+        self._demand([worker], ("stand_in", seeds, last_good.objects(worker.rows)))
+
+    def _next_seed(self, row: int) -> int | None:
+        """A seed that follows from the env's own, yet does not replay its first episodes."""
+        if row not in self._seeds:
+            return None
+        return int(np.random.SeedSequence([self._seeds[row], self.restarts]).generate_state(1)[0])

@@ -1,0 +1,51 @@
+"""The exceptions that fastwrap raises for reasons of its own."""
+
+from functools import partial
+from typing import Any
+
+from gymnasium.error import ClosedEnvironmentError
+
+
+class WorkerError(RuntimeError):
+    """An env raised an exception, or the process that ran it was lost.
+
+    ``env_index`` names the env. ``remote_traceback`` is the traceback as text, or "" if there was
+    none. ``__cause__`` is the original exception, where that could be carried over.
+    """
+
+    def __init__(self, message: str, *, env_index: int, remote_traceback: str = "") -> None:
+        super().__init__(message)
+        self.env_index = env_index
+        self.remote_traceback = remote_traceback
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}\n\n{self.remote_traceback}".rstrip()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(type(self), env_index=self.env_index), self.args, vars(self)
+
+
+class WorkerTimeoutError(WorkerError, TimeoutError):
+    """An env took longer than ``timeout`` seconds."""
+
+
+class AlreadySteppingError(RuntimeError):
+    """``step_async`` was called while a step was under way."""
+
+    def __init__(self, message: str = "a step is under way: call step_wait() or reset()") -> None:
+        super().__init__(message)
+
+
+class NotSteppingError(RuntimeError):
+    """``step_wait`` was called with no step under way."""
+
+    def __init__(self, message: str = "no step is under way: call step_async() first") -> None:
+        super().__init__(message)
+
+
+class ClosedError(ClosedEnvironmentError, RuntimeError):
+    """The env was used after ``close()``."""
+
+
+class LoadMonitorResultsError(ValueError):
+    """There is no monitor log to load, or under ``strict=True`` a log is damaged."""

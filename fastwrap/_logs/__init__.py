@@ -1,0 +1,1 @@
+"""Files that a run leaves behind: monitor logs, plots and videos."""

@@ -1,0 +1,90 @@
+"""Loading a run's monitor logs into one table."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastwrap._checks import one_of, require
+from fastwrap._errors import LoadMonitorResultsError
+from fastwrap._logs.format import SUFFIX
+from fastwrap._logs.parse import Log, NotALogError, parse
+from fastwrap._types import Array, StrPath
+
+_PATTERNS = (f"*{SUFFIX}", "*monitor.json")
+_LINES_NAMED = 5
+
+
+def get_monitor_files(path: StrPath) -> list[str]:
+    """The monitor logs in a folder, sorted by name. Subfolders are not searched."""
+    found = (file for pattern in _PATTERNS for file in Path(path).glob(pattern))
+    return sorted(str(file) for file in found if not file.is_dir())
+
+
+def load_results(path: StrPath, *, strict: bool = False) -> Any:
+    """The episodes in a folder of logs, or in one log, as a pandas DataFrame in order of time.
+
+    The columns are ``index`` (the row within its file), ``r``, ``l``, ``t`` (seconds since the
+    earliest log with episodes began) and any keywords. ``frame.headers`` lists the files' headers.
+
+    A damaged row or file is left out with a warning that names it, or with ``strict`` raises
+    LoadMonitorResultsError. That is also raised if there is no log at all.
+    """
+    pandas = require("pandas", "logs")
+    logs = _read_logs(Path(path), strict)
+    filled = [log for log in logs if log.table is not None and len(log.table)]
+    if filled:
+        origin = min(log.header["t_start"] for log in filled)
+        for log in filled:
+            log.table["t"] += float(log.header["t_start"] - origin)
+        frame = pandas.concat([log.table for log in filled]).sort_values("t", kind="stable")
+    else:
+        frame = pandas.DataFrame({"r": np.zeros(0), "l": np.zeros(0, np.int64), "t": np.zeros(0)})
+    frame = frame.reset_index()
+    frame.attrs["headers"] = [log.header for log in logs]
+    object.__setattr__(frame, "headers", frame.attrs["headers"])  # Not a column, as pandas fears.
+    return frame
+
+
+def ts2xy(data_frame: Any, x_axis: str) -> tuple[Array, Array]:
+    """Each episode's place on an axis, and its return.
+
+    ``x_axis`` is "timesteps", "episodes", or "walltime_hrs" (also "walltime"), in hours.
+    """
+    one_of("x_axis", x_axis, "timesteps", "episodes", "walltime_hrs", "walltime")
+    returns = data_frame["r"].to_numpy()
+    if x_axis == "timesteps":
+        return np.cumsum(data_frame["l"].to_numpy()), returns
+    if x_axis == "episodes":
+        return np.arange(len(returns)), returns
+    return data_frame["t"].to_numpy() / 3600, returns
+
+
+def _read_logs(path: Path, strict: bool) -> list[Log]:
+    if not path.exists():
+        raise LoadMonitorResultsError(f"there is no folder or file {path}")
+    files = get_monitor_files(path) if path.is_dir() else [str(path)]
+    if not files:
+        raise LoadMonitorResultsError(f"there is no {' or '.join(_PATTERNS)} in {path}")
+    logs, skipped, damaged = [], [], []
+    for file in files:
+        try:
+            log = parse(Path(file).read_bytes())
+        except (NotALogError, OSError) as error:
+            skipped.append(f"{file} was not read: {error}")
+            continue
+        if log is not None:
+            logs.append(log)
+            damaged += [_describe(file, log.problems)] if log.problems else []
+    if len(skipped) == len(files) or (strict and skipped + damaged):
+        raise LoadMonitorResultsError("; ".join(skipped + damaged))
+    for message in skipped + damaged:
+        warnings.warn(message, stacklevel=3)
+    return logs
+
+
+def _describe(file: str, problems: list[tuple[int, str]]) -> str:
+    named = "; ".join(f"line {number}: {why}" for number, why in problems[:_LINES_NAMED])
+    more = "; ..." if len(problems) > _LINES_NAMED else ""
+    return f"{file}: {len(problems)} damaged row(s) dropped. {named}{more}"

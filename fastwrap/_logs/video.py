@@ -1,0 +1,107 @@
+"""Streaming frames to a video file, and laying frames out for people to look at."""
+
+import math
+import subprocess
+import tempfile
+import weakref
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import IO
+
+import numpy as np
+
+from fastwrap._checks import require
+from fastwrap._types import Array
+
+_ENCODERS = {
+    # H.264 in yuv420p plays everywhere, but needs even sides.
+    "mp4": ["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-c:v", "libx264", "-pix_fmt", "yuv420p"],
+    # A palette for each frame: one for the whole film would hold every frame in memory.
+    "gif": ["-vf", "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1"],
+}
+FORMATS = tuple(_ENCODERS)
+_FINISH_SECONDS = 60
+
+
+def tile_images(images_nhwc: Sequence[Array] | Array) -> Array:
+    """N images of shape (H, W, C) as one new image: a near-square grid, black where it is empty."""
+    images = np.asarray(images_nhwc)
+    if images.ndim not in (3, 4) or not len(images):
+        raise ValueError(f"expected one or more images of one shape; got shape {images.shape}")
+    count, height, width, *channels = images.shape
+    rows = math.ceil(math.sqrt(count))
+    columns = math.ceil(count / rows)
+    grid = np.zeros((rows, height, columns, width, *channels), images.dtype)
+    for index, image in enumerate(images):
+        grid[index // columns, :, index % columns] = image
+    return grid.reshape(rows * height, columns * width, *channels)
+
+
+def as_picture(observation: Array) -> Array:
+    """An image observation as uint8 RGB. The frames of a stack go side by side, oldest first."""
+    image = np.asarray(observation)
+    if image.ndim == 2:
+        image = image[..., None]
+    elif image.ndim == 3 and image.shape[0] < min(image.shape[1:]):
+        image = image.transpose(1, 2, 0)
+    elif image.ndim == 4:
+        image = np.concatenate(list(image), axis=-1)
+    if image.ndim != 3:
+        raise ValueError(f"an observation of shape {image.shape} is not an image")
+    if image.dtype != np.uint8:
+        low, high = min(float(image.min()), 0), float(image.max())
+        high = high if low < 0 else 1 if high <= 1 else 255
+        image = ((image - low) * (255 / (high - low or 1))).round().clip(0, 255).astype(np.uint8)
+    depth = 3 if image.shape[2] % 3 == 0 else 1
+    strip = np.concatenate(np.split(image, image.shape[2] // depth, axis=2), axis=1)
+    return np.repeat(strip, 3 // depth, axis=2)
+
+
+def ffmpeg_path() -> str:
+    return str(require("imageio_ffmpeg", "video").get_ffmpeg_exe())
+
+
+class VideoFile:
+    """A video being written. ffmpeg encodes each frame as it comes, so memory stays flat."""
+
+    def __init__(self, path: str, shape: tuple[int, ...], fps: float) -> None:
+        if len(shape) != 3 or shape[2] != 3:
+            raise ValueError(f"a video needs RGB frames, of shape (H, W, 3); got {shape}")
+        self.path, self._shape = path, shape
+        source = ["-f", "rawvideo", "-pix_fmt", "rgb24", "-s", f"{shape[1]}x{shape[0]}"]
+        command = [ffmpeg_path(), "-y", "-v", "error", *source, "-r", str(fps), "-i", "-"]
+        errors = tempfile.TemporaryFile()  # noqa: SIM115 (_finish closes it)
+        self._ffmpeg = subprocess.Popen(
+            [*command, *_ENCODERS[path.rpartition(".")[2]], path],
+            stdin=subprocess.PIPE,
+            stderr=errors,
+            start_new_session=True,  # So that Ctrl-C does not cut the file short.
+        )
+        # Also runs at exit, which finishes the file after an error that nobody caught.
+        self.close = weakref.finalize(self, _finish, self._ffmpeg, errors, path)
+
+    def write(self, frame: Array) -> None:
+        if frame.shape != self._shape:
+            raise ValueError(f"{self.path} has frames of shape {self._shape}; got {frame.shape}")
+        assert self._ffmpeg.stdin is not None
+        try:
+            self._ffmpeg.stdin.write(np.ascontiguousarray(frame, np.uint8).data)
+        except BrokenPipeError:
+            self.close()
+            raise
+
+
+def _finish(ffmpeg: "subprocess.Popen[bytes]", errors: IO[bytes], path: str) -> None:
+    with errors:
+        assert ffmpeg.stdin is not None
+        with suppress(BrokenPipeError):
+            ffmpeg.stdin.close()
+        try:
+            ffmpeg.wait(_FINISH_SECONDS)
+        except subprocess.TimeoutExpired:
+            ffmpeg.kill()
+        if ffmpeg.wait():
+            errors.seek(0)
+            raise OSError(
+                f"ffmpeg could not write {path}: {errors.read().decode(errors='replace')}"
+            )

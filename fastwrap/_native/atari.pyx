@@ -1,0 +1,173 @@
+# The fused Atari step: emulator frames in a compiled loop, and screens read as palette indices.
+#
+# An index screen is 25 times cheaper to read than an RGB one, and little of it changes from frame
+# to frame. So the pooled gray screen is kept, and only the spans that changed are looked up again.
+
+cdef enum:
+    SPAN = 32  # ALE's screens are 160 wide, so spans tile them.
+
+cdef enum:
+    CHANGED = 1   # A span differs between the last two frames.
+    OUTDATED = 2  # The gray screen may not match the last two frames there.
+
+
+cdef inline bint spans_differ(const uint8_t* a, const uint8_t* b) noexcept nogil:
+    cdef uint64_t x, y, difference = 0
+    cdef int offset
+    for offset in range(0, SPAN, 8):
+        memcpy(&x, a + offset, 8)
+        memcpy(&y, b + offset, 8)
+        difference |= x ^ y
+    return difference != 0
+
+
+@cython.final
+@cython.auto_pickle(False)
+cdef class Screens:
+    """The last two screens of an ALE, pooled, made gray and resized on demand.
+
+    With ``gray_first`` each screen takes ALE's own gray before the maximum, as in Gymnasium.
+    Otherwise the maximum is taken in RGB and OpenCV's gray follows, as in SB3.
+    """
+
+    cdef object ale, read_indices
+    cdef cnp.ndarray newest, older, gray, marks
+    cdef Resampler resampler
+    cdef bint gray_first
+    cdef uint8_t known[256]
+    cdef uint8_t levels[256]
+    cdef uint8_t colours[256][3]
+
+    def __init__(self, ale, size, bint gray_first, bint channel_axis):
+        height, width = ale.getScreenDims()
+        if width % SPAN:
+            raise ValueError(f"expected a screen width that {SPAN} divides; got {width}")
+        self.ale, self.read_indices, self.gray_first = ale, ale.getScreen, gray_first
+        self.newest = np.zeros((height, width), np.uint8)
+        self.older = np.zeros((height, width), np.uint8)
+        self.gray = np.zeros((height, width) + (1,) * channel_axis, np.uint8)
+        self.marks = np.zeros(height * width // SPAN, np.uint8)
+        self.resampler = resampler((height, width, 1), size)
+
+    def restart(self):
+        """Forget the past: both screens become the one that the emulator shows now."""
+        self.read_indices(self.newest)
+        self.learn_palette()
+        self.older[...] = self.newest
+        self.marks.fill(OUTDATED)
+
+    cdef int learn_palette(self) except -1:
+        # ALE does not expose its palette, but one read in colour teaches the indices on screen.
+        cdef cnp.ndarray shown = as_array(
+            self.ale.getScreenGrayscale() if self.gray_first else self.ale.getScreenRGB(),
+            cnp.NPY_UINT8,
+        )
+        cdef const uint8_t* indices = bytes_of(self.newest)
+        cdef Py_ssize_t i, n = cnp.PyArray_SIZE(self.newest)
+        cdef uint8_t index
+        if cnp.PyArray_SIZE(shown) != (n if self.gray_first else 3 * n):
+            raise ValueError(f"the emulator's screen changed shape, to {shape_of(shown)}")
+        for i in range(n):
+            index = indices[i]
+            if self.known[index]:
+                continue
+            self.known[index] = True
+            if self.gray_first:
+                self.levels[index] = bytes_of(shown)[i]
+            else:
+                memcpy(self.colours[index], bytes_of(shown) + 3 * i, 3)
+                self.levels[index] = gray_pixel(self.colours[index])
+        return 0
+
+    cdef int capture(self) except -1:
+        """Take in the frame just emulated. New colours are learnt now, while they are on screen."""
+        self.newest, self.older = self.older, self.newest
+        self.read_indices(self.newest)
+        cdef const uint8_t* new = bytes_of(self.newest)
+        cdef const uint8_t* old = bytes_of(self.older)
+        cdef uint8_t* marks = bytes_of(self.marks)
+        cdef uint8_t all_known = True
+        cdef Py_ssize_t span, i, spans = cnp.PyArray_SIZE(self.marks)
+        for span in range(spans):
+            if spans_differ(new, old):
+                marks[span] = CHANGED | OUTDATED
+                for i in range(SPAN):
+                    all_known &= self.known[new[i]]
+            elif marks[span]:
+                marks[span] = OUTDATED
+            new += SPAN
+            old += SPAN
+        return 0 if all_known else self.learn_palette()
+
+    def observe(self):
+        """The observation for the last two frames, as a new uint8 array."""
+        cdef const uint8_t* new = bytes_of(self.newest)
+        cdef const uint8_t* old = bytes_of(self.older)
+        cdef uint8_t* gray = bytes_of(self.gray)
+        cdef uint8_t* marks = bytes_of(self.marks)
+        cdef Py_ssize_t span, i
+        cdef Images screen
+        for span in range(cnp.PyArray_SIZE(self.marks)):
+            if marks[span] & OUTDATED:
+                marks[span] &= CHANGED
+                for i in range(span * SPAN, (span + 1) * SPAN):
+                    gray[i] = self.levels[new[i]] if new[i] == old[i] else self.pool(new[i], old[i])
+        as_images(self.gray, &screen)
+        return self.resampler.run(&screen, NULL)
+
+    cdef inline uint8_t pool(self, uint8_t a, uint8_t b) noexcept:
+        cdef uint8_t[3] brightest
+        cdef int c
+        if self.gray_first:
+            return max(self.levels[a], self.levels[b])
+        for c in range(3):
+            brightest[c] = max(self.colours[a][c], self.colours[b][c])
+        return gray_pixel(brightest)
+
+
+@cython.final
+@cython.auto_pickle(False)
+cdef class Emulator:
+    """Plays frames on an ``AtariEnv`` as its own ``step`` would, without reading the screen.
+
+    ``sticky`` (a StickyActionEnv) and ``monitor`` (a Monitor) are the per-frame wrappers being
+    bypassed, or None. Their state is kept just as if they had been stepped.
+    """
+
+    cdef object ale, act, game_over, actions, sticky, monitor
+
+    def __init__(self, ale, actions, sticky, monitor):
+        self.ale, self.act, self.game_over = ale, ale.act, ale.game_over
+        self.actions, self.sticky, self.monitor = actions, sticky, monitor
+
+    def play(self, action, Py_ssize_t frames, Screens screens=None, int lives=-1):
+        """Repeat ``action`` for ``frames`` frames, or until the game ends.
+
+        If ``lives`` is given, losing one also terminates. Returns ``(frames played, reward,
+        terminated, truncated, info)``.
+        """
+        ale, sticky, monitor = self.ale, self.sticky, self.monitor
+        cdef list rewards = []
+        cdef double reward, total = 0
+        cdef bint over = False, died = False
+        cdef int lives_before
+        while len(rewards) < frames and not (over or died):
+            chosen = action if sticky is None else sticky._choose(action)
+            reward = self.act(self.actions[chosen], 1.0)
+            rewards.append(reward)
+            total += reward
+            if screens is not None:
+                screens.capture()
+            over = self.game_over()
+            if lives >= 0:
+                lives_before, lives = lives, ale.lives()
+                died = lives < lives_before
+        info = {
+            "lives": ale.lives(),
+            "episode_frame_number": ale.getEpisodeFrameNumber(),
+            "frame_number": ale.getFrameNumber(),
+        }
+        if monitor is not None:
+            monitor._count(rewards, over, info)
+        terminated = died or (over and self.game_over(False))
+        return len(rewards), total, bool(terminated), bool(over and ale.game_truncated()), info

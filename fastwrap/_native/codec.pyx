@@ -1,0 +1,204 @@
+# How values cross between processes. Numbers, strings, numeric arrays, and dicts, lists and tuples
+# of them are written as tagged bytes, since pickle takes microseconds over each NumPy scalar.
+# Anything else is pickled on its own, so a failure can say where in the value it lay.
+
+cdef enum Tag:
+    TAG_NONE
+    TAG_TRUE
+    TAG_FALSE
+    TAG_INT
+    TAG_FLOAT
+    TAG_STR
+    TAG_SCALAR
+    TAG_ARRAY
+    TAG_DICT
+    TAG_LIST
+    TAG_TUPLE
+    TAG_PICKLE
+
+cdef enum:
+    # Deeper than this is left to pickle or deepcopy, which cope with cycles.
+    MAX_NESTING = 8
+
+cdef dict SCALAR_TYPENUMS = {np.dtype(code).type: np.dtype(code).num for code in "?bBhHiIlLqQefd"}
+
+
+class Unsendable(Exception):
+    """A value could not be pickled or unpickled. ``path`` lists the keys that lead to it."""
+
+    def __init__(self, cause):
+        super().__init__(f"{type(cause).__name__}: {cause}")
+        self.path = []
+
+
+@cython.final
+@cython.auto_pickle(False)
+cdef class Encoder:
+    cdef char* data
+    cdef Py_ssize_t size, capacity
+
+    def __dealloc__(self):
+        free(self.data)
+
+    cdef inline int put(self, const void* source, Py_ssize_t n) except -1:
+        cdef void* grown
+        if self.size + n > self.capacity:
+            grown = realloc(self.data, 2 * (self.size + n) + 512)
+            if grown == NULL:
+                raise MemoryError(f"cannot encode a message of {self.size + n} bytes")
+            self.data, self.capacity = <char*>grown, 2 * (self.size + n) + 512
+        memcpy(self.data + self.size, source, n)
+        self.size += n
+        return 0
+
+    cdef inline int head(self, uint8_t tag, int64_t number) except -1:
+        """Every value begins with its tag and one number: itself, its length or its type."""
+        self.put(&tag, 1)
+        return self.put(&number, 8)
+
+    cdef int write(self, value, int depth) except -1:
+        cdef int64_t bits = 0
+        cdef double real
+        kind = type(value)
+        if value is None or kind is bool:
+            return self.head(TAG_NONE if value is None else TAG_TRUE if value else TAG_FALSE, 0)
+        if kind is float:
+            real = value
+            memcpy(&bits, &real, 8)
+            return self.head(TAG_FLOAT, bits)
+        if kind is int and -0x7fffffffffffffff <= value <= 0x7fffffffffffffff:
+            return self.head(TAG_INT, value)
+        if kind is str and (<str>value).isascii():
+            return self.write_text(value)
+        if kind in SCALAR_TYPENUMS:
+            cnp.PyArray_ScalarAsCtype(value, &bits)
+            self.head(TAG_SCALAR, SCALAR_TYPENUMS[kind])
+            return self.put(&bits, 8)
+        if is_plain_array(value):
+            return self.write_array(cnp.PyArray_GETCONTIGUOUS(value))
+        if depth < MAX_NESTING and kind is dict:
+            self.head(TAG_DICT, len(<dict>value))
+            for key, member in (<dict>value).items():
+                self.write_member(key, key, depth)
+                self.write_member(key, member, depth)
+            return 0
+        if depth < MAX_NESTING and (kind is list or kind is tuple):
+            self.head(TAG_LIST if kind is list else TAG_TUPLE, len(value))
+            for key, member in enumerate(value):
+                self.write_member(key, member, depth)
+            return 0
+        return self.write_pickle(value)
+
+    cdef inline int write_member(self, key, value, int depth) except -1:
+        try:
+            return self.write(value, depth + 1)
+        except Unsendable as error:
+            error.path.insert(0, key)
+            raise
+
+    cdef int write_text(self, str value) except -1:
+        cdef Py_ssize_t n
+        cdef const char* text = PyUnicode_AsUTF8AndSize(value, &n)
+        self.head(TAG_STR, n)
+        return self.put(text, n)
+
+    cdef int write_array(self, cnp.ndarray array) except -1:
+        cdef int64_t ndim = cnp.PyArray_NDIM(array)
+        self.head(TAG_ARRAY, cnp.PyArray_TYPE(array))
+        self.put(&ndim, 8)
+        if ndim:
+            self.put(cnp.PyArray_DIMS(array), ndim * sizeof(cnp.npy_intp))
+        return self.put(bytes_of(array), cnp.PyArray_NBYTES(array))
+
+    cdef int write_pickle(self, value) except -1:
+        cdef bytes pickled
+        try:
+            pickled = cloudpickle.dumps(value)
+        except Exception as error:
+            raise Unsendable(error) from error
+        self.head(TAG_PICKLE, len(pickled))
+        return self.put(PyBytes_AS_STRING(pickled), len(pickled))
+
+
+@cython.final
+@cython.auto_pickle(False)
+cdef class Decoder:
+    cdef const char* data
+    cdef Py_ssize_t left
+
+    cdef inline const char* take(self, int64_t n) except NULL:
+        if not 0 <= n <= self.left:
+            raise ValueError("a message between processes was cut short")
+        self.data += n
+        self.left -= n
+        return self.data - n
+
+    cdef inline int64_t number(self) except? -1:
+        cdef int64_t value
+        memcpy(&value, self.take(8), 8)
+        return value
+
+    cdef object read(self):
+        cdef uint8_t tag = self.take(1)[0]
+        cdef int64_t bits, number = self.number()
+        cdef double real
+        cdef dict mapping
+        if tag <= TAG_FALSE:
+            return None if tag == TAG_NONE else tag == TAG_TRUE
+        if tag == TAG_INT:
+            return number
+        if tag == TAG_FLOAT:
+            memcpy(&real, &number, 8)
+            return real
+        if tag == TAG_STR:
+            return PyUnicode_DecodeUTF8(self.take(number), number, NULL)
+        if tag == TAG_SCALAR:
+            bits = self.number()
+            return PyArray_Scalar(&bits, cnp.PyArray_DescrFromType(<int>number), NULL)
+        if tag == TAG_ARRAY:
+            return self.read_array(<int>number)
+        if tag == TAG_DICT:
+            mapping = {}
+            for _ in range(number):
+                key = self.read()
+                mapping[key] = self.read_member(key)
+            return mapping
+        if tag == TAG_LIST or tag == TAG_TUPLE:
+            members = [self.read_member(i) for i in range(number)]
+            return members if tag == TAG_LIST else tuple(members)
+        pickled = PyBytes_FromStringAndSize(self.take(number), number)
+        try:
+            return pickle.loads(pickled)
+        except Exception as error:
+            raise Unsendable(error) from error
+
+    cdef inline object read_member(self, key):
+        try:
+            return self.read()
+        except Unsendable as error:
+            error.path.insert(0, key)
+            raise
+
+    cdef cnp.ndarray read_array(self, int typenum):
+        cdef cnp.npy_intp[64] dims
+        cdef int64_t ndim = self.number()
+        if not 0 <= ndim <= 64 or not cnp.PyTypeNum_ISNUMBER(typenum):
+            raise ValueError("a message between processes holds a damaged array")
+        memcpy(dims, self.take(ndim * sizeof(cnp.npy_intp)), ndim * sizeof(cnp.npy_intp))
+        cdef cnp.ndarray array = cnp.PyArray_EMPTY(<int>ndim, dims, typenum, 0)
+        memcpy(bytes_of(array), self.take(cnp.PyArray_NBYTES(array)), cnp.PyArray_NBYTES(array))
+        return array
+
+
+def encode(value):
+    """``value`` as bytes for ``decode``. Raises Unsendable."""
+    cdef Encoder encoder = Encoder.__new__(Encoder)
+    encoder.write(value, 0)
+    return PyBytes_FromStringAndSize(encoder.data, encoder.size)
+
+
+def decode(bytes message not None):
+    """The value that ``encode`` was given. Raises Unsendable."""
+    cdef Decoder decoder = Decoder.__new__(Decoder)
+    decoder.data, decoder.left = PyBytes_AS_STRING(message), len(message)
+    return decoder.read()

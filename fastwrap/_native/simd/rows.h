@@ -1,0 +1,86 @@
+/* Row loops: the inner loops of the kernels, once for each instruction set.
+ *
+ * A loop that returns a count handles a prefix of its `n` elements and says how long that was.
+ * The portable loop in Cython does the rest, and all of it where the pointer is NULL. So no loop
+ * here touches memory past `n`, and every backend gives the portable path's bytes.
+ */
+#ifndef FASTWRAP_ROWS_H
+#define FASTWRAP_ROWS_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(__x86_64__) || (defined(_M_X64) && !defined(_M_ARM64EC))
+#define FW_X86 1
+#elif defined(__aarch64__) || defined(_M_ARM64)
+#define FW_ARM 1
+#endif
+
+#if defined(__GNUC__) || defined(__clang__)
+#define FW_TARGET(features) __attribute__((target(features)))
+#define FW_INLINE static inline __attribute__((always_inline))
+#else /* MSVC compiles any intrinsic without being told to. */
+#define FW_TARGET(features)
+#define FW_INLINE static __forceinline
+#endif
+
+/* OpenCV's gray: (R * FW_RED + G * FW_GREEN + B * FW_BLUE + FW_HALF) >> FW_SHIFT. */
+enum { FW_RED = 9798, FW_GREEN = 19235, FW_BLUE = 3735, FW_SHIFT = 15, FW_HALF = 1 << 14 };
+
+/* Resampling along a row, cut into blocks of up to `lanes` neighbouring outputs whose first source
+ * bytes all lie in one `window` of bytes. Tap t of an output lies t * step bytes after its first,
+ * so one shuffle serves every tap of a block. */
+typedef struct {
+    ptrdiff_t blocks, taps, step;
+    const int32_t *source;  /* [blocks] where the window starts */
+    const int32_t *target;  /* [blocks] the first output */
+    const uint8_t *shuffle; /* [blocks][lanes][4] a lane's byte in the window, then 3 x 0x80 */
+    const float *weights;   /* [blocks][taps][lanes] */
+} fw_across;
+
+typedef struct {
+    const char *name;
+    int lanes, window;
+
+    /* n pixels of 3 or 4 channels to gray. */
+    ptrdiff_t (*gray)(const uint8_t *src, uint8_t *dst, ptrdiff_t n, int channels);
+    ptrdiff_t (*maximum)(const uint8_t *a, const uint8_t *b, uint8_t *dst, ptrdiff_t n);
+    /* n pixels of 3 channels to three planes, `plane` bytes apart. */
+    ptrdiff_t (*split3)(const uint8_t *src, uint8_t *dst, ptrdiff_t plane, ptrdiff_t n);
+    /* Four planes of n bytes to n pixels of 4 channels. */
+    ptrdiff_t (*weave4)(const uint8_t *const *planes, uint8_t *dst, ptrdiff_t n);
+    /* src / 255. */
+    ptrdiff_t (*unit)(const uint8_t *src, float *dst, ptrdiff_t n);
+
+    /* Resamples whole rows. It reads up to taps * step + window bytes past the last source row
+     * and writes up to `lanes` floats past each output row: both are padded scratch. */
+    void (*across)(const fw_across *plan, const uint8_t *src, ptrdiff_t src_stride, float *dst,
+                   ptrdiff_t dst_stride, ptrdiff_t rows);
+    /* The weighted sum of `taps` rows, added in order. */
+    ptrdiff_t (*down)(const float *const *rows, const float *weights, ptrdiff_t taps, float *dst,
+                      ptrdiff_t n);
+    /* The same, times `scale`, plus `bias`, rounded half to even. */
+    ptrdiff_t (*down_round)(const float *const *rows, const float *weights, ptrdiff_t taps,
+                            float scale, float bias, uint8_t *dst, ptrdiff_t n);
+
+    /* With d = row - origin: sum += d, squares += d * d. `row` is double if `wide`, else float. */
+    ptrdiff_t (*deviate)(const void *row, int wide, const double *origin, double *sum,
+                         double *squares, ptrdiff_t n);
+    /* (row - mean) * scale, kept within +-clip. NaN stays NaN. */
+    ptrdiff_t (*standardize)(const void *row, int wide, const double *mean, const double *scale,
+                             double clip, float *dst, ptrdiff_t n);
+} fw_backend;
+
+#ifdef FW_X86
+extern const fw_backend fw_avx2, fw_avx512;
+#endif
+#ifdef FW_ARM
+extern const fw_backend fw_neon;
+#endif
+
+enum { FW_MAX_BACKENDS = 3 };
+
+/* Lists the backends that this CPU and OS can run, slowest first, and returns how many. */
+int fw_detect(const fw_backend *found[FW_MAX_BACKENDS]);
+
+#endif

@@ -1,0 +1,1 @@
+"""Whole pipelines: recipes for each simulator, and the factories that apply them."""

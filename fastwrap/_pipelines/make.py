@@ -1,0 +1,198 @@
+"""One call from an env's id to its usual pipeline, for either API."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from gymnasium.vector import AutoresetMode
+
+from fastwrap._checks import require, whole_number
+from fastwrap._engine.layout import WorkerCount
+from fastwrap._pipelines import recipes
+from fastwrap._pipelines.convert import from_vec_env, to_vec_env
+from fastwrap._pipelines.planning import plan_layout
+from fastwrap._pipelines.ranks import SeedFirstReset
+from fastwrap._pipelines.sources import EnvId, Source, resolve
+from fastwrap._types import Env, StrPath
+from fastwrap._vec_env.base import VecEnv
+from fastwrap._vec_env.envs import EngineVecEnv
+from fastwrap._vec_env.frames import VecExtractDictObs
+from fastwrap._vec_env.monitor import VecMonitor
+from fastwrap._vector import monitor as vector_monitor
+from fastwrap._vector.base import AnyVectorEnv, autoreset_mode_of
+from fastwrap._vector.envs import EngineVectorEnv
+from fastwrap._wrappers.monitor import Monitor
+
+
+def make(
+    env_id: EnvId,
+    num_envs: int = 1,
+    *,
+    seed: int | None = None,
+    log_dir: StrPath | None = None,
+    n_workers: WorkerCount = "auto",
+    pipeline: str = "auto",
+    env_kwargs: dict[str, Any] | None = None,
+    wrapper: Callable[[Env], Env] | None = None,
+    timeout: float | None = None,
+    restart: int = 0,
+    start_method: str = "fresh",
+    **options: Any,
+) -> VecEnv:
+    """A VecEnv of ``num_envs`` envs, with the usual pipeline for their kind and SB3's numbers.
+
+    ``env_id`` is an id, ``"module:id"``, or a function that makes one env from ``env_kwargs``.
+    ``wrapper`` goes around each env first. ``pipeline`` names a recipe, and ``options`` change its
+    stages; docs/pipelines.md lists both. Monitor logs go to ``log_dir``.
+
+    ``n_workers`` is 0 for this process alone, a count, None for one per env, or "auto" to decide
+    from the cores and the cost of a step, which may be timed on one spare env. Results do not
+    depend on it. ``timeout``, ``restart`` and ``start_method`` are as for SubprocVecEnv.
+    """
+    plan = _Plan.of(env_id, pipeline, env_kwargs, wrapper, options, seed, log_dir, vector=False)
+    whole_number("num_envs", num_envs)
+    venv: Any
+    if plan.source.is_batched:
+        venv = plan.make_batched(num_envs, n_workers, timeout, restart)
+        venv = venv if isinstance(venv, VecEnv) else to_vec_env(venv)
+    else:
+        layout = plan_layout(
+            plan.recipe, plan.spare, num_envs, n_workers, start_method, timeout, restart
+        )
+        venv = EngineVecEnv([partial(plan.make_env, i) for i in range(num_envs)], layout)
+        venv.seed(seed)
+    with _closed_on_error(venv):
+        if plan.source.is_batched and plan.recipe.monitor:
+            venv = VecMonitor(venv, plan.log_path("monitor.csv"), keep_buf=100)
+        return plan.recipe.for_vec_env(venv)
+
+
+def make_vector(
+    env_id: EnvId,
+    num_envs: int = 1,
+    *,
+    autoreset_mode: str | AutoresetMode = AutoresetMode.NEXT_STEP,
+    seed: int | None = None,
+    log_dir: StrPath | None = None,
+    n_workers: WorkerCount = "auto",
+    pipeline: str = "auto",
+    env_kwargs: dict[str, Any] | None = None,
+    wrapper: Callable[[Env], Env] | None = None,
+    timeout: float | None = None,
+    restart: int = 0,
+    start_method: str = "fresh",
+    **options: Any,
+) -> AnyVectorEnv:
+    """The twin of ``fastwrap.make``: a Gymnasium vector env, with Gymnasium's wrappers' numbers.
+
+    ``seed`` is used by the first ``reset``, unless that is given its own.
+    """
+    plan = _Plan.of(env_id, pipeline, env_kwargs, wrapper, options, seed, log_dir, vector=True)
+    whole_number("num_envs", num_envs)
+    mode = AutoresetMode(autoreset_mode)
+    env: Any
+    if plan.source.is_batched:
+        env = plan.make_batched(num_envs, n_workers, timeout, restart)
+        env = from_vec_env(env) if isinstance(env, VecEnv) else env
+    else:
+        layout = plan_layout(
+            plan.recipe, plan.spare, num_envs, n_workers, start_method, timeout, restart
+        )
+        env = EngineVectorEnv([partial(plan.make_env, i) for i in range(num_envs)], layout, mode)
+        env.action_space.seed(seed)
+    with _closed_on_error(env):
+        if autoreset_mode_of(env) is not mode:
+            raise ValueError(
+                f"{env_id} resets itself; pass autoreset_mode={autoreset_mode_of(env)}"
+            )
+        if log_dir is not None:
+            env = vector_monitor.Monitor(env, plan.log_path("monitor.csv"))
+        elif plan.recipe.monitor:
+            env = vector_monitor.RecordEpisodeStatistics(env)
+        return plan.recipe.for_vector(env)
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """All that a process needs to make one of the envs."""
+
+    source: Source
+    recipe: recipes.Raw
+    env_kwargs: dict[str, Any]
+    wrapper: Callable[[Env], Env] | None
+    seed: int | None
+    log_dir: str | None
+    vector: bool
+
+    @classmethod
+    def of(
+        cls,
+        env_id: EnvId,
+        pipeline: str,
+        env_kwargs: dict[str, Any] | None,
+        wrapper: Callable[[Env], Env] | None,
+        options: dict[str, Any],
+        seed: int | None,
+        log_dir: StrPath | None,
+        *,
+        vector: bool,
+    ) -> "_Plan":
+        source, env_kwargs = resolve(env_id), dict(env_kwargs or {})
+        recipe = recipes.choose(pipeline, source.kind, env_kwargs, options, vector=vector)
+        if log_dir is not None and not recipe.monitor:
+            raise ValueError("log_dir needs the monitor, but monitor=False")
+        seed = None if seed is None else whole_number("seed", seed, 0)
+        folder = None if log_dir is None else os.path.abspath(log_dir)
+        return cls(source, recipe, env_kwargs, wrapper, seed, folder, vector)
+
+    def log_path(self, name: str) -> str | None:
+        return self.log_dir and os.path.join(self.log_dir, name)
+
+    def spare(self) -> Env:
+        return replace(self, log_dir=None).make_env(0)
+
+    def make_env(self, index: int) -> Env:
+        # A recipe's settings are meant for its own simulator, and not for a user's function.
+        settings = {} if self.source.kind == "other" else self.recipe.env_kwargs(index)
+        env = self.source.make(**{**settings, **self.env_kwargs})
+        env = self.recipe.inside_monitor(env if self.wrapper is None else self.wrapper(env))
+        if not self.vector:
+            env = (
+                Monitor(env, self.log_path(f"{index}.monitor.csv")) if self.recipe.monitor else env
+            )
+            env = self.recipe.outside_monitor(env)
+        if self.seed is None:
+            return env
+        env.action_space.seed(self.seed + index)
+        return SeedFirstReset(env, self.seed + index) if self.vector else env
+
+    def make_batched(
+        self, num_envs: int, n_workers: WorkerCount, timeout: float | None, restart: int
+    ) -> Any:
+        """Procgen as a VecEnv, or EnvPool as a vector env."""
+        stages = ("clip_actions", "flatten", "frame_skip")
+        per_env = any(getattr(self.recipe, name, False) for name in stages)
+        if n_workers not in ("auto", 0) or timeout or restart or self.wrapper or per_env:
+            raise ValueError(
+                f"{self.source.kind} steps its own envs, so n_workers, timeout, restart, wrapper "
+                "and stages that wrap each env do not apply; set its threads in env_kwargs"
+            )
+        seed_name = "rand_seed" if self.source.kind == "procgen" else "seed"
+        kwargs = {**({} if self.seed is None else {seed_name: self.seed}), **self.env_kwargs}
+        if self.source.kind == "envpool":
+            envpool = require("envpool", "envpool")
+            return envpool.make(self.source.target, "gymnasium", num_envs=num_envs, **kwargs)
+        game = require("procgen", "procgen").ProcgenEnv(num_envs, self.source.target, **kwargs)
+        return VecExtractDictObs(game, "rgb")
+
+
+@contextmanager
+def _closed_on_error(env: Any) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        env.close()
+        raise

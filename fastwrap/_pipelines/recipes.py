@@ -1,0 +1,267 @@
+"""The usual pipeline for each kind of env. A recipe's fields are the options of ``make``.
+
+What a released recipe does by default never changes: trained models depend on it.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from gymnasium import spaces
+from gymnasium.wrappers import FlattenObservation
+
+from fastwrap._checks import UNSET, one_of
+from fastwrap._pipelines.retro import skip_and_limit
+from fastwrap._spaces import Tree, is_channels_first, is_image
+from fastwrap._transforms import frames
+from fastwrap._types import Env, Space
+from fastwrap._vec_env.base import VecEnv
+from fastwrap._vec_env.frames import VecTransposeImage
+from fastwrap._vec_env.normalize import VecNormalize
+from fastwrap._vec_env.stacking import VecFrameStack
+from fastwrap._vector import observations as vector_observations
+from fastwrap._vector import rewards as vector_rewards
+from fastwrap._vector.base import AnyVectorEnv
+from fastwrap._wrappers.actions import ClipActionsWrapper, Discretizer
+from fastwrap._wrappers.deepmind import AtariWrapper
+from fastwrap._wrappers.frames import ExtractDictObs, WarpFrame
+from fastwrap._wrappers.preprocessing import AtariPreprocessing
+from fastwrap._wrappers.rewards import ClipRewardEnv
+from fastwrap._wrappers.skipping import SkipWrapper
+
+
+@dataclass(frozen=True)
+class Raw:
+    """Episode records and nothing more. The other recipes fill in its stages, listed inside out."""
+
+    monitor: bool = True
+    frame_stack: int | None = 1
+
+    #: About how long one step takes, in seconds; None to measure it.
+    step_seconds: ClassVar[float | None] = None
+    needs_own_process: ClassVar[bool] = False
+
+    def env_kwargs(self, index: int) -> dict[str, Any]:
+        return {}
+
+    def inside_monitor(self, env: Env) -> Env:
+        """Each env's wrappers that leave its score as it is."""
+        return env
+
+    def outside_monitor(self, env: Env) -> Env:
+        """Each env's further wrappers, for a VecEnv."""
+        return env
+
+    def for_vec_env(self, venv: VecEnv) -> VecEnv:
+        return VecFrameStack(venv, self.frame_stack or 1) if self._stacks else venv
+
+    def for_vector(self, env: AnyVectorEnv) -> AnyVectorEnv:
+        """The wrappers of a vector env, outside the one that records its episodes."""
+        if self._stacks:
+            return vector_observations.FrameStackObservation(env, self.frame_stack or 1)
+        return env
+
+    @property
+    def _stacks(self) -> bool:
+        return self.frame_stack not in (None, 0, 1)
+
+
+@dataclass(frozen=True)
+class Pixels(Raw):
+    """Images end up channels first."""
+
+    channels_first: bool = True
+
+    def for_vec_env(self, venv: VecEnv) -> VecEnv:
+        images = [leaf for leaf in Tree(venv.observation_space).leaves if is_image(leaf)]
+        is_due = self.channels_first and images and not any(map(is_channels_first, images))
+        venv = super().for_vec_env(venv)
+        return VecTransposeImage(venv) if is_due else venv
+
+
+@dataclass(frozen=True)
+class Standard(Pixels):
+    """Normalises what is no image. None for a switch means: if the observations hold vectors."""
+
+    norm_obs: bool | None = None
+    norm_reward: bool | None = None
+    gamma: float = 0.99
+    clip_obs: float | None = None
+    clip_reward: float | None = None
+    clip_actions: bool = False
+    flatten: bool = False
+
+    def inside_monitor(self, env: Env) -> Env:
+        if self.flatten and isinstance(env.observation_space, spaces.Dict):
+            env = FlattenObservation(env)
+        return ClipActionsWrapper(env) if self.clip_actions else env
+
+    def for_vec_env(self, venv: VecEnv) -> VecEnv:
+        space, keys = venv.observation_space, None
+        if isinstance(space, spaces.Dict):
+            keys = [key for key, part in space.spaces.items() if _is_vector(part)] or None
+        norm_obs, norm_reward = self._switches(bool(keys) or _is_vector(space))
+        if norm_obs or norm_reward:
+            venv = VecNormalize(
+                venv,
+                norm_obs=norm_obs,
+                norm_reward=norm_reward,
+                gamma=self.gamma,
+                norm_obs_keys=keys if norm_obs else None,
+                clip_obs=UNSET if self.clip_obs is None else self.clip_obs,
+                clip_reward=UNSET if self.clip_reward is None else self.clip_reward,
+            )
+        return super().for_vec_env(venv)
+
+    def for_vector(self, env: AnyVectorEnv) -> AnyVectorEnv:
+        norm_obs, norm_reward = self._switches(_is_vector(env.single_observation_space))
+        if norm_obs:
+            env = vector_observations.NormalizeObservation(env, clip=self.clip_obs)
+        if norm_reward:
+            env = vector_rewards.NormalizeReward(env, self.gamma, clip=self.clip_reward)
+        return super().for_vector(env)
+
+    def _switches(self, has_vectors: bool) -> list[bool]:
+        return [has_vectors if on is None else on for on in (self.norm_obs, self.norm_reward)]
+
+
+@dataclass(frozen=True)
+class Mujoco(Standard):
+    flatten: bool = True
+
+
+@dataclass(frozen=True)
+class Procgen(Standard):
+    norm_reward: bool | None = True
+
+
+@dataclass(frozen=True)
+class _Game(Pixels):
+    frame_stack: int | None = 4
+    frame_skip: int = 4
+    screen_size: int = 84
+    clip_reward: bool = True
+
+    step_seconds = 3e-4
+
+    def outside_monitor(self, env: Env) -> Env:
+        return ClipRewardEnv(env) if self.clip_reward else env
+
+    def for_vector(self, env: AnyVectorEnv) -> AnyVectorEnv:
+        env = vector_rewards.ClipReward(env, -1, 1) if self.clip_reward else env
+        # A stack is (4, 84, 84), as from Gymnasium's Atari wrappers.
+        return super().for_vector(vector_observations.MapObservations(env, frames.drop_channel))
+
+
+@dataclass(frozen=True)
+class _Atari(_Game):
+    noop_max: int = 30
+
+    def env_kwargs(self, index: int) -> dict[str, Any]:
+        return {"frameskip": 1}  # The wrappers do the skipping.
+
+
+@dataclass(frozen=True)
+class Atari(_Atari):
+    """SB3's AtariWrapper."""
+
+    terminal_on_life_loss: bool = True
+    fire_reset: bool = True
+    action_repeat_probability: float = 0.0
+
+    def outside_monitor(self, env: Env) -> Env:
+        return AtariWrapper(
+            env,
+            self.noop_max,
+            self.frame_skip,
+            self.screen_size,
+            self.terminal_on_life_loss,
+            self.clip_reward,
+            self.action_repeat_probability,
+            fire_reset=self.fire_reset,
+        )
+
+
+@dataclass(frozen=True)
+class GymnasiumAtari(_Atari):
+    """Gymnasium's AtariPreprocessing, with its defaults."""
+
+    clip_reward: bool = False
+    terminal_on_life_loss: bool = False
+
+    def inside_monitor(self, env: Env) -> Env:
+        return AtariPreprocessing(
+            env,
+            self.noop_max,
+            self.frame_skip,
+            self.screen_size,
+            self.terminal_on_life_loss,
+            grayscale_newaxis=True,
+        )
+
+
+@dataclass(frozen=True)
+class Retro(_Game):
+    """Env ``i`` starts from ``states[i % len(states)]``. ``combos`` makes the actions Discrete."""
+
+    stickprob: float = 0.25
+    max_episode_steps: int | None = 4500
+    states: Sequence[str] = ()
+    combos: Sequence[Sequence[str]] | None = None
+
+    needs_own_process = True
+
+    def env_kwargs(self, index: int) -> dict[str, Any]:
+        states = [self.states] if isinstance(self.states, str) else self.states
+        return {"state": states[index % len(states)]} if states else {}
+
+    def inside_monitor(self, env: Env) -> Env:
+        env = skip_and_limit(env, self.max_episode_steps, self.frame_skip, self.stickprob)
+        env = env if self.combos is None else Discretizer(env, self.combos)
+        return WarpFrame(env, self.screen_size, self.screen_size)
+
+
+@dataclass(frozen=True)
+class Doom(_Game):
+    """The screen alone, warped to uint8 so that SB3 takes it for an image."""
+
+    clip_reward: bool = False
+
+    def inside_monitor(self, env: Env) -> Env:
+        env = ExtractDictObs(SkipWrapper(env, self.frame_skip - 1), "screen")
+        return WarpFrame(env, self.screen_size, self.screen_size)
+
+
+_RECIPES: dict[str, type[Raw]] = {
+    "atari": Atari,
+    "doom": Doom,
+    "mujoco": Mujoco,
+    "procgen": Procgen,
+    "raw": Raw,
+    "retro": Retro,
+    "standard": Standard,
+}
+NAMES = ("auto", *_RECIPES)
+
+
+def choose(
+    pipeline: str, kind: str, env_kwargs: dict[str, Any], options: dict[str, Any], *, vector: bool
+) -> Raw:
+    """The recipe called ``pipeline``, or for "auto" the one for this kind of env."""
+    name = one_of("pipeline", pipeline, *NAMES)
+    if name == "auto":
+        name = kind if kind in _RECIPES and env_kwargs.get("obs_type") != "ram" else "standard"
+    recipe = GymnasiumAtari if vector and name == "atari" else _RECIPES[name]
+    known = {field.name for field in dataclasses.fields(recipe)}
+    known -= {"channels_first"} if vector else set()
+    unknown = sorted(options.keys() - known)
+    if unknown:
+        raise TypeError(
+            f"the {name!r} pipeline has no option {unknown[0]!r}; it has {', '.join(sorted(known))}"
+        )
+    return recipe(**options)
+
+
+def _is_vector(space: Space) -> bool:
+    return isinstance(space, spaces.Box) and not (space.dtype == "uint8" and len(space.shape) > 1)

@@ -1,0 +1,36 @@
+"""baselines' factories for Retro games."""
+
+from typing import Any
+
+from gymnasium.wrappers import TimeLimit
+
+from fastwrap._pipelines.sources import Source
+from fastwrap._types import Env
+from fastwrap._wrappers.frames import ScaledFloatFrame, WarpFrame
+from fastwrap._wrappers.rewards import ClipRewardEnv
+from fastwrap._wrappers.skipping import StochasticFrameSkip
+from fastwrap._wrappers.stacking import FrameStack
+
+
+def make_retro(
+    *, game: str, state: str | None = None, max_episode_steps: int | None = 4500, **kwargs: Any
+) -> Env:
+    """A Retro game with a sticky skip of 4 frames and a time limit. A process can hold one."""
+    if state is not None:
+        kwargs["state"] = state
+    return skip_and_limit(Source("retro", game).make(**kwargs), max_episode_steps)
+
+
+def skip_and_limit(
+    env: Env, max_episode_steps: int | None, frame_skip: int = 4, stickprob: float = 0.25
+) -> Env:
+    env = StochasticFrameSkip(env, frame_skip, stickprob)
+    return env if max_episode_steps is None else TimeLimit(env, max_episode_steps)
+
+
+def wrap_deepmind_retro(env: Env, scale: bool = True, frame_stack: int = 4) -> Env:
+    """Warp, clip rewards, stack and scale."""
+    env = ClipRewardEnv(WarpFrame(env))
+    if frame_stack > 1:
+        env = FrameStack(env, frame_stack)
+    return ScaledFloatFrame(env) if scale else env

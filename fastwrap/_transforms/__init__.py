@@ -1,0 +1,1 @@
+"""What each wrapper computes, for a batch, knowing no env API."""

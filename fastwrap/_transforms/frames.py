@@ -1,0 +1,146 @@
+"""Stateless maps of observations. Each takes one observation or a batch, and returns its own."""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from fastwrap import _core
+from fastwrap._checks import whole_number
+from fastwrap._spaces import Tree, box_like, shape_of
+from fastwrap._types import Array, Space
+
+
+class FrameMap(NamedTuple):
+    """A function of observations, and the space of its results. Both can be pickled."""
+
+    space: Space
+    apply: Callable[[Any], Any]
+
+    def then(self, plan: Callable[[Space], "FrameMap"]) -> "FrameMap":
+        """This map, followed by the one that ``plan`` makes for its space."""
+        second = plan(self.space)
+        return FrameMap(second.space, partial(_compose, self.apply, second.apply))
+
+
+def plan_resize(
+    shape: tuple[int, ...], size: Sequence[int], method: str = "area", gray: bool = False
+) -> _core.Resampler:
+    """The resampler for arrays of ``shape``: (H, W), (H, W, C) or (N, H, W, C)."""
+    if not 2 <= len(shape) <= 4:
+        raise ValueError(f"expected shape (H, W), (H, W, C) or (N, H, W, C); got {shape}")
+    if len(size) != 2:
+        raise ValueError(f"size must be (height, width); got {size!r}")
+    height, width = whole_number("height", size[0]), whole_number("width", size[1])
+    frame = (*shape, 1) if len(shape) == 2 else shape[-3:]
+    return _core.resampler(frame, (height, width), method, gray)
+
+
+def image_shape(space: Space, *ranks: int) -> tuple[int, ...]:
+    """The shape of a uint8 image space with one of these numbers of axes."""
+    if not isinstance(space, spaces.Box) or space.dtype != np.uint8:
+        raise TypeError(f"expected a Box of uint8 images; got {space}")
+    if len(space.shape) not in ranks:
+        forms = " or ".join("(H, W)" if rank == 2 else "(H, W, C)" for rank in ranks)
+        raise ValueError(f"expected images of shape {forms}; got {space.shape}")
+    return space.shape
+
+
+def resize(space: Space, size: Sequence[int], method: str = "area", gray: bool = False) -> FrameMap:
+    """To (height, width), keeping the rank. See ``fastwrap.kernels.resize`` for the methods."""
+    shape = image_shape(space, 2, 3)
+    resampler = plan_resize(shape, size, method, gray)
+    channels = (1,) * (len(shape) - 2) if gray else shape[2:]
+    resized = spaces.Box(0, 255, (*size, *channels), np.uint8 if method == "area" else np.float32)
+    return FrameMap(resized, resampler if channels else partial(_without_channels, resampler))
+
+
+def warp(space: Space, height: int, width: int, grayscale: bool = True) -> FrameMap:
+    """OpenCV's gray and area resize. The result always has a channel axis."""
+    if len(image_shape(space, 2, 3)) == 2:
+        expanded = FrameMap(_bytes_box(*shape_of(space), 1), partial(np.expand_dims, axis=-1))
+        return expanded.then(partial(resize, size=(height, width)))
+    return resize(space, (height, width), gray=grayscale)
+
+
+def grayscale(space: Space, *, luma: bool, keep_channel: bool) -> FrameMap:
+    """Gymnasium's gray if ``luma``, else OpenCV's."""
+    height, width, channels = image_shape(space, 3)
+    if channels != 3:
+        raise ValueError(f"expected RGB images, of shape (H, W, 3); got {shape_of(space)}")
+    gray = FrameMap(_bytes_box(height, width, 1), partial(_core.grayscale, luma=luma))
+    return gray if keep_channel else gray.then(drop_channel)
+
+
+def unit_float(space: Space, dtype: Any = np.float32) -> FrameMap:
+    """Divided by 255, as float32 or float16."""
+    if dtype not in (np.float32, np.float16):
+        raise ValueError(f"dtype must be float32 or float16; got {dtype}")
+    scaled = spaces.Box(0, 1, shape_of(space), dtype)
+    if space.dtype == np.uint8:
+        return FrameMap(scaled, partial(_core.unit_float, half=dtype == np.float16))
+    return FrameMap(scaled, partial(_divide_floats, dtype))
+
+
+def channels_first(space: Space, *, view: bool) -> FrameMap:
+    """(H, W, C) to (C, H, W): a view of the input, or a new contiguous array."""
+    if not isinstance(space, spaces.Box) or len(space.shape) != 3:
+        raise ValueError(f"expected a Box of shape (H, W, C); got {space}")
+    moved = box_like(space, transposed_view(space.low), transposed_view(space.high))
+    if view:
+        return FrameMap(moved, transposed_view)
+    if space.dtype == np.uint8:
+        return FrameMap(moved, _core.channels_first)
+    return FrameMap(moved, partial(_compose, transposed_view, partial(np.array, order="C")))
+
+
+def transposed_view(image: Array) -> Array:
+    return image.transpose(2, 0, 1) if image.ndim == 3 else image.transpose(0, 3, 1, 2)
+
+
+def drop_channel(space: Space) -> FrameMap:
+    """(H, W, 1) to (H, W), as a view."""
+    height, width, _ = image_shape(space, 3)
+    return FrameMap(_bytes_box(height, width), operator.itemgetter((..., 0)))
+
+
+def entry(space: Space, key: str) -> FrameMap:
+    """One entry of a Dict."""
+    if not isinstance(space, spaces.Dict) or key not in space.spaces:
+        raise ValueError(f"expected a Dict space with the key {key!r}; got {space}")
+    return FrameMap(space[key], operator.itemgetter(key))
+
+
+def on_leaves(space: Space, plan: Callable[[tuple[Any, ...], Space], FrameMap | None]) -> FrameMap:
+    """Map the parts of a nested space for which ``plan(path, part)`` gives a map."""
+    tree = Tree(space)
+    maps = [plan(path, leaf) for path, leaf in zip(tree.paths, tree.leaves, strict=True)]
+    if tree.is_leaf and maps[0] is not None:
+        return maps[0]
+    leaves = [leaf if m is None else m.space for m, leaf in zip(maps, tree.leaves, strict=True)]
+    return FrameMap(tree.build_space(leaves), partial(_apply_to_leaves, tree, maps))
+
+
+def _bytes_box(*shape: int) -> spaces.Box:
+    return spaces.Box(0, 255, shape, np.uint8)
+
+
+def _compose(first: Callable[[Any], Any], second: Callable[[Any], Any], value: Any) -> Any:
+    return second(first(value))
+
+
+def _without_channels(resampler: _core.Resampler, frames: Array) -> Array:
+    # With a channel axis, a batch of 2-D frames cannot be mistaken for one colour frame.
+    return resampler(np.asarray(frames)[..., None])[..., 0]
+
+
+def _divide_floats(dtype: Any, frames: Array) -> Array:
+    return (np.asarray(frames, np.float32) / np.float32(255)).astype(dtype, copy=False)
+
+
+def _apply_to_leaves(tree: Tree, maps: list[FrameMap | None], value: Any) -> Any:
+    parts = zip(maps, tree.flatten(value), strict=True)
+    return tree.build([part if m is None else m.apply(part) for m, part in parts])

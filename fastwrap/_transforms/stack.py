@@ -1,0 +1,95 @@
+"""Frame stacking for a batch of envs, with any nesting of observations."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector.utils import batch_space
+
+from fastwrap import _core
+from fastwrap._checks import whole_number
+from fastwrap._spaces import Tree, box_like, is_array, shape_of
+from fastwrap._types import Mask, Space
+
+
+class Stacker:
+    """Keeps the last ``depth`` observations of each env, oldest first.
+
+    ``axis_of(path, leaf)`` gives "first" or "last" to join a leaf's frames along that axis, or
+    "new" for a leading axis. ``padding`` is the observation that stands before an episode's first;
+    None repeats that first one. Every result is a new array.
+    """
+
+    def __init__(
+        self,
+        space: Space,
+        num_envs: int,
+        depth: int,
+        axis_of: Callable[[tuple[Any, ...], Space], str],
+        padding: Any,
+    ) -> None:
+        depth = whole_number("the number of frames to stack", depth)
+        tree = self.tree = Tree(space)
+        paddings = [None] * len(tree.leaves) if padding is None else tree.flatten(padding)
+        self._rings, stacked = [], []
+        for path, leaf, pad in zip(tree.paths, tree.leaves, paddings, strict=True):
+            axis = axis_of(path, leaf)
+            stacked.append(stacked_space(leaf, depth, axis))
+            self._rings.append(
+                _core.FrameRing(num_envs, depth, shape_of(leaf), leaf.dtype, axis, pad)
+            )
+        self.space = tree.build_space(stacked)
+
+    def push(self, batch: Any, starts: Mask | None, fresh: Mask | None = None) -> Any:
+        """Add a frame in the ``fresh`` envs (default: all); it begins an episode in ``starts``."""
+        if self.tree.is_leaf:
+            return self._rings[0].push(batch, starts, fresh)
+        parts = zip(self._rings, self.tree.flatten(batch), strict=True)
+        return self.tree.build([ring.push(part, starts, fresh) for ring, part in parts])
+
+    def finish(self, row: int, final: Any) -> Any:
+        """The stack that ends one env's episode with ``final``. Call it before ``push``."""
+        parts = zip(self._rings, self.tree.flatten(final), strict=True)
+        return self.tree.build([ring.peek(row, part) for ring, part in parts])
+
+    def current(self, num_envs: int) -> Any:
+        """The stacks that the last ``push`` returned."""
+        rows = range(num_envs)
+        return self.tree.build([np.stack([ring.peek(row) for row in rows]) for ring in self._rings])
+
+
+def zeros(space: Space) -> Any:
+    tree = Tree(space)
+    return tree.build([np.zeros(leaf.shape or (), leaf.dtype) for leaf in tree.leaves])
+
+
+def gymnasium_stacker(space: Space, num_envs: int, depth: int, padding_type: Any) -> Stacker:
+    """Stacks on a new axis, padded with "reset" (the first frame), "zero" or a given frame."""
+    tree = Tree(space)
+    padding = padding_type
+    if isinstance(padding_type, str) and padding_type in ("reset", "zero"):
+        nearest_zero = tree.build([_nearest_zero(leaf) for leaf in tree.leaves])
+        padding = nearest_zero if padding_type == "zero" else None
+    elif isinstance(padding_type, str) or padding_type not in space:
+        raise ValueError(
+            f"padding_type must be 'reset', 'zero' or an observation; got {padding_type!r}"
+        )
+    return Stacker(space, num_envs, depth, lambda _path, _leaf: "new", padding)
+
+
+def _nearest_zero(leaf: Space) -> Any:
+    if isinstance(leaf, spaces.Box):
+        return np.clip(zeros(leaf), leaf.low, leaf.high)
+    return getattr(leaf, "start", zeros(leaf))
+
+
+def stacked_space(leaf: Space, depth: int, axis: str) -> Space:
+    if axis == "new" and is_array(leaf):
+        return batch_space(leaf, depth)
+    if not isinstance(leaf, spaces.Box):
+        raise TypeError(f"cannot stack observations of {leaf}; they must be in a Box")
+    # Bounds repeat element by element, though the data goes frame by frame. That is SB3's way, and
+    # saved models would fail its space check otherwise.
+    along = 0 if axis == "first" else -1
+    return box_like(leaf, np.repeat(leaf.low, depth, along), np.repeat(leaf.high, depth, along))

@@ -1,0 +1,326 @@
+"""The VecEnv interface, and the base of its wrappers."""
+
+import copy
+import operator
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from fastwrap import _core
+from fastwrap._checks import require
+from fastwrap._logs.video import tile_images
+from fastwrap._sb3 import VecEnvTwin
+from fastwrap._spaces import Tree, describe, modernize
+from fastwrap._types import Array, Info, Space, VecStep
+
+Indices: TypeAlias = int | Iterable[int] | None
+_Self = TypeVar("_Self", bound="VecEnv")
+
+
+class VecEnv(VecEnvTwin, ABC):
+    """A batch of envs, with the interface of SB3 and baselines.
+
+    ``step`` returns observations, rewards, dones and a list of infos. An env whose episode ends is
+    reset at once: its observation is the new episode's first, and its info, which is the last
+    step's, has the last observation as ``terminal_observation``. The spaces are one env's.
+
+    The caller owns everything returned. A subclass needs ``reset``, ``step_async`` and
+    ``step_wait``, and may release resources in ``close_extras``.
+    """
+
+    closed = False
+    render_mode: str | None = None
+
+    def __init__(self, num_envs: int, observation_space: Any, action_space: Any) -> None:
+        self.num_envs = num_envs
+        self.observation_space: Space = modernize(observation_space)
+        self.action_space: Space = modernize(action_space)
+        self.reset_infos: list[Info] = [{} for _ in range(num_envs)]
+        self._reset_seeds()
+        self._reset_options()
+        try:
+            self.render_mode = self.get_attr("render_mode")[0]
+        except (AttributeError, NotImplementedError):
+            self.render_mode = None
+        if not hasattr(self, "metadata"):
+            modes = [self.render_mode] if self.render_mode else []
+            self.metadata: dict[str, Any] = {"render_modes": modes}
+
+    @abstractmethod
+    def reset(self) -> Any:
+        """Reset every env, dropping any step under way. The infos go to ``reset_infos``."""
+
+    @abstractmethod
+    def step_async(self, actions: Any) -> None:
+        """Start a step, with one action per env."""
+
+    @abstractmethod
+    def step_wait(self) -> VecStep:
+        """Finish the step that ``step_async`` started."""
+
+    def step(self, actions: Any) -> VecStep:
+        self.step_async(actions)
+        return self.step_wait()
+
+    def close(self) -> None:
+        if not self.closed:
+            self.closed = True
+            self.close_extras()
+
+    def close_extras(self) -> None:
+        """Called once, by ``close``."""
+
+    def seed(self, seed: int | None = None) -> Sequence[int | None]:
+        """Give env ``i`` the seed ``seed + i`` at the next ``reset``. None draws one from NumPy."""
+        if seed is None:
+            seed = int(np.random.randint(0, 2**32 - 1, dtype=np.uint32))
+        self._seeds: list[int | None] = [operator.index(seed) + i for i in range(self.num_envs)]
+        return list(self._seeds)
+
+    def set_options(self, options: list[Info] | Info | None = None) -> None:
+        """Pass ``options``, one dict for all or one per env, to the next ``reset``."""
+        each = options if isinstance(options, list | tuple) else [options or {}] * self.num_envs
+        if len(each) != self.num_envs:
+            raise ValueError(f"expected one dict of options, or {self.num_envs}; got {len(each)}")
+        self._options: list[Info] = [copy.deepcopy(one) for one in each]
+
+    def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
+        """An attribute of each env. A batch that has no separate envs repeats its own."""
+        return [getattr(self, attr_name) for _ in self._get_indices(indices)]
+
+    def has_attr(self, attr_name: str) -> bool:
+        try:
+            self.get_attr(attr_name)
+        except AttributeError:
+            return False
+        return True
+
+    def set_attr(self, attr_name: str, value: Any, indices: Indices = None) -> None:
+        """Set an attribute on the outermost wrapper of each env."""
+        raise NotImplementedError(f"{type(self).__name__} has no separate envs to set it on")
+
+    def env_method(
+        self, method_name: str, *method_args: Any, indices: Indices = None, **method_kwargs: Any
+    ) -> list[Any]:
+        """Call a method of each env."""
+        raise NotImplementedError(f"{type(self).__name__} has no separate envs to call")
+
+    def env_is_wrapped(self, wrapper_class: type, indices: Indices = None) -> list[bool]:
+        return [False for _ in self._get_indices(indices)]
+
+    def get_images(self) -> Sequence[Array | None]:
+        """One rendered frame per env."""
+        raise NotImplementedError(f"{type(self).__name__} cannot render")
+
+    def render(self, mode: str | None = None) -> Array | None:
+        """Render in the envs' ``render_mode``. For "rgb_array" that gives all frames, tiled.
+
+        ``mode="human"`` shows those in a window instead.
+        """
+        own = self.render_mode
+        if own is None and mode == "rgb_array" and not hasattr(self, "_engine"):
+            own = mode  # A baselines subclass has get_images, but no render_mode.
+        if own is None or (mode not in (None, own) and (mode, own) != ("human", "rgb_array")):
+            warnings.warn(f"cannot render {mode or ''} with render_mode={own!r}", stacklevel=2)
+            return None
+        if own != "rgb_array":
+            self.env_method("render")
+            return None
+        picture = tile_images(np.asarray(self.get_images()))
+        return _show(picture) if mode == "human" else picture
+
+    @property
+    def unwrapped(self) -> Any:
+        return self
+
+    def getattr_depth_check(self, name: str, already_found: bool) -> str | None:
+        """The class of a layer whose ``name`` an outer layer hides, if there is one."""
+        return _full_name(self) if already_found and hasattr(self, name) else None
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        lines, layer = [], self
+        while layer is not None:
+            space = getattr(layer, "observation_space", None)
+            lines.append(f"{'  ' * len(lines)}{type(layer).__name__} -> {describe(space)}")
+            innermost, layer = layer, vars(layer).get("venv")
+        if isinstance(innermost, VecEnv):
+            lines += [f"{'  ' * len(lines)}{line}" for line in innermost._describe()]
+        return "\n".join(lines)
+
+    def _describe(self) -> list[str]:
+        """What the printed form says under the innermost layer."""
+        return [f"{getattr(self, 'num_envs', 0)} envs"]
+
+    # SB3's subclasses call these three by name.
+    def _reset_seeds(self) -> None:
+        self._seeds = [None] * self.num_envs
+
+    def _reset_options(self) -> None:
+        self._options = [{} for _ in range(self.num_envs)]
+
+    def _get_indices(self, indices: Indices) -> list[int]:
+        every = range(self.num_envs)
+        if indices is None:
+            return list(every)
+        chosen = list(indices) if isinstance(indices, Iterable) else [indices]
+        try:
+            return [every[index] for index in chosen]
+        except IndexError:
+            raise IndexError(f"there are {self.num_envs} envs; got indices {chosen}") from None
+
+
+class VecEnvWrapper(VecEnv):
+    """Wraps ``venv``, which may be anyone's, or only look like a VecEnv.
+
+    A subclass needs ``reset`` and ``step_wait``. Attributes that it lacks are looked up inwards.
+    """
+
+    def __init__(self, venv: Any, observation_space: Any = None, action_space: Any = None) -> None:
+        if not hasattr(venv, "step_wait") or hasattr(venv, "single_action_space"):
+            raise TypeError(
+                f"expected a VecEnv; got {type(venv).__name__}. Use DummyVecEnv for a single env, "
+                "and fastwrap.vector.to_vec_env for a Gymnasium vector env"
+            )
+        self.venv = venv
+        self.num_envs = venv.num_envs
+        own = venv.observation_space if observation_space is None else observation_space
+        self.observation_space = modernize(own)
+        self.action_space = modernize(venv.action_space if action_space is None else action_space)
+        self.render_mode = getattr(venv, "render_mode", None)
+        self.metadata = getattr(venv, "metadata", {})
+
+    def step_async(self, actions: Any) -> None:
+        self.venv.step_async(actions)
+
+    def close(self) -> None:
+        try:
+            super().close()
+        finally:
+            self.venv.close()
+
+    def seed(self, seed: int | None = None) -> Sequence[int | None]:
+        if not hasattr(self.venv, "seed"):  # Such as Procgen, which is seeded when it is made.
+            return [None] * self.num_envs
+        seeds: Sequence[int | None] = self.venv.seed(seed)
+        return seeds
+
+    def set_options(self, options: list[Info] | Info | None = None) -> None:
+        self.venv.set_options(options)
+
+    def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
+        if hasattr(self.venv, "get_attr"):
+            return list(self.venv.get_attr(attr_name, indices))
+        return super().get_attr(attr_name, indices)
+
+    def has_attr(self, attr_name: str) -> bool:
+        if hasattr(self.venv, "has_attr"):
+            return bool(self.venv.has_attr(attr_name))
+        return super().has_attr(attr_name)
+
+    def set_attr(self, attr_name: str, value: Any, indices: Indices = None) -> None:
+        self.venv.set_attr(attr_name, value, indices)
+
+    def env_method(
+        self, method_name: str, *method_args: Any, indices: Indices = None, **method_kwargs: Any
+    ) -> list[Any]:
+        return list(
+            self.venv.env_method(method_name, *method_args, indices=indices, **method_kwargs)
+        )
+
+    def env_is_wrapped(self, wrapper_class: type, indices: Indices = None) -> list[bool]:
+        if hasattr(self.venv, "env_is_wrapped"):
+            return list(self.venv.env_is_wrapped(wrapper_class, indices=indices))
+        return super().env_is_wrapped(wrapper_class, indices)
+
+    def get_images(self) -> Sequence[Array | None]:
+        return list(self.venv.get_images())
+
+    def render(self, mode: str | None = None) -> Array | None:
+        picture: Array | None = self.venv.render() if mode is None else self.venv.render(mode=mode)
+        return picture
+
+    @property
+    def unwrapped(self) -> Any:
+        return getattr(self.venv, "unwrapped", self.venv)
+
+    @property
+    def reset_infos(self) -> list[Info]:
+        """The innermost env's."""
+        return getattr(self.unwrapped, "reset_infos", [{} for _ in range(self.num_envs)])
+
+    @reset_infos.setter
+    def reset_infos(self, infos: list[Info]) -> None:
+        self.unwrapped.reset_infos = infos
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or vars(self).get("venv") is None or self._owns(name):
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+        hidden = self.getattr_depth_check(name, False)
+        if hidden is not None:
+            raise AttributeError(f"{name!r} is ambiguous: an outer layer hides that of {hidden}")
+        return self.getattr_recursive(name)
+
+    def getattr_recursive(self, name: str) -> Any:
+        """``name`` from the outermost layer that has it."""
+        if self._owns(name):
+            return getattr(self, name)
+        if hasattr(type(self.venv), "getattr_recursive"):
+            return self.venv.getattr_recursive(name)
+        return getattr(self.venv, name)
+
+    def getattr_depth_check(self, name: str, already_found: bool) -> str | None:
+        if already_found and self._owns(name):
+            return _full_name(self)
+        check = getattr(type(self.venv), "getattr_depth_check", VecEnv.getattr_depth_check)
+        return check(self.venv, name, already_found or self._owns(name))
+
+    def _owns(self, name: str) -> bool:
+        return name in vars(self) or hasattr(type(self), name)
+
+
+class VecEnvObservationWrapper(VecEnvWrapper):
+    """Passes every batch of observations through ``process``, and terminal ones as batches of 1."""
+
+    @abstractmethod
+    def process(self, obs: Any) -> Any:
+        """The new form of a batch of observations."""
+
+    def reset(self) -> Any:
+        return self.process(self.venv.reset())
+
+    def step_wait(self) -> VecStep:
+        observations, rewards, dones, infos = self.venv.step_wait()
+        return self.process(observations), rewards, dones, map_terminals(infos, dones, self._one)
+
+    def _one(self, _row: int, observation: Any) -> Any:
+        batch = Tree(modernize(self.venv.observation_space)).row(observation, None)
+        return Tree(self.observation_space).row(self.process(batch), 0)
+
+
+def map_terminals(infos: list[Info], dones: Array, change: Callable[[int, Any], Any]) -> list[Info]:
+    """``infos`` with ``change(env, observation)`` for each terminal one. The input is not changed."""
+    for row in _core.rows_where(dones):
+        if "terminal_observation" in infos[row]:
+            final = change(row, infos[row]["terminal_observation"])
+            infos = list(infos)
+            infos[row] = {**infos[row], "terminal_observation": final}
+    return infos
+
+
+def _full_name(layer: object) -> str:
+    return f"{type(layer).__module__}.{type(layer).__name__}"
+
+
+def _show(picture: Array) -> None:
+    pyplot = require("matplotlib.pyplot", "plot")
+    pyplot.figure("fastwrap", clear=True).figimage(picture, resize=True)
+    pyplot.pause(0.001)

@@ -1,0 +1,67 @@
+"""Finding where NaN and infinity first appear."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from fastwrap._types import VecStep
+from fastwrap._vec_env.base import VecEnvWrapper
+
+
+class VecCheckNan(VecEnvWrapper):
+    """Warns of NaN, and with ``check_inf`` of infinity, naming the env, the field and the source.
+
+    With ``raise_exception`` it raises ValueError instead; bad actions then never reach the envs.
+    """
+
+    def __init__(
+        self,
+        venv: Any,
+        raise_exception: bool = False,
+        warn_once: bool = True,
+        check_inf: bool = True,
+    ) -> None:
+        super().__init__(venv)
+        self.raise_exception, self.warn_once, self.check_inf = raise_exception, warn_once, check_inf
+        self._has_warned = False
+
+    def reset(self) -> Any:
+        observations = self.venv.reset()
+        self._check("the environment, at reset", observations=observations)
+        return observations
+
+    def step_async(self, actions: Any) -> None:
+        self._check("the agent (the RL model)", actions=actions)
+        self.venv.step_async(actions)
+
+    def step_wait(self) -> VecStep:
+        observations, rewards, dones, infos = self.venv.step_wait()
+        self._check("the environment", observations=observations, rewards=rewards)
+        return observations, rewards, dones, infos
+
+    def _check(self, source: str, **fields: Any) -> None:
+        if self._has_warned and self.warn_once and not self.raise_exception:
+            return
+        found = [each for name, batch in fields.items() for each in self._scan(name, batch, None)]
+        if found:
+            message = f"found {', '.join(found)}. It came from {source}"
+            if self.raise_exception:
+                raise ValueError(message)
+            self._has_warned = True
+            warnings.warn(message, stacklevel=3)
+
+    def _scan(self, name: str, value: Any, env: int | None) -> Iterator[str]:
+        """``value`` is a batch if ``env`` is None, and otherwise that env's part of one."""
+        if isinstance(value, Mapping | tuple):
+            for key, part in value.items() if isinstance(value, Mapping) else enumerate(value):
+                yield from self._scan(f"{name}.{key}", part, env)
+        elif env is None and getattr(value, "dtype", object) == object:  # noqa: E721
+            for row, part in enumerate(value):
+                yield from self._scan(name, part, row)
+        elif (array := np.asarray(value)).dtype.kind in "fc":
+            for word, test in [("nan", np.isnan), ("inf", np.isinf)][: 1 + self.check_inf]:
+                hits = test(array).reshape(len(array) if env is None else 1, -1).any(axis=1)
+                for row in np.flatnonzero(hits):
+                    yield f"{word} in {name} of env {row if env is None else env}"

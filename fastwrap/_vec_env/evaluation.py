@@ -1,0 +1,91 @@
+"""Measuring a policy."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastwrap import _core
+from fastwrap._checks import whole_number
+from fastwrap._types import Array
+from fastwrap._vec_env.lookup import normalizers
+from fastwrap._vec_env.monitor import has_monitor
+
+
+class Evaluation(NamedTuple):
+    """The return and the length of each episode, in the order they ended."""
+
+    returns: Array
+    lengths: Array
+
+    @property
+    def mean(self) -> float:
+        return float(self.returns.mean())
+
+    @property
+    def std(self) -> float:
+        return float(self.returns.std())
+
+
+def evaluate(policy: Any, venv: Any, n_episodes: int, *, deterministic: bool = True) -> Evaluation:
+    """Play ``n_episodes`` whole episodes, with the normalisers frozen meanwhile.
+
+    ``policy`` is a function from observations to actions, or has SB3's ``predict``. Each env plays
+    a fixed share, since taking the first episodes to end would favour short ones. Where there is a
+    monitor its records are used, so Atari scores are of whole games and unclipped.
+    """
+    whole_number("n_episodes", n_episodes)
+    count = venv.num_envs
+    owed = np.array([(n_episodes + row) // count for row in reversed(range(count))])
+    act, monitored = _actor(policy, deterministic), has_monitor(venv)
+    if hasattr(venv, "has_attr") and venv.has_attr("was_real_done"):
+        # Under EpisodicLifeEnv, a reset would otherwise go on with a half-played game.
+        venv.env_method("set_wrapper_attr", "was_real_done", True)
+    totals, episodes = _core.EpisodeTotals(count), []
+    with _frozen(venv) as layers:
+        observations, dones = venv.reset(), np.ones(count, bool)
+        while owed.any():
+            observations, rewards, dones, infos = venv.step(act(observations, dones))
+            raw = layers[-1].get_original_reward() if layers else rewards
+            for row, total, length in totals.add(raw, dones):
+                record = infos[row].get("episode", None if monitored else {"r": total, "l": length})
+                if record is not None and owed[row]:
+                    owed[row] -= 1
+                    episodes.append((record["r"], record["l"]))
+    returns, lengths = zip(*episodes, strict=True)
+    return Evaluation(np.array(returns, np.float64), np.array(lengths, np.int64))
+
+
+def _actor(policy: Any, deterministic: bool) -> Callable[[Any, Array], Any]:
+    if not hasattr(policy, "predict"):
+        if not callable(policy):
+            raise TypeError(f"policy must be a function or have predict(); got {policy!r}")
+        return lambda observations, _starts: policy(observations)
+    accepted = inspect.signature(policy.predict).parameters
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in accepted.values())
+    state = None
+
+    def act(observations: Any, starts: Array) -> Any:
+        nonlocal state
+        offered = {"state": state, "episode_start": starts, "deterministic": deterministic}
+        keywords = {name: value for name, value in offered.items() if takes_any or name in accepted}
+        result = policy.predict(observations, **keywords)
+        actions, state = result if isinstance(result, tuple) else (result, None)
+        return actions
+
+    return act
+
+
+@contextmanager
+def _frozen(venv: Any) -> Iterator[list[Any]]:
+    layers = list(normalizers(venv))
+    were_training = [layer.training for layer in layers]
+    try:
+        for layer in layers:
+            layer.training = False
+        yield layers
+    finally:
+        for layer, was_training in zip(layers, were_training, strict=True):
+            layer.training = was_training

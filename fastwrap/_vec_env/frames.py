@@ -1,0 +1,88 @@
+"""VecEnv wrappers that change each observation on its own."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from fastwrap._spaces import Tree, is_channels_first, is_image, modernize
+from fastwrap._transforms import frames
+from fastwrap._transforms.frames import FrameMap
+from fastwrap._types import Array, Space
+from fastwrap._vec_env.base import VecEnvObservationWrapper
+
+
+class _VecMap(VecEnvObservationWrapper):
+    def __init__(self, venv: Any, plan: Callable[[Space], FrameMap]) -> None:
+        super().__init__(venv)
+        self.observation_space, self._apply = plan(self.observation_space)
+
+    def process(self, obs: Any) -> Any:
+        return self._apply(obs)
+
+    def _one(self, _row: int, observation: Any) -> Any:
+        return self._apply(observation)  # A FrameMap needs no batch axis.
+
+
+def _on_images(plan: Callable[[Space], FrameMap], space: Space) -> FrameMap:
+    """``plan`` for a Box, or for each image in a Dict or Tuple."""
+    if Tree(space).is_leaf:
+        return plan(space)
+    return frames.on_leaves(space, lambda _, leaf: plan(leaf) if is_image(leaf) else None)
+
+
+class VecTransposeImage(_VecMap):
+    """Images from (H, W, C) to (C, H, W), as views. With ``skip`` it changes nothing.
+
+    The memory stays channels-last, as in SB3: torch rounds differently on a contiguous copy.
+    """
+
+    def __init__(self, venv: Any, skip: bool = False) -> None:
+        self.skip = skip
+        unchanged = partial(frames.on_leaves, plan=lambda _path, _leaf: None)
+        super().__init__(venv, unchanged if skip else partial(_on_images, _transposed))
+
+    @staticmethod
+    def transpose_space(observation_space: spaces.Box, key: str = "") -> Space:
+        return _transposed(modernize(observation_space)).space
+
+    @staticmethod
+    def transpose_image(image: Array) -> Array:
+        return frames.transposed_view(image)
+
+    def transpose_observations(self, observations: Any) -> Any:
+        return self._apply(observations)
+
+
+def _transposed(space: Space) -> FrameMap:
+    if not is_image(space) or is_channels_first(space):
+        raise ValueError(f"expected uint8 images from 0 to 255, with channels last; got {space}")
+    return frames.channels_first(space, view=True)
+
+
+class VecExtractDictObs(_VecMap):
+    """Keeps one entry of Dict observations."""
+
+    def __init__(self, venv: Any, key: str) -> None:
+        self.key = key
+        super().__init__(venv, partial(frames.entry, key=key))
+
+
+class VecWarpFrame(_VecMap):
+    """WarpFrame for a whole batch, for simulators that are batched already."""
+
+    def __init__(
+        self, venv: Any, width: int = 84, height: int = 84, grayscale: bool = True
+    ) -> None:
+        warp = partial(frames.warp, height=height, width=width, grayscale=grayscale)
+        super().__init__(venv, partial(_on_images, warp))
+
+
+class VecScaledFloatFrame(_VecMap):
+    """Divides images by 255, to float32 or float16."""
+
+    def __init__(self, venv: Any, dtype: Any = np.float32) -> None:
+        scale = partial(frames.unit_float, dtype=np.dtype(dtype).type)
+        super().__init__(venv, partial(_on_images, scale))

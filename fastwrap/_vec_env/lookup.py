@@ -1,0 +1,55 @@
+"""Finding layers in a stack of VecEnv wrappers. SB3's twin of a class counts as that class."""
+
+import copy
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from fastwrap._sb3 import class_key, find_layer
+
+
+def unwrap_vec_wrapper(env: Any, vec_wrapper_class: type) -> Any:
+    """The outermost layer of that class, or None."""
+    return find_layer(env, class_key(vec_wrapper_class), "venv")
+
+
+def is_vecenv_wrapped(env: Any, vec_wrapper_class: type) -> bool:
+    return unwrap_vec_wrapper(env, vec_wrapper_class) is not None
+
+
+def unwrap_vec_normalize(env: Any) -> Any:
+    """The outermost VecNormalize, or None."""
+    return next(normalizers(env), None)
+
+
+def get_vec_normalize(venv: Any) -> Any:
+    """Another name for ``unwrap_vec_normalize``."""
+    return unwrap_vec_normalize(venv)
+
+
+def normalizers(env: Any) -> Iterator[Any]:
+    while (layer := find_layer(env, "VecNormalize", "venv")) is not None:
+        yield layer
+        env = layer.venv
+
+
+def sync_envs_normalization(env: Any, eval_env: Any) -> None:
+    """Copy the statistics of each VecNormalize in ``env`` to its counterpart in ``eval_env``."""
+    sources, targets = list(normalizers(env)), list(normalizers(eval_env))
+    if len(sources) > len(targets):
+        raise ValueError(
+            f"env has {len(sources)} VecNormalize layer(s), but eval_env has {len(targets)}"
+        )
+    for source, target in zip(sources, targets, strict=False):
+        for name in {"obs_rms", "ret_rms"} & vars(source).keys():
+            setattr(target, name, copy.deepcopy(getattr(source, name)))
+
+
+def get_render_func(venv: Any) -> Callable[[], Any] | None:
+    """A function that renders the first env, or None if there is no way to."""
+    base = getattr(venv, "unwrapped", venv)
+    if hasattr(base, "envs"):
+        render: Callable[[], Any] = base.envs[0].render
+        return render
+    if hasattr(base, "env_method"):
+        return lambda: base.env_method("render", indices=0)[0]
+    return getattr(base, "render", None)

@@ -1,0 +1,247 @@
+"""Batches of games with several agents, from PettingZoo's parallel envs."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from fastwrap._engine.layout import Layout, WorkerCount
+from fastwrap._spaces import Tree
+from fastwrap._transforms.stack import zeros
+from fastwrap._types import Array, Info, Reset, Step, VecStep
+from fastwrap._vec_env.base import Indices, VecEnv, VecEnvWrapper
+from fastwrap._vec_env.envs import EngineVecEnv
+
+
+class _Game(gym.Env[Any, Any]):
+    """A parallel env as one env whose observations and actions are tuples over its agents."""
+
+    def __init__(self, env_fn: Callable[[], Any]) -> None:
+        game = self.game = env_fn()
+        if not hasattr(game, "possible_agents") or hasattr(game, "agent_iter"):
+            raise TypeError(f"expected a PettingZoo parallel env; got {type(game).__name__}")
+        self.possible_agents = agents = list(game.possible_agents)
+        self.observation_space = spaces.Tuple([game.observation_space(a) for a in agents])
+        self.action_space = spaces.Tuple([game.action_space(a) for a in agents])
+        self.render_mode = getattr(game, "render_mode", None)
+        self.metadata = getattr(game, "metadata", {})
+        self._absent = zeros(self.observation_space)
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> Reset:
+        observations, infos = self.game.reset(seed=seed, options=options)
+        return self._ordered(observations, self._absent), self._info(infos)
+
+    def step(self, action: Any) -> Step:
+        chosen = dict(zip(self.possible_agents, action, strict=True))
+        observations, rewards, _, truncations, infos = self.game.step(
+            {agent: chosen[agent] for agent in self.game.agents}
+        )
+        each = np.array(self._ordered(rewards, [0] * len(chosen)), np.float32)
+        over = not self.game.agents
+        truncated = over and any(truncations.values())
+        ordered = self._ordered(observations, self._absent)
+        return ordered, 0.0, over and not truncated, truncated, self._info(infos, rewards=each)
+
+    def render(self) -> Any:
+        return self.game.render()
+
+    def close(self) -> None:
+        self.game.close()
+
+    def has_wrapper_attr(self, name: str) -> bool:
+        return any(hasattr(layer, name) for layer in (self, self.game, self.game.unwrapped))
+
+    def get_wrapper_attr(self, name: str) -> Any:
+        owners = (layer for layer in (self, self.game) if hasattr(layer, name))
+        return getattr(next(owners, self.game.unwrapped), name)
+
+    def _ordered(self, by_agent: dict[Any, Any], defaults: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple(map(by_agent.get, self.possible_agents, defaults))
+
+    def _info(self, infos: dict[Any, Info], **more: Any) -> Info:
+        return {"agents": [infos.get(agent, {}) for agent in self.possible_agents], **more}
+
+
+class VecMultiEnv(VecEnv):
+    """A batch of games with ``num_agents`` agents each. Its spaces are Tuples over the agents.
+
+    Observations and actions are tuples with one batch per agent, and rewards have the shape
+    (num_agents, num_envs). A game is done when all its agents are; one that left earlier gets zeros
+    and its actions are ignored. ``info["agents"]`` lists the agents' own infos.
+    """
+
+    @property
+    def num_agents(self) -> int:
+        space: Any = self.observation_space
+        return len(space.spaces)
+
+
+class VecMultiWrapper(VecEnvWrapper, VecMultiEnv):
+    """The base of wrappers for a VecMultiEnv. As it stands, it changes nothing."""
+
+    def __init__(self, venv: VecMultiEnv) -> None:
+        _check_multi(venv)
+        super().__init__(venv)
+
+    def reset(self) -> Any:
+        return self.venv.reset()
+
+    def step_wait(self) -> VecStep:
+        result: VecStep = self.venv.step_wait()
+        return result
+
+
+class _EngineVecMultiEnv(EngineVecEnv, VecMultiEnv):
+    def __init__(self, env_fns: Iterable[Callable[[], Any]], layout: Layout) -> None:
+        games = [partial(_Game, env_fn) for env_fn in env_fns]
+        super().__init__(games, layout, raw_errors=layout.n_workers == 0)
+
+    def step_async(self, actions: Any) -> None:
+        if len(actions) != self.num_agents:
+            raise ValueError(f"expected actions for {self.num_agents} agents; got {len(actions)}")
+        super().step_async(self._engine.actions.split(actions))
+
+    def step_wait(self) -> VecStep:
+        observations, _, dones, infos = super().step_wait()
+        nothing = np.zeros(self.num_agents, np.float32)  # For a step that a restart stood in for.
+        rewards = np.stack([info.pop("rewards", nothing) for info in infos], axis=1)
+        return observations, rewards, dones, infos
+
+
+class DummyVecMultiEnv(_EngineVecMultiEnv):
+    """Steps PettingZoo parallel envs one after another in this process."""
+
+    def __init__(self, env_fns: Iterable[Callable[[], Any]]) -> None:
+        super().__init__(env_fns, Layout())
+
+
+class SubprocVecMultiEnv(_EngineVecMultiEnv):
+    """Steps PettingZoo parallel envs in workers. The options are SubprocVecEnv's."""
+
+    def __init__(
+        self,
+        env_fns: Iterable[Callable[[], Any]],
+        start_method: str | None = None,
+        *,
+        n_workers: WorkerCount = None,
+        timeout: float | None = None,
+        restart: int = 0,
+        caller_steps: bool = False,
+    ) -> None:
+        super().__init__(env_fns, Layout(n_workers, caller_steps, start_method, timeout, restart))
+
+
+class VecGameOutcome(VecMultiWrapper):
+    """Counts one agent's games in ``outcomes``, under "win", "loss" and "draw".
+
+    It wins if its return is above every other agent's, and draws if it ties with the best.
+    """
+
+    def __init__(self, venv: VecMultiEnv, agent_idx: int) -> None:
+        super().__init__(venv)
+        if not (0 <= agent_idx < self.num_agents and self.num_agents > 1):
+            raise ValueError(f"agent {agent_idx} has no opponent among {self.num_agents} agent(s)")
+        self.agent_idx = agent_idx
+        self.outcomes = Counter({"win": 0, "loss": 0, "draw": 0})
+        self._returns = np.zeros((self.num_agents, self.num_envs))
+
+    @property
+    def num_games(self) -> int:
+        return self.outcomes.total()
+
+    def reset(self) -> Any:
+        self._returns[:] = 0
+        return self.venv.reset()
+
+    def step_wait(self) -> VecStep:
+        observations, rewards, dones, infos = self.venv.step_wait()
+        self._returns += rewards
+        for row in np.flatnonzero(dones):
+            returns = self._returns[:, row]
+            lead = returns[self.agent_idx] - np.delete(returns, self.agent_idx).max()
+            self.outcomes["win" if lead > 0 else "loss" if lead < 0 else "draw"] += 1
+            returns[:] = 0
+        return observations, rewards, dones, infos
+
+
+class VecAgentsAsEnvs(VecEnvWrapper):
+    """An ordinary VecEnv with one env per agent: agent ``a`` of game ``g`` is env ``g * A + a``.
+
+    All agents must have the same spaces. Calls to an agent's env go to its game.
+    """
+
+    def __init__(self, venv: VecMultiEnv) -> None:
+        _check_multi(venv)
+        observation_space, action_space = map(_common, (venv.observation_space, venv.action_space))
+        super().__init__(venv, observation_space, action_space)
+        self._agents = venv.num_agents
+        self.num_envs = venv.num_envs * self._agents
+        self._tree, self._action_tree = Tree(observation_space), Tree(action_space)
+
+    @property  # type: ignore[misc]
+    def reset_infos(self) -> list[Info]:
+        return self._per_agent(self.venv.reset_infos)
+
+    def reset(self) -> Any:
+        return self._interleave(self.venv.reset())
+
+    def step_async(self, actions: Any) -> None:
+        agents = range(self._agents)
+        rows = [slice(agent, None, self._agents) for agent in agents]
+        self.venv.step_async(tuple(self._action_tree.row(actions, each) for each in rows))
+
+    def step_wait(self) -> VecStep:
+        observations, rewards, dones, infos = self.venv.step_wait()
+        flat_rewards, flat_dones = rewards.T.flatten(), np.repeat(dones, self._agents)
+        return self._interleave(observations), flat_rewards, flat_dones, self._per_agent(infos)
+
+    def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
+        return super().get_attr(attr_name, self._games(indices))
+
+    def set_attr(self, attr_name: str, value: Any, indices: Indices = None) -> None:
+        super().set_attr(attr_name, value, self._games(indices))
+
+    def env_method(
+        self, method_name: str, *method_args: Any, indices: Indices = None, **method_kwargs: Any
+    ) -> list[Any]:
+        games = self._games(indices)
+        once = list(dict.fromkeys(games))
+        results = super().env_method(method_name, *method_args, indices=once, **method_kwargs)
+        return [results[once.index(game)] for game in games]
+
+    def env_is_wrapped(self, wrapper_class: type, indices: Indices = None) -> list[bool]:
+        return super().env_is_wrapped(wrapper_class, self._games(indices))
+
+    def _games(self, indices: Indices) -> list[int]:
+        return [index // self._agents for index in self._get_indices(indices)]
+
+    def _interleave(self, by_agent: Sequence[Any]) -> Any:
+        leaves = zip(*map(self._tree.flatten, by_agent), strict=True)
+        stacks: list[Array] = [np.stack(batches, axis=1) for batches in leaves]
+        return self._tree.build([each.reshape(self.num_envs, *each.shape[2:]) for each in stacks])
+
+    def _per_agent(self, infos: list[Info]) -> list[Info]:
+        flat = []
+        for info in infos:
+            shared = {key: value for key, value in info.items() if key != "agents"}
+            for agent, own in enumerate(info.get("agents") or [{}] * self._agents):
+                flat.append({**own, **shared})
+                if "terminal_observation" in info:
+                    flat[-1]["terminal_observation"] = info["terminal_observation"][agent]
+        return flat
+
+
+def _check_multi(venv: Any) -> None:
+    if not isinstance(venv, VecMultiEnv):
+        raise TypeError(f"expected a VecMultiEnv; got {type(venv).__name__}")
+
+
+def _common(by_agent: Any) -> Any:
+    first, *others = by_agent.spaces
+    if any(other != first for other in others):
+        raise ValueError(f"the agents must have the same space to share a batch; got {by_agent}")
+    return first

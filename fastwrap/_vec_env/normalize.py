@@ -1,0 +1,290 @@
+"""VecNormalize."""
+
+import copy
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from gymnasium import spaces
+
+from fastwrap import _core
+from fastwrap._checks import UNSET, alias, either, fraction, one_of, positive
+from fastwrap._spaces import float_box, modernize, shape_of
+from fastwrap._transforms.moments import RunningMeanStd, moments_of, observe
+from fastwrap._transforms.normalize import track_returns
+from fastwrap._types import Array, Space, StrPath, VecStep
+from fastwrap._vec_env import statistics
+from fastwrap._vec_env.base import VecEnvWrapper, map_terminals
+
+_Self = TypeVar("_Self", bound="VecNormalize")
+
+
+class VecNormalize(VecEnvWrapper):
+    """Scales observations, and rewards, by running statistics. Both come out as float32.
+
+    Rewards are divided by the deviation of the return discounted by ``gamma``. ``norm_obs_keys``
+    picks the entries of a Dict to scale; by default all. ``training=False`` freezes the statistics.
+    NaN or infinity in an update raises ValueError and changes nothing, unless ``on_nonfinite`` is
+    "skip", which leaves that env's row out.
+
+    ``ob``, ``ret``, ``clipob`` and ``cliprew`` are baselines' names for four of the options.
+    """
+
+    #: A RunningMeanStd, or a dict of them. Absent if observations were never to be scaled.
+    obs_rms: Any
+
+    def __init__(
+        self,
+        venv: Any,
+        *,
+        training: bool = True,
+        norm_obs: bool = UNSET,
+        norm_reward: bool = UNSET,
+        clip_obs: float = UNSET,
+        clip_reward: float = UNSET,
+        gamma: float = 0.99,
+        epsilon: float = 1e-8,
+        norm_obs_keys: Sequence[str] | None = None,
+        on_nonfinite: str = "raise",
+        ob: bool = UNSET,
+        ret: bool = UNSET,
+        clipob: float = UNSET,
+        cliprew: float = UNSET,
+        use_tf: bool = False,
+    ) -> None:
+        if use_tf:
+            warnings.warn("use_tf has no effect: checkpoint state_dict() instead", stacklevel=2)
+        self.training = training
+        self.norm_obs = either(True, norm_obs=norm_obs, ob=ob)
+        self.norm_reward = either(True, norm_reward=norm_reward, ret=ret)
+        self.clip_obs = positive("clip_obs", either(10.0, clip_obs=clip_obs, clipob=clipob))
+        self.clip_reward = positive(
+            "clip_reward", either(10.0, clip_reward=clip_reward, cliprew=cliprew)
+        )
+        self.gamma, self.epsilon = fraction("gamma", gamma), epsilon
+        self.on_nonfinite = one_of("on_nonfinite", on_nonfinite, "raise", "skip")
+        self.norm_obs_keys = None if norm_obs_keys is None else list(norm_obs_keys)
+        self.ret_rms = RunningMeanStd()
+        super().__init__(venv)
+        if self.norm_obs:
+            self._start_statistics(self.observation_space)
+        self._attach(venv)
+
+    ret = alias("returns")
+    clipob = alias("clip_obs")
+    cliprew = alias("clip_reward")
+
+    @property
+    def ob_rms(self) -> Any:
+        """baselines' name for ``obs_rms``; None if observations are not scaled."""
+        return vars(self).get("obs_rms") if self.norm_obs else None
+
+    @ob_rms.setter
+    def ob_rms(self, rms: Any) -> None:
+        self.norm_obs = rms is not None
+        if rms is not None:
+            self.obs_rms = rms
+
+    def train(self) -> None:
+        self.training = True
+
+    def eval(self) -> None:
+        self.training = False
+
+    def reset(self) -> Any:
+        self.old_obs = self.venv.reset()
+        self.returns = np.zeros(self.num_envs)
+        return self._obfilt(self.old_obs)
+
+    def step_wait(self) -> VecStep:
+        observations, rewards, dones, infos = self.venv.step_wait()
+        self.old_obs, self.old_reward = observations, rewards
+        returns, rms = self.returns, self.ret_rms
+        before = rms.mean, rms.var, rms.count
+        if self.training:
+            returns = track_returns(rms, returns, rewards, self.gamma, self.on_nonfinite)
+        try:
+            observations = self._obfilt(observations)
+        except ValueError:
+            rms.mean, rms.var, rms.count = before
+            raise
+        ended = _core.rows_where(dones)
+        if ended:
+            returns[ended] = 0
+            infos = map_terminals(infos, dones, lambda _, final: self.normalize_obs(final))
+        self.returns = returns
+        return observations, self.normalize_reward(rewards), dones, infos
+
+    def _obfilt(self, obs: Any) -> Any:
+        """Learn from a batch, if training, and scale it. baselines' subclasses override this."""
+        if self.training and self.norm_obs:
+            rms = self.obs_rms
+            if type(rms) is dict:
+                self._observe_each(rms, obs)
+            else:
+                observe(rms, obs, None, self.on_nonfinite, "observation")
+        return self.normalize_obs(obs)
+
+    def _observe_each(self, by_key: dict[str, RunningMeanStd], obs: Any) -> None:
+        before = [(rms, moments_of(rms)) for rms in by_key.values()]
+        try:
+            for key, rms in by_key.items():
+                observe(rms, obs[key], None, self.on_nonfinite, f"observation[{key!r}]")
+        except ValueError:
+            for rms, moments in before:
+                rms.mean, rms.var, rms.count = moments
+            raise
+
+    def normalize_obs(self, obs: Any) -> Any:
+        """Scale one observation, or a batch of any length, without learning from it."""
+        if not self.norm_obs:
+            return copy.deepcopy(obs)
+        rms = self.obs_rms
+        if type(rms) is dict:
+            return self._by_key(self._normalize_obs, obs)
+        return self._normalize_obs(obs, rms)
+
+    def unnormalize_obs(self, obs: Any) -> Any:
+        """The inverse of ``normalize_obs``, but for clipping."""
+        if not self.norm_obs:
+            return copy.deepcopy(obs)
+        if type(self.obs_rms) is dict:
+            return self._by_key(self._unnormalize_obs, obs)
+        return self._unnormalize_obs(obs, self.obs_rms)
+
+    def _normalize_obs(self, obs: Array, obs_rms: RunningMeanStd) -> Array:
+        return _core.standardize(obs, obs_rms.mean, obs_rms.var, self.epsilon, self.clip_obs)
+
+    def _unnormalize_obs(self, obs: Array, obs_rms: RunningMeanStd) -> Any:
+        return obs * np.sqrt(obs_rms.var + self.epsilon) + obs_rms.mean
+
+    def _by_key(self, change: Any, obs: Any) -> dict[str, Any]:
+        rms = self.obs_rms
+        return {k: change(v, rms[k]) if k in rms else copy.deepcopy(v) for k, v in obs.items()}
+
+    def normalize_reward(self, reward: Array) -> Array:
+        if not self.norm_reward:
+            return np.array(reward, np.float32)
+        return _core.scale_rewards(reward, self.ret_rms.var, self.epsilon, self.clip_reward, False)
+
+    def unnormalize_reward(self, reward: Array) -> Any:
+        return reward * np.sqrt(self.ret_rms.var + self.epsilon) if self.norm_reward else reward
+
+    def get_original_obs(self) -> Any:
+        """A copy of the latest observations, unscaled."""
+        return copy.deepcopy(self.old_obs)
+
+    def get_original_reward(self) -> Array:
+        """A copy of the latest rewards, unscaled."""
+        return np.array(self.old_reward)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The statistics and settings as built-in types, fit for JSON or a torch checkpoint."""
+        return statistics.capture(vars(self))
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restore what ``state_dict`` gave, but for ``training``. On ValueError nothing changes."""
+        loaded = statistics.parse(state)
+        del loaded["training"]
+        _check_fit(loaded.get("obs_rms"), self.observation_space)
+        vars(self).update(statistics.into_existing(loaded, vars(self)))
+        self._describe_output()
+
+    def save(self, save_path: StrPath) -> None:
+        """Write the statistics and settings. An interrupted save leaves the old file whole."""
+        statistics.write(self.state_dict(), save_path)
+
+    @classmethod
+    def load(cls: type[_Self], load_path: StrPath, venv: Any) -> _Self:
+        """Wrap ``venv`` with statistics that fastwrap or SB3 saved. No code in the file is run."""
+        wrapper = cls.__new__(cls)
+        try:
+            wrapper.__setstate__(statistics.read(load_path))
+            wrapper.set_venv(venv)
+        except ValueError as error:
+            raise ValueError(f"cannot load {load_path}: {error}") from error
+        return wrapper
+
+    def set_venv(self, venv: Any) -> None:
+        """Give an unpickled wrapper its env."""
+        if self.venv is not None:
+            raise ValueError("this VecNormalize has an env already")
+        _check_fit(vars(self).get("obs_rms"), modernize(venv.observation_space))
+        VecEnvWrapper.__init__(self, venv)
+        self._attach(venv)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """As in SB3, a pickle or a copy leaves the env behind."""
+        state = self.state_dict()
+        left_out = {"venv", "returns", "obs_rms", "ret_rms", *state}
+        state["attributes"] = {k: v for k, v in vars(self).items() if k not in left_out}
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state.get("attributes", {}), **statistics.parse(state), venv=None)
+
+    def _start_statistics(self, space: Space) -> None:
+        if not isinstance(space, spaces.Dict):
+            if self.norm_obs_keys is not None:
+                raise ValueError(f"norm_obs_keys needs a Dict space; got {space}")
+            self.obs_rms = RunningMeanStd(shape=_box_shape(space, "observations"))
+            return
+        if self.norm_obs_keys is None:
+            self.norm_obs_keys = list(space.spaces)
+        self.obs_rms = {
+            key: RunningMeanStd(shape=_box_shape(space.spaces.get(key), f"observations[{key!r}]"))
+            for key in self.norm_obs_keys
+        }
+
+    def _attach(self, venv: Any) -> None:
+        self.returns = np.zeros(venv.num_envs)
+        self.old_reward = np.zeros(0)
+        self._describe_output()
+
+    def _describe_output(self) -> None:
+        space = modernize(self.venv.observation_space)
+        if self.norm_obs and isinstance(space, spaces.Dict):
+            space = spaces.Dict(
+                [(k, self._scaled(v) if k in self.obs_rms else v) for k, v in space.spaces.items()]
+            )
+        elif self.norm_obs:
+            space = self._scaled(space)
+        self.observation_space = space
+
+    def _scaled(self, space: Space) -> Space:
+        # A float Box keeps its bounds, wrong as they are, or SB3 would refuse its saved models.
+        if np.dtype(space.dtype).kind == "f":
+            return space
+        return float_box(shape_of(space), self.clip_obs)
+
+
+def _box_shape(space: Space | None, what: str) -> tuple[int, ...]:
+    if not isinstance(space, spaces.Box):
+        raise ValueError(
+            f"only a Box can be normalised, but {what} are {space or 'absent'}. Pass "
+            "norm_obs=False, or name the Box entries of a Dict in norm_obs_keys"
+        )
+    return space.shape
+
+
+def _check_fit(obs_rms: Any, space: Space) -> None:
+    if obs_rms is None:
+        return
+    if isinstance(obs_rms, dict) != isinstance(space, spaces.Dict):
+        kind = f"the keys {list(obs_rms)}" if isinstance(obs_rms, dict) else "one array"
+        raise ValueError(f"the statistics are for {kind}, but the env's observations are {space}")
+    for what, rms, part in _pairs(obs_rms, space):
+        if np.shape(rms.mean) != _box_shape(part, what):
+            raise ValueError(
+                f"the statistics have shape {np.shape(rms.mean)}, but the env's {what} have "
+                f"shape {_box_shape(part, what)}"
+            )
+
+
+def _pairs(obs_rms: Any, space: Space) -> Iterator[tuple[str, RunningMeanStd, Space | None]]:
+    if isinstance(space, spaces.Dict):
+        for key, rms in obs_rms.items():
+            yield f"observations[{key!r}]", rms, space.spaces.get(key)
+    else:
+        yield "observations", obs_rms, space

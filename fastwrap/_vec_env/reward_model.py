@@ -1,0 +1,52 @@
+"""Rewards from a learned model."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+
+from fastwrap import _core
+from fastwrap._spaces import Tree
+from fastwrap._types import VecStep
+from fastwrap._vec_env.base import VecEnvWrapper
+
+
+class VecRewardModel(VecEnvWrapper):
+    """Replaces rewards by ``r_model(observations, actions, next_observations)``, as float32.
+
+    Where an episode ends, the next observation is its terminal one. The env's own reward stays in
+    ``info["original_reward"]``.
+    """
+
+    def __init__(self, venv: Any, r_model: Callable[[Any, Any, Any], Any]) -> None:
+        super().__init__(venv)
+        self.r_model = r_model
+        self._tree = Tree(self.observation_space)
+        self._observations: Any = None
+
+    def reset(self) -> Any:
+        observations = self.venv.reset()
+        self._observations = self._tree.copy(observations)
+        return observations
+
+    def step_async(self, actions: Any) -> None:
+        if self._observations is None:
+            raise RuntimeError("call reset() before the first step")
+        self.venv.step_async(actions)
+        self._actions = deepcopy(actions)
+
+    def step_wait(self) -> VecStep:
+        observations, rewards, dones, infos = self.venv.step_wait()
+        tree, previous = self._tree, self._observations
+        self._observations, following = tree.copy(observations), tree.copy(observations)
+        for row in _core.rows_where(dones):
+            if "terminal_observation" in infos[row]:
+                tree.set_row(following, row, infos[row]["terminal_observation"])
+        modelled = np.array(self.r_model(previous, self._actions, following), np.float32)
+        if modelled.size != self.num_envs:
+            raise ValueError(
+                f"r_model must give {self.num_envs} rewards; got shape {modelled.shape}"
+            )
+        infos = [{**info, "original_reward": r} for info, r in zip(infos, rewards, strict=True)]
+        return observations, modelled.reshape(-1), dones, infos

@@ -1,0 +1,113 @@
+"""Frame stacking for VecEnvs."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from gymnasium import spaces
+
+from fastwrap import _core
+from fastwrap._checks import UNSET, either, one_of
+from fastwrap._spaces import is_channels_first, modernize
+from fastwrap._transforms.stack import Stacker, zeros
+from fastwrap._types import Array, Info, Space, VecStep
+from fastwrap._vec_env.base import VecEnvWrapper, map_terminals
+
+ChannelsOrder: TypeAlias = str | Mapping[str, str | None] | None
+
+
+class StackedObservations:
+    """The last ``n_stack`` observations of each env, oldest first and padded with zeros.
+
+    ``channels_order`` is "first" or "last", or one of those per key of a Dict. By default only
+    channel-first images are joined on their first axis.
+    """
+
+    def __init__(
+        self,
+        num_envs: int,
+        n_stack: int,
+        observation_space: Space,
+        channels_order: ChannelsOrder = None,
+    ) -> None:
+        space = self.observation_space = modernize(observation_space)
+        if isinstance(channels_order, Mapping) and not isinstance(space, spaces.Dict):
+            raise TypeError(f"channels_order can be a mapping only for a Dict space; got {space}")
+
+        def axis_of(path: tuple[Any, ...], leaf: Space) -> str:
+            order = (
+                channels_order[path[0]] if isinstance(channels_order, Mapping) else channels_order
+            )
+            return _axis(leaf, order)
+
+        self.n_stack, self._num_envs = n_stack, num_envs
+        self._stacker = Stacker(space, num_envs, n_stack, axis_of, zeros(space))
+        self.stacked_observation_space = self._stacker.space
+
+    @staticmethod
+    def compute_stacking(
+        n_stack: int, observation_space: spaces.Box, channels_order: str | None = None
+    ) -> tuple[bool, int, tuple[int, ...], int]:
+        """Whether channels are first, that axis in a batch, the stacked shape, and its axis."""
+        first = _axis(observation_space, channels_order) == "first"
+        shape, axis = list(observation_space.shape), 0 if first else -1
+        shape[axis] *= n_stack
+        return first, 1 if first else -1, tuple(shape), axis
+
+    @property
+    def stacked_obs(self) -> Any:
+        """A copy of the current stacks."""
+        return self._stacker.current(self._num_envs)
+
+    def reset(self, observation: Any) -> Any:
+        """Begin an episode in every env, and return the stacks."""
+        return self._stacker.push(observation, np.ones(self._num_envs, bool))
+
+    def update(self, observations: Any, dones: Array, infos: list[Info]) -> tuple[Any, list[Info]]:
+        """Add a step. Returns the stacks, and the infos with terminal observations stacked too."""
+        ended = _core.rows_where(dones)
+        if ended:
+            if any("terminal_observation" not in infos[row] for row in ended):
+                warnings.warn(
+                    "an episode ended without a terminal_observation to stack", stacklevel=2
+                )
+            infos = map_terminals(infos, dones, self._stacker.finish)
+        return self._stacker.push(observations, dones), infos
+
+
+def _axis(space: Space, order: str | None) -> str:
+    one_of("channels_order", order, None, "first", "last")
+    return order or ("first" if is_channels_first(space) else "last")
+
+
+class VecFrameStack(VecEnvWrapper):
+    """Stacks the last ``n_stack`` observations; see StackedObservations. ``nstack`` also works."""
+
+    def __init__(
+        self,
+        venv: Any,
+        n_stack: int = UNSET,
+        channels_order: ChannelsOrder = None,
+        *,
+        nstack: int = UNSET,
+    ) -> None:
+        super().__init__(venv)
+        self.n_stack = self.nstack = either(UNSET, n_stack=n_stack, nstack=nstack)
+        self.stacked_obs = StackedObservations(
+            self.num_envs, self.n_stack, self.observation_space, channels_order
+        )
+        self.observation_space = self.stacked_obs.stacked_observation_space
+
+    @property
+    def stackedobs(self) -> Any:
+        """A copy of the current stacks."""
+        return self.stacked_obs.stacked_obs
+
+    def reset(self) -> Any:
+        return self.stacked_obs.reset(self.venv.reset())
+
+    def step_wait(self) -> VecStep:
+        observations, rewards, dones, infos = self.venv.step_wait()
+        observations, infos = self.stacked_obs.update(observations, dones, infos)
+        return observations, rewards, dones, infos

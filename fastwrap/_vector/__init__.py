@@ -1,0 +1,1 @@
+"""Gymnasium VectorEnv shells. ``fastwrap.vector`` exports them."""

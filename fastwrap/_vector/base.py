@@ -1,0 +1,144 @@
+"""The base of the vector wrappers: the one place that turns an autoreset mode into masks."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from gymnasium.vector.utils import batch_space
+
+from fastwrap import _core
+from fastwrap._spaces import Tree
+from fastwrap._types import Array, Info, Mask, Reset, Space, VectorStep
+
+_Self = TypeVar("_Self")
+AnyVectorEnv = VectorEnv[Any, Any, Any]
+
+
+class Closing:
+    """Makes a vector env a context manager."""
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self: Any, *exception: object) -> None:
+        self.close()
+
+
+def autoreset_mode_of(env: AnyVectorEnv) -> AutoresetMode:
+    return AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+
+
+def split_reset_mask(options: Info | None, num_envs: int) -> tuple[Mask, Info | None]:
+    """Which envs a reset is for, and the rest of its options. ``options`` is not changed."""
+    if options is None or "reset_mask" not in options:
+        return np.ones(num_envs, bool), options
+    options = dict(options)
+    mask = options.pop("reset_mask")
+    if not isinstance(mask, np.ndarray) or mask.dtype != bool:
+        raise TypeError(f"reset_mask must be a NumPy array of bool; got {mask!r}")
+    if mask.shape != (num_envs,) or not mask.any():
+        raise ValueError(f"reset_mask must have {num_envs} flags, at least one set; got {mask}")
+    return mask, options
+
+
+class Masks(NamedTuple):
+    """What a step meant for each env, whatever the autoreset mode."""
+
+    #: The episode ended.
+    dones: Mask
+    #: The observation is an episode's first. None if that is so for no env.
+    starts: Mask | None
+    #: The action was taken, and not ignored for a reset. None if that is so for every env.
+    acted: Mask | None
+    #: The envs that ended and began again in this one step. They have a ``final_obs``.
+    restarted: list[int]
+
+
+class MaskedWrapper(Closing, VectorWrapper):
+    """Subclasses see masks, in ``_after_reset`` and ``_after_step``, and never the mode."""
+
+    def __init__(self, env: AnyVectorEnv) -> None:
+        if not isinstance(env, VectorEnv):
+            raise TypeError(
+                f"expected a Gymnasium VectorEnv; got {type(env).__name__}. "
+                "fastwrap.vector.from_vec_env converts a VecEnv"
+            )
+        super().__init__(env)
+        self._mode = autoreset_mode_of(env)
+        self._tree = Tree(env.single_observation_space)
+        self._ended = np.zeros(env.num_envs, bool)
+        self._latest: Any = None
+
+    def reset(self, *, seed: Any = None, options: Info | None = None) -> Reset:
+        mask, _ = split_reset_mask(options, self.num_envs)
+        # Gymnasium's envs take the mask out of the dict that they are given.
+        observations, infos = self.env.reset(seed=seed, options=options and dict(options))
+        self._latest = whole_batch(self._tree, observations, mask, self._latest)
+        self._ended &= ~mask
+        if self._latest is not observations:
+            infos = _core.batch_infos(spread_infos(infos, mask))
+        return self._after_reset(self._latest, mask), infos
+
+    def step(self, actions: Any) -> VectorStep:
+        observations, rewards, terminated, truncated, infos = self.env.step(actions)
+        dones = np.logical_or(terminated, truncated)
+        if self._mode is AutoresetMode.SAME_STEP:
+            masks = Masks(dones, dones, None, _core.rows_where(dones))
+        elif self._mode is AutoresetMode.NEXT_STEP and _core.rows_where(self._ended):
+            masks = Masks(dones, self._ended, ~self._ended, [])
+        else:
+            masks = Masks(dones, None, None, [])
+        self._ended, self._latest = dones, observations
+        return self._after_step((observations, rewards, terminated, truncated, infos), masks)
+
+    def _after_reset(self, observations: Any, mask: Mask) -> Any:
+        return observations
+
+    def _after_step(self, step: VectorStep, masks: Masks) -> VectorStep:
+        raise NotImplementedError
+
+    def _observe_space(self, single: Space) -> None:
+        self.single_observation_space = single
+        self.observation_space = batch_space(single, self.num_envs)
+
+    def _finals(self, infos: Info, masks: Masks) -> Iterator[tuple[int, Any]]:
+        if "final_obs" in infos:
+            for row in masks.restarted:
+                yield row, infos["final_obs"][row]
+
+    def _with_finals(self, infos: Info, finals: dict[int, Any]) -> Info:
+        if not finals:
+            return infos
+        each = [{"final_obs": finals[row]} if row in finals else {} for row in range(self.num_envs)]
+        return {**infos, **_core.batch_infos(each)}
+
+
+def whole_batch(tree: Tree, observations: Any, mask: Mask, previous: Any) -> Any:
+    """The batch after a partial reset. EnvPool returns only the rows that it reset."""
+    if len(tree.flatten(observations)[0]) == len(mask):
+        return observations
+    whole = tree.copy(previous)
+    tree.set_row(whole, mask, observations)
+    return whole
+
+
+def spread_infos(infos: Info, mask: Mask) -> list[Info]:
+    """Infos that cover only the rows in ``mask``, as one dict for each env."""
+    given = iter(split_infos(infos, int(mask.sum())))
+    return [next(given) if chosen else {} for chosen in mask]
+
+
+def split_infos(infos: Info, num_envs: int) -> list[Info]:
+    """A dict of arrays as one dict per env. A key without a mask belongs to every env."""
+    each: list[Info] = [{} for _ in range(num_envs)]
+    for key, column in infos.items():
+        if isinstance(key, str) and key.startswith("_") and key[1:] in infos:
+            continue
+        values: Array | list[Info] = (
+            split_infos(column, num_envs) if isinstance(column, dict) else column
+        )
+        mask = infos.get(f"_{key}")
+        for row in range(num_envs) if mask is None else _core.rows_where(mask):
+            each[row][key] = values[row]
+    return each

@@ -1,0 +1,88 @@
+"""Vector wrappers that record episodes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastwrap._engine.engine import env_id_of
+from fastwrap._logs.writer import EpisodeLog
+from fastwrap._transforms.episodes import EpisodeRecorder
+from fastwrap._types import Array, Info, Mask, StrPath, VectorStep
+from fastwrap._vector.base import AnyVectorEnv, MaskedWrapper, Masks, split_infos
+
+
+class RecordEpisodeStatistics(MaskedWrapper, EpisodeRecorder):
+    """When episodes end, puts arrays of ``r``, ``l`` and duration ``t`` in ``infos[stats_key]``.
+
+    ``return_queue``, ``length_queue`` and ``time_queue`` keep the last ``buffer_length``.
+    """
+
+    def __init__(
+        self, env: AnyVectorEnv, buffer_length: int = 100, stats_key: str = "episode"
+    ) -> None:
+        super().__init__(env)
+        self._start_recording(self.num_envs, buffer_length, stats_key)
+
+    @property
+    def episode_returns(self) -> Array:
+        """The returns of the episodes under way."""
+        return self._totals.returns
+
+    @property
+    def episode_lengths(self) -> Array:
+        """The lengths of the episodes under way."""
+        return self._totals.lengths
+
+    def _after_reset(self, observations: Any, mask: Mask) -> Any:
+        self._begin_episodes(mask)
+        return observations
+
+    def _after_step(self, step: VectorStep, masks: Masks) -> VectorStep:
+        observations, rewards, terminated, truncated, infos = step
+        records = self._count_step(rewards, masks.dones, masks.acted)
+        if not records:
+            return step
+        self._on_episodes(records, infos, masks)
+        rows, ended = list(records), np.zeros(self.num_envs, bool)
+        ended[rows] = True
+        columns = {key: np.zeros(self.num_envs, int if key == "l" else float) for key in "rlt"}
+        for key, column in columns.items():
+            column[rows] = [record[key] for record in records.values()]
+        infos = {**infos, self._stats_key: columns, f"_{self._stats_key}": ended}
+        return observations, rewards, terminated, truncated, infos
+
+    def _on_episodes(self, records: dict[int, Info], infos: Info, masks: Masks) -> None:
+        self._check_key_is_free(infos)
+
+
+class Monitor(RecordEpisodeStatistics, EpisodeLog):
+    """RecordEpisodeStatistics that also writes one log for all envs; see ResultsWriter.
+
+    It overwrites an ``episode`` entry that is there already. In the log, ``t`` is the time since
+    the start, as in every monitor log.
+    """
+
+    def __init__(
+        self,
+        env: AnyVectorEnv,
+        filename: StrPath | None = None,
+        info_keywords: Sequence[str] = (),
+        *,
+        override_existing: bool = True,
+        buffer_length: int = 100,
+    ) -> None:
+        RecordEpisodeStatistics.__init__(self, env, buffer_length)
+        EpisodeLog.__init__(self, filename, env_id_of(env), info_keywords, (), override_existing)
+
+    def close(self, **kwargs: Any) -> None:
+        try:
+            self.env.close(**kwargs)
+        finally:
+            self._close_log()
+
+    def _on_episodes(self, records: dict[int, Info], infos: Info, masks: Masks) -> None:
+        last = infos.get("final_info", infos) if masks.restarted else infos
+        each = split_infos(last if self.info_keywords else {}, self.num_envs)
+        for row, record in records.items():
+            self._log_episode(round(record["r"], 6), record["l"], each[row])

@@ -1,0 +1,129 @@
+"""Vector wrappers that change observations, ``final_obs`` included."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastwrap._spaces import Tree, float_box, shape_of
+from fastwrap._transforms import frames
+from fastwrap._transforms.frames import FrameMap
+from fastwrap._transforms.moments import RunningMeanStd
+from fastwrap._transforms.normalize import ObservationNormalizer
+from fastwrap._transforms.stack import gymnasium_stacker
+from fastwrap._types import Array, Mask, Space, VectorStep
+from fastwrap._vector.base import AnyVectorEnv, MaskedWrapper, Masks
+
+
+class MapObservations(MaskedWrapper):
+    """Passes each observation through a FrameMap."""
+
+    def __init__(self, env: AnyVectorEnv, plan: Callable[[Space], FrameMap]) -> None:
+        super().__init__(env)
+        space, self._apply = plan(env.single_observation_space)
+        self._observe_space(space)
+
+    def observations(self, observations: Any) -> Any:
+        return self._apply(observations)
+
+    def _after_reset(self, observations: Any, mask: Mask) -> Any:
+        return self.observations(observations)
+
+    def _after_step(self, step: VectorStep, masks: Masks) -> VectorStep:
+        observations, rewards, terminated, truncated, infos = step
+        finals = {row: self._one(final) for row, final in self._finals(infos, masks)}
+        infos = self._with_finals(infos, finals)
+        return self.observations(observations), rewards, terminated, truncated, infos
+
+    def _one(self, observation: Any) -> Any:
+        batch = self.observations(self._tree.row(observation, None))
+        return Tree(self.single_observation_space).row(batch, 0)
+
+
+class GrayscaleObservation(MapObservations):
+    """Gymnasium's gray, as (H, W), or with ``keep_dim`` as (H, W, 1)."""
+
+    def __init__(self, env: AnyVectorEnv, keep_dim: bool = False) -> None:
+        super().__init__(env, partial(frames.grayscale, luma=True, keep_channel=keep_dim))
+
+
+class ResizeObservation(MapObservations):
+    """Area resize to ``shape``, which is (height, width)."""
+
+    def __init__(self, env: AnyVectorEnv, shape: tuple[int, int]) -> None:
+        super().__init__(env, partial(frames.resize, size=shape))
+
+
+class WarpFrame(MapObservations):
+    """OpenCV's gray and area resize, to uint8 (height, width, 1)."""
+
+    def __init__(
+        self, env: AnyVectorEnv, width: int = 84, height: int = 84, grayscale: bool = True
+    ) -> None:
+        super().__init__(env, partial(frames.warp, height=height, width=width, grayscale=grayscale))
+
+
+class FrameStackObservation(MaskedWrapper):
+    """Each env's last ``stack_size`` observations, on a new axis after the batch's.
+
+    ``padding_type`` is "reset" to repeat an episode's first, "zero", or an observation.
+    """
+
+    def __init__(self, env: AnyVectorEnv, stack_size: int, *, padding_type: Any = "reset") -> None:
+        super().__init__(env)
+        self.stack_size, self.padding_type = stack_size, padding_type
+        space = env.single_observation_space
+        self._stacker = gymnasium_stacker(space, self.num_envs, stack_size, padding_type)
+        self._observe_space(self._stacker.space)
+
+    def _after_reset(self, observations: Any, mask: Mask) -> Any:
+        return self._stacker.push(observations, mask, mask)
+
+    def _after_step(self, step: VectorStep, masks: Masks) -> VectorStep:
+        observations, rewards, terminated, truncated, infos = step
+        finals = {
+            row: self._stacker.finish(row, final) for row, final in self._finals(infos, masks)
+        }
+        stacks = self._stacker.push(observations, masks.starts)
+        return stacks, rewards, terminated, truncated, self._with_finals(infos, finals)
+
+
+class NormalizeObservation(MaskedWrapper, ObservationNormalizer):
+    """Centres and scales observations by running statistics, to float32 within ``clip``.
+
+    Every observation counts once, an episode's last included.
+    """
+
+    def __init__(
+        self,
+        env: AnyVectorEnv,
+        epsilon: float = 1e-8,
+        *,
+        clip: float | None = None,
+        on_nonfinite: str = "raise",
+    ) -> None:
+        super().__init__(env)
+        self._configure(epsilon, clip, on_nonfinite)
+        shape = shape_of(env.single_observation_space)
+        self.obs_rms = RunningMeanStd(shape=shape)
+        self._observe_space(float_box(shape, clip or np.inf))
+
+    def observations(self, observations: Array) -> Array:
+        """Learn from a batch, unless frozen, and scale it."""
+        self._learn(observations)
+        return self._standardize(observations)
+
+    def _after_reset(self, observations: Array, mask: Mask) -> Array:
+        self._learn(observations, mask)
+        return self._standardize(observations)
+
+    def _after_step(self, step: VectorStep, masks: Masks) -> VectorStep:
+        observations, rewards, terminated, truncated, infos = step
+        finals = dict(self._finals(infos, masks)) if masks.restarted else {}
+        if not finals:
+            return self.observations(observations), rewards, terminated, truncated, infos
+        seen = np.concatenate([observations, list(finals.values())])
+        self._learn(seen, envs=np.array([*range(self.num_envs), *finals]))
+        infos = self._with_finals(infos, {r: self._standardize(f) for r, f in finals.items()})
+        return self._standardize(observations), rewards, terminated, truncated, infos

@@ -1,0 +1,59 @@
+"""Vector wrappers that change rewards."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium.error import InvalidBound
+
+from fastwrap._checks import alias
+from fastwrap._transforms.normalize import RewardNormalizer
+from fastwrap._types import Array, Mask, VectorStep
+from fastwrap._vector.base import AnyVectorEnv, MaskedWrapper, Masks
+
+
+class ClipReward(MaskedWrapper):
+    """Clamps rewards between two bounds, of which one may be None."""
+
+    def __init__(self, env: AnyVectorEnv, min_reward: Any = None, max_reward: Any = None) -> None:
+        super().__init__(env)
+        bounds = [bound for bound in (min_reward, max_reward) if bound is not None]
+        if not bounds or np.any(bounds[0] > bounds[-1]):
+            raise InvalidBound(f"expected min_reward <= max_reward; got {min_reward}, {max_reward}")
+        self.min_reward, self.max_reward = min_reward, max_reward
+
+    def rewards(self, rewards: Array) -> Array:
+        return np.clip(rewards, self.min_reward, self.max_reward)
+
+    def _after_step(self, step: VectorStep, masks: Masks) -> VectorStep:
+        observations, rewards, terminated, truncated, infos = step
+        return observations, self.rewards(rewards), terminated, truncated, infos
+
+
+class NormalizeReward(MaskedWrapper, RewardNormalizer):
+    """Divides rewards by the running deviation of the discounted return, within ``clip``."""
+
+    def __init__(
+        self,
+        env: AnyVectorEnv,
+        gamma: float = 0.99,
+        epsilon: float = 1e-8,
+        *,
+        clip: float | None = None,
+        on_nonfinite: str = "raise",
+    ) -> None:
+        super().__init__(env)
+        self._configure(epsilon, clip, on_nonfinite)
+        self._start_returns(self.num_envs, gamma)
+
+    accumulated_reward = alias("_returns")
+
+    def _after_reset(self, observations: Any, mask: Mask) -> Any:
+        self._returns[mask] = 0
+        return observations
+
+    def _after_step(self, step: VectorStep, masks: Masks) -> VectorStep:
+        observations, rewards, terminated, truncated, infos = step
+        scaled = self._scale(rewards, terminated, masks.acted)
+        if masks.restarted:
+            self._returns[masks.restarted] = 0
+        return observations, scaled, terminated, truncated, infos

@@ -1,0 +1,1 @@
+"""Single-env shells. ``fastwrap.wrappers`` exports them."""

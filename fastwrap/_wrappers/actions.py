@@ -1,0 +1,80 @@
+"""Wrappers that change actions."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from fastwrap._types import Array, Env
+from fastwrap._wrappers.base import Wrapper
+
+_SONIC = (["LEFT"], ["RIGHT"], ["LEFT", "DOWN"], ["RIGHT", "DOWN"], ["DOWN"], ["DOWN", "B"], ["B"])
+
+
+class _MapAction(Wrapper, gym.ActionWrapper[Any, Any, Any]):
+    pass
+
+
+class ClipActionsWrapper(_MapAction):
+    """Clips Box actions to their bounds. NaN becomes 0 first."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        if not isinstance(env.action_space, spaces.Box):
+            raise TypeError(f"only Box actions can be clipped; got {env.action_space}")
+        self._low, self._high = env.action_space.low, env.action_space.high
+
+    def action(self, action: Array) -> Array:
+        clipped: Array = np.clip(np.nan_to_num(action), self._low, self._high)
+        return clipped
+
+
+class ActionSubset(_MapAction):
+    """A Discrete space whose action ``i`` is the env's ``actions[i]``."""
+
+    def __init__(self, env: Env, actions: Sequence[Any]) -> None:
+        super().__init__(env, actions=actions)
+        self.actions = list(actions)
+        strangers = [action for action in self.actions if action not in env.action_space]
+        if strangers or not self.actions:
+            raise ValueError(f"expected actions from {env.action_space}; got {strangers}")
+        self.action_space = spaces.Discrete(len(self.actions))
+
+    def action(self, action: Any) -> Any:
+        if not 0 <= action < len(self.actions):
+            raise ValueError(f"the action must be from 0 to {len(self.actions) - 1}; got {action}")
+        return copy.copy(self.actions[action])
+
+
+class MarloWrapper(ActionSubset):
+    """Only MarLo's moves and turns."""
+
+    def __init__(self, env: Env, allowed_action_list: Sequence[int] = (3, 4, 7, 8)) -> None:
+        Wrapper.__init__(self, env, allowed_action_list=allowed_action_list)
+        super().__init__(env, allowed_action_list)
+
+
+class Discretizer(ActionSubset):
+    """A Discrete space over ``combos``: lists of the names of a Retro console's buttons."""
+
+    def __init__(self, env: Env, combos: Sequence[Sequence[str]]) -> None:
+        Wrapper.__init__(self, env, combos=combos)
+        buttons = list(getattr(env.unwrapped, "buttons", ()))
+        if not buttons or not isinstance(env.action_space, spaces.MultiBinary):
+            raise TypeError(f"expected a Retro env with MultiBinary actions; got {env}")
+        unknown = [name for combo in combos for name in combo if name not in buttons]
+        if unknown:
+            raise ValueError(f"there is no button {unknown[0]!r}; this console has {buttons}")
+        masks = [np.array([name in combo for name in buttons], np.int8) for combo in combos]
+        super().__init__(env, masks)
+
+
+class SonicDiscretizer(Discretizer):
+    """The seven actions that matter in Sonic."""
+
+    def __init__(self, env: Env) -> None:
+        Wrapper.__init__(self, env)
+        super().__init__(env, _SONIC)

@@ -1,0 +1,42 @@
+"""What the single-env wrappers have in common."""
+
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.utils import RecordConstructorArgs
+
+from fastwrap._sb3 import class_key, find_layer
+from fastwrap._transforms.frames import FrameMap
+from fastwrap._types import Env
+
+
+class Wrapper(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
+    """Records ``arguments``, so that ``gym.make(env.spec)`` can rebuild the wrapper."""
+
+    def __init__(self, env: Env, **arguments: Any) -> None:
+        RecordConstructorArgs.__init__(self, **arguments)
+        gym.Wrapper.__init__(self, env)
+
+
+class MapObservation(Wrapper, gym.ObservationWrapper[Any, Any, Any]):
+    """Passes each observation through a FrameMap."""
+
+    def __init__(self, env: Env, frame_map: FrameMap, **arguments: Any) -> None:
+        Wrapper.__init__(self, env, **arguments)
+        self._use(frame_map)
+
+    def _use(self, frame_map: FrameMap) -> None:
+        self.observation_space, self._apply = frame_map
+
+    def observation(self, observation: Any) -> Any:
+        return self._apply(observation)
+
+
+def unwrap_wrapper(env: Env, wrapper_class: type) -> Any:
+    """The outermost ``wrapper_class`` around ``env``, or None. SB3's twin of a class counts."""
+    return find_layer(env, class_key(wrapper_class), "env")
+
+
+def is_wrapped(env: Env, wrapper_class: type) -> bool:
+    """Whether ``unwrap_wrapper`` finds one."""
+    return unwrap_wrapper(env, wrapper_class) is not None

@@ -1,0 +1,151 @@
+"""The whole DeepMind chain, fused into one compiled step wherever that is exact."""
+
+import warnings
+from copy import deepcopy
+from typing import Any
+
+from gymnasium.envs.registration import EnvSpec
+
+from fastwrap._checks import fraction, whole_number
+from fastwrap._transforms import frames
+from fastwrap._types import Env, Reset, Step
+from fastwrap._wrappers.atari import EpisodicLifeEnv, FireResetEnv, NoopResetEnv, StickyActionEnv
+from fastwrap._wrappers.base import Wrapper
+from fastwrap._wrappers.emulator import FusedStep, action_meanings, find_emulator
+from fastwrap._wrappers.frames import ScaledFloatFrame, WarpFrame
+from fastwrap._wrappers.rewards import ClipRewardEnv
+from fastwrap._wrappers.skipping import MaxAndSkipEnv
+from fastwrap._wrappers.stacking import FrameStack
+
+
+class FusedSkipAndWarp(MaxAndSkipEnv, WarpFrame):
+    """``WarpFrame(MaxAndSkipEnv(env))`` in one compiled step.
+
+    The wrappers that usually lie between the two never look at frames, so they can go outside.
+    """
+
+    def __init__(self, env: Env, skip: int, size: int) -> None:
+        Wrapper.__init__(self, env, skip=skip, size=size)
+        MaxAndSkipEnv.__init__(self, env, skip)
+        self.width = self.height = size
+        self._use(frames.warp(env.observation_space, size, size))
+        self._fused = FusedStep((size, size), gray_first=False, channel_axis=True)
+
+    def reset(self, **kwargs: Any) -> Reset:
+        observation, info = self.env.reset(**kwargs)
+        if not self._fused.begin(self.env):
+            self._seen.add(observation)
+        return self._apply(observation), info
+
+    def step(self, action: Any) -> Step:
+        fused = self._fused
+        if fused.emulator is None or self._skip < 2:
+            observation, total, terminated, truncated, info = MaxAndSkipEnv.step(self, action)
+            return self._apply(observation), total, terminated, truncated, info
+        _, reward, terminated, truncated, info = fused.emulator.play(
+            action, self._skip, fused.screens
+        )
+        if terminated or truncated:  # Stepping on is misuse, which the wrappers inside know best.
+            fused.emulator = None
+            self._seen.add(self.env.get_wrapper_attr("ale").getScreenRGB())
+        return fused.screens.observe(), reward, terminated, truncated, info
+
+
+def skip_and_maybe_warp(env: Env, skip: int, size: int) -> tuple[Env, bool]:
+    """``env`` with frames skipped, and whether they are warped already."""
+    if skip == 1:
+        return env, False
+    if find_emulator(env) is None:
+        return MaxAndSkipEnv(env, skip), False
+    return FusedSkipAndWarp(env, skip, size), True
+
+
+def finish_deepmind(
+    env: Env,
+    warp_size: int | None,
+    episode_life: bool = True,
+    clip_rewards: bool = True,
+    frame_stack: bool = False,
+    scale: bool = False,
+    fire: bool = True,
+) -> Env:
+    """The part of the chain outside the frame skip. ``warp_size`` is None if that is done."""
+    if episode_life:
+        env = EpisodicLifeEnv(env)
+    if fire and "FIRE" in action_meanings(env):
+        env = FireResetEnv(env)
+    if warp_size is not None:
+        env = WarpFrame(env, warp_size, warp_size)
+    if scale:
+        env = ScaledFloatFrame(env)
+    if clip_rewards:
+        env = ClipRewardEnv(env)
+    return FrameStack(env, 4) if frame_stack else env
+
+
+def wrap_deepmind(
+    env: Env,
+    episode_life: bool = True,
+    clip_rewards: bool = True,
+    frame_stack: bool = False,
+    scale: bool = False,
+) -> Env:
+    """baselines' chain, for an env from ``make_atari``: life, fire, warp, scale, clip, stack 4."""
+    warped = False
+    if type(env) is MaxAndSkipEnv and env._skip > 1 and find_emulator(env.env) is not None:
+        env, warped = skip_and_maybe_warp(env.env, env._skip, 84)
+    size = None if warped else 84
+    return finish_deepmind(env, size, episode_life, clip_rewards, frame_stack, scale)
+
+
+class AtariWrapper(Wrapper):
+    """SB3's chain: sticky actions, no-ops, max and skip, life, fire, warp and reward clipping.
+
+    Printed, it shows ``FusedSkipAndWarp`` if the compiled step is in use. It is not when a wrapper
+    other than fastwrap's Monitor lies between this and the emulator.
+    """
+
+    def __init__(
+        self,
+        env: Env,
+        noop_max: int = 30,
+        frame_skip: int = 4,
+        screen_size: int = 84,
+        terminal_on_life_loss: bool = True,
+        clip_reward: bool = True,
+        action_repeat_probability: float = 0.0,
+        *,
+        fire_reset: bool = True,
+    ) -> None:
+        self._given = env
+        inner_skip = getattr(env.unwrapped, "_frameskip", 1)
+        if whole_number("frame_skip", frame_skip) > 1 and inner_skip != 1:
+            warnings.warn(
+                f"the env skips {inner_skip} frames itself, and AtariWrapper repeats that "
+                f"{frame_skip} times. Make the env with frameskip=1, or use a NoFrameskip id",
+                stacklevel=2,
+            )
+        if fraction("action_repeat_probability", action_repeat_probability):
+            env = StickyActionEnv(env, action_repeat_probability)
+        if whole_number("noop_max", noop_max, 0):
+            env = NoopResetEnv(env, noop_max)
+        env, warped = skip_and_maybe_warp(env, frame_skip, screen_size)
+        size = None if warped else screen_size
+        super().__init__(
+            finish_deepmind(env, size, terminal_on_life_loss, clip_reward, fire=fire_reset),
+            noop_max=noop_max,
+            frame_skip=frame_skip,
+            screen_size=screen_size,
+            terminal_on_life_loss=terminal_on_life_loss,
+            clip_reward=clip_reward,
+            action_repeat_probability=action_repeat_probability,
+            fire_reset=fire_reset,
+        )
+
+    @property
+    def spec(self) -> EnvSpec | None:  # type: ignore[override]
+        """Lists this wrapper but not its parts, which rebuilding it would add a second time."""
+        spec = deepcopy(self._given.spec)
+        if spec is not None:
+            spec.additional_wrappers += (self.wrapper_spec(**self._saved_kwargs),)
+        return spec

@@ -1,0 +1,126 @@
+"""Helpers for exploration experiments."""
+
+import copy
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from fastwrap._checks import whole_number
+from fastwrap._transforms.frames import image_shape
+from fastwrap._types import Array, Env, Reset, Step
+from fastwrap._wrappers.base import Wrapper
+
+_MONTEZUMA_RAM = {"room": 3, "x": 42, "y": 43}
+
+
+class ExtraTimeLimit(Wrapper):
+    """Truncates an episode once its step count exceeds ``max_episode_steps``."""
+
+    def __init__(self, env: Env, max_episode_steps: int) -> None:
+        super().__init__(env, max_episode_steps=max_episode_steps)
+        self._limit = whole_number("max_episode_steps", max_episode_steps)
+        self._steps = 0
+
+    def reset(self, **kwargs: Any) -> Reset:
+        self._steps = 0
+        return self.env.reset(**kwargs)
+
+    def step(self, action: Any) -> Step:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self._steps += 1
+        return observation, reward, terminated, truncated or self._steps > self._limit, info
+
+
+class AddRandomStateToInfo(Wrapper):
+    """Gives each episode's first step ``info["random_state"]``: the generator before the reset."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        self._random_state: np.random.Generator | None = None
+
+    def reset(self, **kwargs: Any) -> Reset:
+        self._random_state = copy.deepcopy(self.unwrapped.np_random)
+        return self.env.reset(**kwargs)
+
+    def step(self, action: Any) -> Step:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if self._random_state is not None:
+            info, self._random_state = {**info, "random_state": self._random_state}, None
+        return observation, reward, terminated, truncated, info
+
+
+class MontezumaInfoWrapper(Wrapper):
+    """Adds ``room``, ``x`` and ``y`` to the info of Montezuma's Revenge.
+
+    At the end, ``info["mz_episode"]`` has ``pos_count`` and the set of ``visited_rooms``.
+    """
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        self._visited: set[tuple[int, ...]] = set()
+
+    def reset(self, **kwargs: Any) -> Reset:
+        self._visited = set()
+        return self.env.reset(**kwargs)
+
+    def step(self, action: Any) -> Step:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        ram = self.env.get_wrapper_attr("ale").getRAM()
+        place = {name: int(ram[address]) for name, address in _MONTEZUMA_RAM.items()}
+        self._visited.add(tuple(place.values()))
+        info = {**info, **place}
+        if terminated or truncated:
+            rooms = {room for room, _, _ in self._visited}
+            info["mz_episode"] = {"pos_count": len(self._visited), "visited_rooms": rooms}
+        return observation, reward, terminated, truncated, info
+
+
+class NoisyTVEnvWrapper(Wrapper):
+    """Adds ``tv_actions`` actions, each of which puts fresh noise in a part of the frame.
+
+    The env meanwhile takes ``idle_action``. The noise stays until the next such action or reset.
+    ``region`` is (top, left, height, width); by default, the bottom right quarter.
+    """
+
+    def __init__(
+        self,
+        env: Env,
+        tv_actions: int = 1,
+        *,
+        region: tuple[int, int, int, int] | None = None,
+        idle_action: int = 0,
+    ) -> None:
+        super().__init__(env, tv_actions=tv_actions, region=region, idle_action=idle_action)
+        actions = env.action_space
+        if not isinstance(actions, spaces.Discrete):
+            raise TypeError(f"a TV needs Discrete actions; got {actions}")
+        rows, columns, *_ = image_shape(env.observation_space, 2, 3)
+        default = (rows // 2, columns // 2, rows - rows // 2, columns - columns // 2)
+        top, left, height, width = region or default
+        if not (0 <= top < top + height <= rows and 0 <= left < left + width <= columns):
+            raise ValueError(f"region {region} does not fit in a {rows}x{columns} frame")
+        self._screen = slice(top, top + height), slice(left, left + width)
+        self._first_tv_action, self._idle_action = actions.start + actions.n, idle_action
+        count = int(actions.n) + whole_number("tv_actions", tv_actions)
+        self.action_space = spaces.Discrete(count, start=int(actions.start))
+        self._rng = np.random.default_rng()
+        self._noise: Array | None = None
+
+    def reset(self, **kwargs: Any) -> Reset:
+        if kwargs.get("seed") is not None:  # A stream apart from the one that the env draws from.
+            self._rng = np.random.default_rng([kwargs["seed"], 2])
+        self._noise = None
+        return self.env.reset(**kwargs)
+
+    def step(self, action: Any) -> Step:
+        zap = action >= self._first_tv_action
+        frame, reward, terminated, truncated, info = self.env.step(
+            self._idle_action if zap else action
+        )
+        frame = np.array(frame)
+        if zap:
+            self._noise = self._rng.integers(0, 256, frame[self._screen].shape, np.uint8)
+        if self._noise is not None:
+            frame[self._screen] = self._noise
+        return frame, reward, terminated, truncated, info

@@ -1,0 +1,176 @@
+"""Wrappers that change each frame on its own. Every frame they return is a new array."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from fastwrap._checks import require, whole_number
+from fastwrap._spaces import shape_of
+from fastwrap._transforms import frames
+from fastwrap._transforms.frames import FrameMap
+from fastwrap._types import Array, Env
+from fastwrap._wrappers.base import MapObservation
+
+
+class WarpFrame(MapObservation):
+    """Gray and area resize to uint8 (height, width, 1), with OpenCV's bytes.
+
+    ``grayscale=False`` keeps the colours. ``dict_space_key`` warps one entry of a Dict.
+    """
+
+    def __init__(
+        self,
+        env: Env,
+        width: int = 84,
+        height: int = 84,
+        grayscale: bool = True,
+        dict_space_key: str | None = None,
+    ) -> None:
+        self.width, self.height = width, height
+        space, key = env.observation_space, dict_space_key
+        if key is not None and not (isinstance(space, spaces.Dict) and key in space.spaces):
+            raise ValueError(f"dict_space_key={key!r} is not a key of {space}")
+        plan = partial(frames.warp, height=height, width=width, grayscale=grayscale)
+        if key is None:
+            warp = plan(space)
+        else:
+            warp = frames.on_leaves(
+                space, lambda path, leaf: plan(leaf) if path == (key,) else None
+            )
+        super().__init__(
+            env, warp, width=width, height=height, grayscale=grayscale, dict_space_key=key
+        )
+
+
+class ThresholdResizeFrame(MapObservation):
+    """WarpFrame, then 255 where the gray is above ``threshold`` and 0 elsewhere."""
+
+    def __init__(self, env: Env, width: int = 84, height: int = 84, threshold: int = 1) -> None:
+        warp = frames.warp(env.observation_space, height, width)
+        super().__init__(env, warp, width=width, height=height, threshold=threshold)
+        self.threshold = threshold
+
+    def observation(self, observation: Array) -> Array:
+        return np.multiply(self._apply(observation) > self.threshold, 255, dtype=np.uint8)
+
+
+class ScaledFloatFrame(MapObservation):
+    """Divides by 255, to float32."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env, frames.unit_float(env.observation_space))
+
+
+class Downsample(MapObservation):
+    """Area resize to the height and width floor-divided by ``ratio``."""
+
+    def __init__(self, env: Env, ratio: int) -> None:
+        height, width, *_ = frames.image_shape(env.observation_space, 2, 3)
+        size = (height // whole_number("ratio", ratio), width // ratio)
+        super().__init__(env, frames.resize(env.observation_space, size), ratio=ratio)
+
+
+class Rgb2gray(MapObservation):
+    """OpenCV's gray, as (H, W, 1)."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(
+            env, frames.grayscale(env.observation_space, luma=False, keep_channel=True)
+        )
+
+
+class GrayscaleObservation(MapObservation):
+    """Gymnasium's gray, as (H, W), or with ``keep_dim`` as (H, W, 1)."""
+
+    def __init__(self, env: Env, keep_dim: bool = False) -> None:
+        gray = frames.grayscale(env.observation_space, luma=True, keep_channel=keep_dim)
+        super().__init__(env, gray, keep_dim=keep_dim)
+        self.keep_dim = keep_dim
+
+
+class ResizeObservation(MapObservation):
+    """Area resize to ``shape``, which is (height, width)."""
+
+    def __init__(self, env: Env, shape: tuple[int, int]) -> None:
+        super().__init__(env, frames.resize(env.observation_space, shape), shape=shape)
+        self.shape = tuple(shape)
+
+
+class TransposeImage(MapObservation):
+    """(H, W, C) to a contiguous (C, H, W)."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env, frames.channels_first(env.observation_space, view=False))
+
+
+class WrapPyTorch(TransposeImage):
+    """Another name for TransposeImage."""
+
+
+class ExtractDictObs(MapObservation):
+    """Keeps one entry of a Dict observation, such as ViZDoom's "screen"."""
+
+    def __init__(self, env: Env, key: str) -> None:
+        super().__init__(env, frames.entry(env.observation_space, key), key=key)
+
+
+class ProcessFrame84(MapObservation):
+    """Float gray and Pillow's bilinear resize, to uint8 (84, 84, 1).
+
+    With ``crop`` it resizes to 110x84 and keeps rows 18 to 101, as the first DQN did.
+    """
+
+    def __init__(self, env: Env, crop: bool = True) -> None:
+        frames.image_shape(env.observation_space, 3)
+        resized = frames.resize(env.observation_space, (110 if crop else 84, 84), "triangle", True)
+        box = spaces.Box(0, 255, (84, 84, 1), np.uint8)
+        super().__init__(env, FrameMap(box, resized.apply), crop=crop)
+        self._rows = slice(18, 102) if crop else slice(None)
+
+    def observation(self, observation: Array) -> Array:
+        # A flat 200 can come out as 199.99998 in float32, and must not truncate to 199.
+        levels: Array = self._apply(observation)[self._rows] + np.float32(1e-3)
+        return levels.astype(np.uint8)
+
+
+class PreprocessImage(MapObservation):
+    """scikit-image's anti-aliased resize, to float32 (height, width, C) from 0 to 255.
+
+    ``crop`` is a function of the frame, applied first. With an ``order`` other than 1 this calls
+    scikit-image itself.
+    """
+
+    def __init__(
+        self,
+        env: Env,
+        height: int = 84,
+        width: int = 84,
+        grayscale: bool = False,
+        crop: Callable[[Array], Array] | None = None,
+        *,
+        order: int = 1,
+    ) -> None:
+        blank = np.zeros(frames.image_shape(env.observation_space, 2, 3), np.uint8)
+        cropped = spaces.Box(0, 255, np.atleast_3d(crop(blank) if crop else blank).shape, np.uint8)
+        resize = frames.resize(cropped, (height, width), "gaussian", grayscale)
+        if order != 1:
+            require("skimage.transform", "skimage")
+            resize = FrameMap(resize.space, partial(_skimage_resize, shape_of(resize.space), order))
+        super().__init__(
+            env, resize, height=height, width=width, grayscale=grayscale, crop=crop, order=order
+        )
+        self.crop = crop
+
+    def observation(self, observation: Array) -> Any:
+        return self._apply(np.atleast_3d(self.crop(observation) if self.crop else observation))
+
+
+def _skimage_resize(shape: tuple[int, ...], order: int, frame: Array) -> Array:
+    transform = require("skimage.transform", "skimage")
+    resized: Array = transform.resize(frame, shape[:2], order=order, preserve_range=True)
+    if resized.shape != shape:
+        resized = resized[..., :3] @ np.array([[0.299], [0.587], [0.114]])
+    return resized.astype(np.float32)

@@ -1,0 +1,161 @@
+"""Wrappers that record episodes."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastwrap._logs.format import SUFFIX
+from fastwrap._logs.writer import EpisodeLog, keywords
+from fastwrap._sb3 import Twin
+from fastwrap._transforms.episodes import EpisodeRecorder
+from fastwrap._types import Env, Info, Reset, Step, StrPath
+from fastwrap._wrappers.base import Wrapper
+
+
+class Monitor(Twin, Wrapper, EpisodeLog):
+    """Puts ``info["episode"]``, with ``r``, ``l`` and ``t``, on each episode's last step.
+
+    With a ``filename`` it also writes a log; see ResultsWriter. ``reset_keywords`` are taken from
+    the keywords or the ``options`` of ``reset``, and ``info_keywords`` from the last info.
+    """
+
+    EXT = SUFFIX
+    _sb3_class = ("common.monitor", "Monitor")
+    _emulated_as = "monitor"
+
+    def __init__(
+        self,
+        env: Env,
+        filename: StrPath | None = None,
+        allow_early_resets: bool = True,
+        reset_keywords: Sequence[str] = (),
+        info_keywords: Sequence[str] = (),
+        override_existing: bool = True,
+    ) -> None:
+        Wrapper.__init__(
+            self,
+            env,
+            filename=filename,
+            allow_early_resets=allow_early_resets,
+            reset_keywords=reset_keywords,
+            info_keywords=info_keywords,
+            override_existing=override_existing,
+        )
+        env_id = getattr(env.unwrapped.spec, "id", None)
+        EpisodeLog.__init__(
+            self, filename, env_id, info_keywords, reset_keywords, override_existing
+        )
+        self.allow_early_resets = allow_early_resets
+        self.reset_keywords = keywords(reset_keywords)
+        self.current_reset_info: Info = {}
+        self.needs_reset = True
+        self.total_steps = 0
+        #: The rewards of the episode under way.
+        self.rewards: list[float] = []
+        self.episode_returns: list[float] = []
+        self.episode_lengths: list[int] = []
+        self.episode_times: list[float] = []
+
+    def reset(self, **kwargs: Any) -> Reset:
+        if not (self.allow_early_resets or self.needs_reset):
+            raise RuntimeError("the episode is not over; pass allow_early_resets=True to reset now")
+        for key in self.reset_keywords:
+            value = kwargs.get(key, (kwargs.get("options") or {}).get(key))
+            if value is None:
+                raise ValueError(f"the reset keyword {key!r} is missing: pass it to reset()")
+            self.current_reset_info[key] = value
+        self.rewards, self.needs_reset = [], False
+        return self.env.reset(**kwargs)
+
+    def step(self, action: Any) -> Step:
+        if self.needs_reset:
+            raise RuntimeError("the env needs a reset before it can step")
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        done = terminated or truncated
+        if done:
+            info = dict(info)  # The env may reuse its own.
+        self._count((float(reward),), done, info)
+        return observation, reward, terminated, truncated, info
+
+    def close(self) -> None:
+        try:
+            self.env.close()
+        finally:
+            self._close_log()
+
+    def get_total_steps(self) -> int:
+        return self.total_steps
+
+    def get_episode_rewards(self) -> list[float]:
+        return self.episode_returns
+
+    def get_episode_lengths(self) -> list[int]:
+        return self.episode_lengths
+
+    def get_episode_times(self) -> list[float]:
+        return self.episode_times
+
+    def _count(self, rewards: Sequence[float], done: bool, info: Info) -> None:
+        """Account for some steps. The fused Atari step calls this too."""
+        self.rewards += rewards
+        self.total_steps += len(rewards)
+        if done:
+            self.needs_reset = True
+            total, length = sum(self.rewards), len(self.rewards)
+            self.episode_returns.append(total)
+            self.episode_lengths.append(length)
+            self.episode_times.append(time.time() - self.t_start)
+            known = self.current_reset_info
+            info["episode"] = self._log_episode(round(total, 6), length, info, **known)
+
+
+class _RecordBatchOfOne(Wrapper, EpisodeRecorder):
+    def reset(self, **kwargs: Any) -> Reset:
+        result = self.env.reset(**kwargs)
+        self._begin_episodes(0)
+        return result
+
+    def step(self, action: Any) -> Step:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        done = np.array([terminated or truncated])
+        for record in self._count_step(np.array([float(reward)]), done, None).values():
+            info = self._report(info, record)
+        return observation, reward, terminated, truncated, info
+
+    def _report(self, info: Info, record: Info) -> Info:
+        self._check_key_is_free(info)
+        return {**info, self._stats_key: record}
+
+
+class RecordEpisodeStatistics(_RecordBatchOfOne):
+    """Puts ``r``, ``l`` and the episode's duration ``t`` in ``info[stats_key]`` when it ends.
+
+    ``return_queue``, ``length_queue`` and ``time_queue`` keep the last ``buffer_length``.
+    """
+
+    def __init__(self, env: Env, buffer_length: int = 100, stats_key: str = "episode") -> None:
+        super().__init__(env, buffer_length=buffer_length, stats_key=stats_key)
+        self._start_recording(1, buffer_length, stats_key)
+
+    @property
+    def episode_returns(self) -> float:
+        """The return of the episode under way."""
+        return float(self._totals.returns[0])
+
+    @property
+    def episode_lengths(self) -> int:
+        """The length of the episode under way."""
+        return int(self._totals.lengths[0])
+
+
+class TotalEpisodeReward(_RecordBatchOfOne):
+    """Puts ``r`` and ``l`` in ``info["episode"]`` when an episode ends."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        self._start_recording(1, 0, "episode")
+
+    def _report(self, info: Info, record: Info) -> Info:
+        return {**info, "episode": {"r": record["r"], "l": record["l"]}}

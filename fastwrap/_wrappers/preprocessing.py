@@ -1,0 +1,125 @@
+"""Gymnasium's Atari preprocessing."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from fastwrap import _core
+from fastwrap._checks import whole_number
+from fastwrap._spaces import shape_of
+from fastwrap._transforms.frames import plan_resize
+from fastwrap._types import Array, Env, Reset, Step
+from fastwrap._wrappers.atari import draw_noops
+from fastwrap._wrappers.base import Wrapper
+from fastwrap._wrappers.emulator import FusedStep, check_action, find_emulator, reset_with_noops
+from fastwrap._wrappers.skipping import LastTwo
+
+
+class AtariPreprocessing(Wrapper):
+    """No-ops, frame skip, ALE's gray, the maximum of two frames, and area resize.
+
+    A ``screen_size`` tuple is (width, height). Printed, it shows ``[fused]`` if the compiled step
+    is in use, and ``[general]`` if each frame goes through the wrappers inside.
+    """
+
+    def __init__(
+        self,
+        env: Env,
+        noop_max: int = 30,
+        frame_skip: int = 4,
+        screen_size: int | tuple[int, int] = 84,
+        terminal_on_life_loss: bool = False,
+        grayscale_obs: bool = True,
+        grayscale_newaxis: bool = False,
+        scale_obs: bool = False,
+    ) -> None:
+        super().__init__(
+            env,
+            noop_max=noop_max,
+            frame_skip=frame_skip,
+            screen_size=screen_size,
+            terminal_on_life_loss=terminal_on_life_loss,
+            grayscale_obs=grayscale_obs,
+            grayscale_newaxis=grayscale_newaxis,
+            scale_obs=scale_obs,
+        )
+        self.noop_max = whole_number("noop_max", noop_max, 0)
+        self.frame_skip = whole_number("frame_skip", frame_skip)
+        if frame_skip > 1 and getattr(env.unwrapped, "_frameskip", None) != 1:
+            raise ValueError("the env would skip frames too; make it with frameskip=1")
+        if noop_max:
+            check_action(env, 0, "NOOP")
+        width, height = screen_size if isinstance(screen_size, tuple | list) else [screen_size] * 2
+        self.screen_size = width, height
+        self.terminal_on_life_loss, self.scale_obs = terminal_on_life_loss, scale_obs
+        self.grayscale_obs, self.grayscale_newaxis = grayscale_obs, grayscale_newaxis
+        self.lives, self.game_over = 0, False
+
+        channels = (1,) * grayscale_newaxis if grayscale_obs else (3,)
+        screen = (*shape_of(env.observation_space)[:2], *channels)
+        self._resize = plan_resize(screen, (height, width))
+        self._seen = LastTwo(screen, np.uint8)
+        self._fused = FusedStep((height, width), gray_first=True, channel_axis=grayscale_newaxis)
+        high, dtype = (1, np.float32) if scale_obs else (255, np.uint8)
+        self.observation_space = spaces.Box(0, high, (height, width, *channels), dtype)
+
+    @property
+    def ale(self) -> Any:
+        game: Any = self.env.unwrapped
+        return game.ale
+
+    def reset(self, **kwargs: Any) -> Reset:
+        _, reset_info, step_info = reset_with_noops(
+            self.env, lambda: draw_noops(self.env, self.noop_max), 0, kwargs
+        )
+        self.lives = self.ale.lives()
+        if self._can_fuse():
+            self._fused.begin(self.env)
+        self._read_screen()
+        return self._finish(self._resize(self._seen.newest)), {**reset_info, **(step_info or {})}
+
+    def step(self, action: Any) -> Step:
+        fused = self._fused
+        if fused.emulator is None:
+            return self._step_each_frame(action)
+        lives = self.lives if self.terminal_on_life_loss else -1
+        _, reward, terminated, truncated, info = fused.emulator.play(
+            action, self.frame_skip, fused.screens, lives
+        )
+        self.game_over = terminated
+        if self.terminal_on_life_loss:
+            self.lives = info["lives"]
+        if terminated or truncated:  # Until the next reset, the wrappers inside see every frame.
+            fused.emulator = None
+            self._read_screen()
+        return self._finish(fused.screens.observe()), reward, terminated, truncated, info
+
+    def __str__(self) -> str:
+        path = "fused" if self._can_fuse() and find_emulator(self.env) else "general"
+        return f"<{type(self).__name__}[{path}]{self.env}>"
+
+    def _can_fuse(self) -> bool:
+        return self.grayscale_obs and self.frame_skip > 1
+
+    def _step_each_frame(self, action: Any) -> Step:
+        total = 0.0
+        for _ in range(self.frame_skip):
+            _, reward, terminated, truncated, info = self.env.step(action)
+            self._read_screen()
+            total += float(reward)
+            if self.terminal_on_life_loss:
+                before, self.lives = self.lives, self.ale.lives()
+                terminated = terminated or self.lives < before
+            if terminated or truncated:
+                break
+        self.game_over = terminated
+        frame = self._resize(self._seen.newest, self._seen.older if self.frame_skip > 1 else None)
+        return self._finish(frame), total, terminated, truncated, info
+
+    def _read_screen(self) -> None:
+        screen = self.ale.getScreenGrayscale() if self.grayscale_obs else self.ale.getScreenRGB()
+        self._seen.add(screen.reshape(self._seen.newest.shape))
+
+    def _finish(self, frame: Array) -> Array:
+        return _core.unit_float(frame) if self.scale_obs else frame

@@ -1,0 +1,55 @@
+"""Wrappers that change rewards."""
+
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+
+from fastwrap._types import Env, Reset
+from fastwrap._wrappers.base import Wrapper
+
+_SIGNS = {sign: np.float64(sign) for sign in (-1, 0, 1)}
+
+
+class _MapReward(Wrapper, gym.RewardWrapper[Any, Any]):
+    pass
+
+
+class ClipRewardEnv(_MapReward):
+    """Replaces the reward by its sign, as float64."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+
+    def reward(self, reward: SupportsFloat) -> float:
+        value = float(reward)
+        # np.sign takes a microsecond over one number. NaN stays NaN, as it would there.
+        return _SIGNS[(value > 0) - (value < 0)] if value == value else np.float64(value)
+
+
+class RewardScaler(_MapReward):
+    """Multiplies the reward by ``scale``."""
+
+    def __init__(self, env: Env, scale: float = 0.01) -> None:
+        super().__init__(env, scale=scale)
+        self.scale = scale
+
+    def reward(self, reward: SupportsFloat) -> float:
+        return float(reward) * self.scale
+
+
+class AllowBacktracking(_MapReward):
+    """Pays only for raising the episode's best summed reward, so stepping back costs nothing."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        self._total = self._best = 0.0
+
+    def reset(self, **kwargs: Any) -> Reset:
+        self._total = self._best = 0.0
+        return self.env.reset(**kwargs)
+
+    def reward(self, reward: SupportsFloat) -> float:
+        self._total += float(reward)
+        before, self._best = self._best, max(self._best, self._total)
+        return self._best - before

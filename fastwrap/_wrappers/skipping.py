@@ -1,0 +1,158 @@
+"""Wrappers that repeat an action over several frames."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from fastwrap import _core
+from fastwrap._checks import fraction, whole_number
+from fastwrap._spaces import shape_of
+from fastwrap._types import Array, Env, Reset, Step
+from fastwrap._wrappers.base import Wrapper, is_wrapped
+
+
+class LastTwo:
+    """Copies of the last two frames seen. Before the first there are zeros."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: Any) -> None:
+        self.older, self.newest = np.zeros(shape, dtype), np.zeros(shape, dtype)
+
+    def add(self, frame: Any) -> None:
+        if np.shape(frame) != self.newest.shape:
+            raise ValueError(f"the env gave shape {np.shape(frame)}, not {self.newest.shape}")
+        self.older, self.newest = self.newest, self.older
+        self.newest[...] = frame
+
+    def maximum(self) -> Array:
+        pool = _core.maximum if self.newest.dtype == np.uint8 else np.maximum
+        return pool(self.older, self.newest)
+
+
+class MaxAndSkipEnv(Wrapper):
+    """Repeats the action ``skip`` times, sums the rewards, and takes the maximum of two frames.
+
+    Those are the last two that the env really showed, also when the episode ends early.
+    """
+
+    def __init__(self, env: Env, skip: int = 4) -> None:
+        Wrapper.__init__(self, env, skip=skip)
+        self._skip = whole_number("skip", skip)
+        self._seen = LastTwo(shape_of(env.observation_space), env.observation_space.dtype)
+
+    def reset(self, **kwargs: Any) -> Reset:
+        observation, info = self.env.reset(**kwargs)
+        self._seen.add(observation)
+        return observation, info
+
+    def step(self, action: Any) -> Step:
+        total = 0.0
+        for _ in range(self._skip):
+            observation, reward, terminated, truncated, info = self.env.step(action)
+            self._seen.add(observation)
+            total += float(reward)
+            if terminated or truncated:
+                break
+        pooled = self._seen.maximum() if self._skip > 1 else self._seen.newest.copy()
+        return pooled, total, terminated, truncated, info
+
+
+class MaxAndSkipObservation(MaxAndSkipEnv):
+    """Gymnasium's name for MaxAndSkipEnv. ``skip`` must be 2 or more."""
+
+    def __init__(self, env: Env, skip: int = 4) -> None:
+        super().__init__(env, whole_number("skip", skip, 2))
+
+
+class SkipWrapper(Wrapper):
+    """Runs each action ``repeat_count + 1`` times and sums the rewards, with no pooling.
+
+    ``info["skip.stepcount"]`` counts the inner steps of the episode.
+    """
+
+    def __init__(self, env: Env, repeat_count: int = 4) -> None:
+        if is_wrapped(env, SkipWrapper):
+            raise ValueError("the env has a SkipWrapper already; raise its repeat_count instead")
+        super().__init__(env, repeat_count=repeat_count)
+        self.repeat_count = whole_number("repeat_count", repeat_count, 0)
+        self.stepcount = 0
+
+    def reset(self, **kwargs: Any) -> Reset:
+        self.stepcount = 0
+        return self.env.reset(**kwargs)
+
+    def step(self, action: Any) -> Step:
+        count, observation, total, terminated, truncated, info = _repeat(
+            self.env, [action] * (self.repeat_count + 1)
+        )
+        self.stepcount += count
+        return observation, total, terminated, truncated, {**info, "skip.stepcount": self.stepcount}
+
+
+class StochasticFrameSkip(Wrapper):
+    """Repeats the action ``n`` times, but the last action stays for one frame with ``stickprob``.
+
+    ``reset(seed=...)`` seeds that choice. Directly over a Retro emulator, it reads only the last
+    frame's screen, and prints as ``StochasticFrameSkip[fused]``.
+    """
+
+    def __init__(self, env: Env, n: int, stickprob: float) -> None:
+        super().__init__(env, n=n, stickprob=stickprob)
+        self.n, self.stickprob = whole_number("n", n), fraction("stickprob", stickprob)
+        self.rng = np.random.default_rng()
+        self._previous: Any = None
+
+    def reset(self, **kwargs: Any) -> Reset:
+        if kwargs.get("seed") is not None:  # A stream apart from the one that the env draws from.
+            self.rng = np.random.default_rng([kwargs["seed"], 1])
+        self._previous = None
+        return self.env.reset(**kwargs)
+
+    def step(self, action: Any) -> Step:
+        actions = [action] * self.n
+        if self._previous is not None and self.rng.random() < self.stickprob:
+            actions[0] = self._previous
+        self._previous = copy.copy(actions[-1])
+        if _is_bare_retro(self.env) and self.env.img is not None:  # type: ignore[attr-defined]
+            return _repeat_on_retro(self.env, actions)
+        return _repeat(self.env, actions)[1:]
+
+    def __str__(self) -> str:
+        return f"<{type(self).__name__}{'[fused]' * _is_bare_retro(self.env)}{self.env}>"
+
+
+def _repeat(env: Env, actions: list[Any]) -> tuple[int, Any, float, bool, bool, dict[str, Any]]:
+    """Take the actions until the episode ends. Returns how many were taken, and their step."""
+    count, total = 0, 0.0
+    for action in actions:
+        observation, reward, terminated, truncated, info = env.step(action)
+        count, total = count + 1, total + float(reward)
+        if terminated or truncated:
+            break
+    return count, observation, total, terminated, truncated, info
+
+
+def _is_bare_retro(env: Any) -> bool:
+    """Whether ``env`` is Retro's own class, with nothing that needs to see every frame."""
+    return (
+        (type(env).__module__, type(env).__name__) == ("stable_retro.retro_env", "RetroEnv")
+        and "step" not in vars(env)
+        and env.players == 1
+        and not env.movie
+        and env.render_mode != "human"
+    )
+
+
+def _repeat_on_retro(retro: Any, actions: list[Any]) -> Step:
+    emulator, data, total, held = retro.em, retro.data, 0.0, None
+    for action in actions:
+        if action is not held:
+            held, buttons = action, retro.action_to_array(action)[0]
+        emulator.set_button_mask(buttons, 0)
+        emulator.step()
+        data.update_ram()
+        total += data.current_reward()
+        done = bool(data.is_done())
+        if done:
+            break
+    return retro._update_obs(), total, done, False, dict(data.lookup_all())

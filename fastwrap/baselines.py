@@ -1,0 +1,146 @@
+"""baselines' factories whose names or signatures clash with SB3's."""
+
+import os
+import random
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.wrappers import FlattenObservation
+
+from fastwrap._checks import require, whole_number
+from fastwrap._pipelines import ranks
+from fastwrap._pipelines.factories import start_atari
+from fastwrap._pipelines.retro import make_retro, wrap_deepmind_retro
+from fastwrap._pipelines.sources import resolve
+from fastwrap._types import Env, StrPath
+from fastwrap._vec_env.base import VecEnv
+from fastwrap._vec_env.envs import DummyVecEnv, SubprocVecEnv
+from fastwrap._wrappers.actions import ClipActionsWrapper
+from fastwrap._wrappers.deepmind import finish_deepmind, skip_and_maybe_warp
+from fastwrap._wrappers.monitor import Monitor
+from fastwrap._wrappers.rewards import RewardScaler
+
+__all__ = ["get_env_type", "make_env", "make_vec_env", "set_global_seeds"]
+
+_SEEDS_PER_RANK = 10000
+
+
+def make_env(
+    env_id: str | EnvSpec,
+    env_type: str,
+    mpi_rank: int = 0,
+    subrank: int = 0,
+    seed: int | None = None,
+    reward_scale: float = 1.0,
+    gamestate: str | None = None,
+    flatten_dict_observations: bool = True,
+    wrapper_kwargs: dict[str, Any] | None = None,
+    env_kwargs: dict[str, Any] | None = None,
+    logger_dir: StrPath | None = None,
+    initializer: Callable[..., object] | None = None,
+) -> Env:
+    """One monitored env, with the DeepMind wrappers if ``env_type`` is "atari" or "retro".
+
+    Its first reset is seeded with ``seed + 10000 * mpi_rank + subrank``, and it logs to
+    ``<mpi_rank>.<subrank>.monitor.csv`` in ``logger_dir``.
+    """
+    if not 0 <= subrank < _SEEDS_PER_RANK:
+        raise ValueError(f"subrank must be below {_SEEDS_PER_RANK}, or ranks would share seeds")
+    if initializer is not None:
+        initializer(mpi_rank=mpi_rank, rank=subrank)
+    env_kwargs, wrapper_kwargs, warped = dict(env_kwargs or {}), wrapper_kwargs or {}, False
+    if env_type == "atari":
+        env, warped = skip_and_maybe_warp(start_atari(resolve(env_id), **env_kwargs), 4, 84)
+    elif env_type == "retro":
+        retro = require("stable_retro", "retro")
+        defaults = {"max_episode_steps": 10000, "use_restricted_actions": retro.Actions.DISCRETE}
+        env = make_retro(game=str(env_id), state=gamestate, **{**defaults, **env_kwargs})
+    else:
+        env = resolve(env_id).make(**env_kwargs)
+    if flatten_dict_observations and isinstance(env.observation_space, spaces.Dict):
+        env = FlattenObservation(env)
+    name = f"{mpi_rank}.{subrank}.{Monitor.EXT}"
+    env = Monitor(env, None if logger_dir is None else os.path.join(logger_dir, name))
+    if env_type == "atari":
+        env = finish_deepmind(env, None if warped else 84, **wrapper_kwargs)
+    elif env_type == "retro":
+        env = wrap_deepmind_retro(env, **{"frame_stack": 1, **wrapper_kwargs})
+    if isinstance(env.action_space, spaces.Box):
+        env = ClipActionsWrapper(env)
+    if reward_scale != 1:
+        env = RewardScaler(env, reward_scale)
+    if seed is None:
+        return env
+    return ranks.SeedFirstReset(env, seed + _SEEDS_PER_RANK * mpi_rank + subrank)
+
+
+def make_vec_env(
+    env_id: str,
+    env_type: str,
+    num_env: int,
+    seed: int | None,
+    wrapper_kwargs: dict[str, Any] | None = None,
+    env_kwargs: dict[str, Any] | None = None,
+    start_index: int = 0,
+    reward_scale: float = 1.0,
+    flatten_dict_observations: bool = True,
+    gamestate: str | None = None,
+    initializer: Callable[..., object] | None = None,
+    force_dummy: bool = False,
+    *,
+    logger_dir: StrPath | None = None,
+) -> VecEnv:
+    """``num_env`` envs from ``make_env``, in a process each if there is more than one.
+
+    ``logger_dir`` defaults to the variable ``OPENAI_LOGDIR``. This also sets the global seeds.
+    """
+    rank = ranks.mpi_rank()
+    factory = partial(
+        make_env,
+        env_id if env_type == "retro" else resolve(env_id).target,
+        env_type,
+        rank,
+        seed=seed,
+        reward_scale=reward_scale,
+        gamestate=gamestate,
+        flatten_dict_observations=flatten_dict_observations,
+        wrapper_kwargs=wrapper_kwargs,
+        env_kwargs=env_kwargs,
+        logger_dir=logger_dir or os.environ.get("OPENAI_LOGDIR"),
+    )
+    set_global_seeds(None if seed is None else seed + _SEEDS_PER_RANK * rank)
+    subranks = range(start_index, start_index + whole_number("num_env", num_env))
+    if force_dummy or num_env == 1:  # The initializer is for setting up worker processes.
+        return DummyVecEnv([partial(factory, subrank) for subrank in subranks])
+    env_fns = [partial(factory, subrank, initializer=initializer) for subrank in subranks]
+    return SubprocVecEnv(env_fns, "fresh")
+
+
+def get_env_type(args: Any) -> tuple[str, str]:
+    """``(env_type, env_id)`` for an id, or for parsed arguments with ``env`` and ``env_type``.
+
+    The type is "atari", "retro", "mujoco" and so on, or the name of the env's package.
+    """
+    env_id = args if isinstance(args, str) else args.env
+    if getattr(args, "env_type", None) is not None:
+        return args.env_type, env_id
+    source = resolve(env_id)
+    if source.kind != "other":
+        return source.kind, env_id
+    entry = source.target.entry_point
+    module = entry.partition(":")[0] if isinstance(entry, str) else entry.__module__
+    return module.removeprefix("gymnasium.envs.").partition(".")[0], env_id
+
+
+def set_global_seeds(i: int | None) -> None:
+    """Seed ``random``, NumPy and, if it is imported, torch, with ``i + 1000 * rank``."""
+    seed = None if i is None else i + 1000 * ranks.mpi_rank()
+    random.seed(seed)
+    np.random.seed(seed)
+    if seed is not None and "torch" in sys.modules:
+        sys.modules["torch"].manual_seed(seed)

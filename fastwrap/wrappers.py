@@ -1,0 +1,93 @@
+"""Every single-env wrapper, under baselines', SB3's and Gymnasium's names."""
+
+from fastwrap._wrappers.actions import (
+    ActionSubset,
+    ClipActionsWrapper,
+    Discretizer,
+    MarloWrapper,
+    SonicDiscretizer,
+)
+from fastwrap._wrappers.atari import EpisodicLifeEnv, FireResetEnv, NoopResetEnv, StickyActionEnv
+from fastwrap._wrappers.deepmind import AtariWrapper
+from fastwrap._wrappers.exploration import (
+    AddRandomStateToInfo,
+    ExtraTimeLimit,
+    MontezumaInfoWrapper,
+    NoisyTVEnvWrapper,
+)
+from fastwrap._wrappers.frames import (
+    Downsample,
+    ExtractDictObs,
+    GrayscaleObservation,
+    PreprocessImage,
+    ProcessFrame84,
+    ResizeObservation,
+    Rgb2gray,
+    ScaledFloatFrame,
+    ThresholdResizeFrame,
+    TransposeImage,
+    WarpFrame,
+    WrapPyTorch,
+)
+from fastwrap._wrappers.monitor import Monitor, RecordEpisodeStatistics, TotalEpisodeReward
+from fastwrap._wrappers.normalize import NormalizeObservation, NormalizeReward
+from fastwrap._wrappers.preprocessing import AtariPreprocessing
+from fastwrap._wrappers.rewards import AllowBacktracking, ClipRewardEnv, RewardScaler
+from fastwrap._wrappers.skipping import (
+    MaxAndSkipEnv,
+    MaxAndSkipObservation,
+    SkipWrapper,
+    StochasticFrameSkip,
+)
+from fastwrap._wrappers.stacking import (
+    FrameStack,
+    FrameStackObservation,
+    LazyFrames,
+    PartialFrameStack,
+)
+
+__all__ = [
+    "ActionSubset",
+    "AddRandomStateToInfo",
+    "AllowBacktracking",
+    "AtariPreprocessing",
+    "AtariWrapper",
+    "ClipActionsWrapper",
+    "ClipRewardEnv",
+    "Discretizer",
+    "Downsample",
+    "EpisodicLifeEnv",
+    "ExtraTimeLimit",
+    "ExtractDictObs",
+    "FireResetEnv",
+    "FrameStack",
+    "FrameStackObservation",
+    "GrayscaleObservation",
+    "LazyFrames",
+    "MarloWrapper",
+    "MaxAndSkipEnv",
+    "MaxAndSkipObservation",
+    "Monitor",
+    "MontezumaInfoWrapper",
+    "NoisyTVEnvWrapper",
+    "NoopResetEnv",
+    "NormalizeObservation",
+    "NormalizeReward",
+    "PartialFrameStack",
+    "PreprocessImage",
+    "ProcessFrame84",
+    "RecordEpisodeStatistics",
+    "ResizeObservation",
+    "RewardScaler",
+    "Rgb2gray",
+    "ScaledFloatFrame",
+    "SkipWrapper",
+    "SonicDiscretizer",
+    "StickyActionEnv",
+    "StochasticFrameSkip",
+    "ThresholdResizeFrame",
+    "TotalEpisodeReward",
+    "TransposeImage",
+    "WarpFrame",
+    "WrapPyTorch",
+]
