@@ -39,12 +39,12 @@ class Twin:
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         # The usual recipe insists that __class__ is the type being pickled.
-        _, _, *state = super().__reduce_ex__(2)
+        state = super().__reduce_ex__(2)[2:]
         return (copyreg._reconstructor, (type(self), object, None), *state)  # type: ignore[attr-defined]
 
 
 def class_key(cls: type) -> str:
-    """A name for ``cls`` that its twin shares. Workers get this, as the class might import torch."""
+    """A name for ``cls`` that its twin shares. Workers get this: the class may import torch."""
     if cls.__module__.startswith((_SB3, "fastwrap.")):
         return cls.__qualname__
     # A script's own classes live in __mp_main__ when a worker imports it again.

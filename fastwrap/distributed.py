@@ -55,7 +55,10 @@ class SharedStatistics:
 
 
 class _SharedMoments(RunningMeanStd):
-    """Keeps what all ranks agree on apart from what only this one has seen, so none counts twice."""
+    """Keeps what all ranks agree on apart from what only this one saw, so none counts twice."""
+
+    _agreed: RunningMeanStd
+    _unshared: RunningMeanStd
 
     def __init__(self, start: RunningMeanStd, all_gather: _AllGather, every_step: bool) -> None:
         self._all_gather, self._every_step = all_gather, every_step

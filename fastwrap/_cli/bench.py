@@ -110,5 +110,5 @@ def _as_text(report: dict[str, Any]) -> str:
         lines.append(
             f"The simulator takes {report['simulator_share']:.0%} of a step in one process."
         )
-    call = f"{report['env_id']!r}, {report['num_envs']}, n_workers={report['recommended']['n_workers']!r}"
+    call = "{env_id!r}, {num_envs}, n_workers={recommended[n_workers]!r}".format(**report)
     return "\n".join([*lines, f"Recommended: fastwrap.make({call})"])

@@ -35,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # So that "module:id" finds a module in the working folder, as under `python -m`.
     sys.path.append(os.getcwd())
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_: _say("warning", message)  # type: ignore[assignment]
+        warnings.showwarning = lambda message, *_: _say("warning", message)
         try:
             command(**arguments)
         except KeyboardInterrupt:

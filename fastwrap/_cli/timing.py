@@ -44,11 +44,11 @@ def race(
 ) -> dict[str, list[float]]:
     """Each contender's calls per second in each round. They take turns, so drift hits all alike."""
     for work in contenders.values():  # Warm up.
-        _rate(work, seconds)
+        rate(work, seconds)
     rates: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, work in contenders.items():
-            rates[name].append(_rate(work, seconds))
+            rates[name].append(rate(work, seconds))
     return rates
 
 
@@ -58,7 +58,8 @@ def ratio(ours: list[float], theirs: list[float]) -> Ratio:
     return Ratio(statistics.median(each), min(each), max(each))
 
 
-def _rate(work: Callable[[], Any], seconds: float) -> float:
+def rate(work: Callable[[], Any], seconds: float = ROUND_SECONDS) -> float:
+    """Calls per second, over one round."""
     calls, burst, began = 0, 1, time.perf_counter()
     while (elapsed := time.perf_counter() - began) < seconds:
         if elapsed < seconds / 50:  # Read the clock less often when calls are short.

@@ -42,7 +42,7 @@ class Buffers:
         self.size += -(-size // _CACHE_LINE) * _CACHE_LINE
         if self._memory is None:
             return np.zeros(shape, dtype)
-        return self._memory[start : start + size].view(dtype).reshape(shape)
+        return np.ndarray(shape, dtype, self._memory, start)
 
     def copy_observations(self) -> Any:
         """The batch of observations, for the caller to keep."""

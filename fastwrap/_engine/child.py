@@ -60,9 +60,11 @@ def main(link: Link, inherited_fns: Sequence[EnvFactory] | None) -> None:
             session.runner.close()
         except Exception:
             traceback.print_exc()
-    if terminated:  # Let the exit status name the signal.
+    if terminated:  # Die of the signal, so that the exit status names it.
         sys.stdout.flush()
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if sys.platform != "win32":  # The parent may be gone, so take the envs' children along.
+            os.killpg(os.getpid(), signal.SIGTERM)
         signal.raise_signal(signal.SIGTERM)
 
 

@@ -47,6 +47,7 @@ class Engine:
         self._crew: Supervisor | None = None
         self._runner: Runner | None = None
         self._own_request: Request | None = None
+        self._own_result: Any = None
         self._waiting: list[Worker] = []
         self._replies: Replies = {}
         self._broken: WorkerError | None = None
@@ -259,7 +260,7 @@ class Engine:
 
     def _run_own(self, runner: Runner, request: Request) -> None:
         try:
-            self._own_result: Any = runner.run(*request)
+            self._own_result = runner.run(*request)
         except Exception as error:
             if request[0] not in CALLS:
                 raise self._own_failure(error, runner)  # noqa: B904 (it sets the cause)

@@ -144,7 +144,8 @@ class Supervisor(Crew):
         while self._last_good is not None and self.restarts < self._restarts_allowed:
             self.restarts += 1
             warnings.warn(
-                f"replacing a worker (restart {self.restarts} of {self._restarts_allowed}): {error}",
+                f"replacing a worker (restart {self.restarts} of {self._restarts_allowed}): "
+                f"{error}",
                 RuntimeWarning,
                 stacklevel=2,
             )

@@ -20,7 +20,7 @@ from fastwrap._engine.system import portable_only
 from fastwrap._errors import WorkerError, WorkerTimeoutError
 from fastwrap._types import EnvFactory
 
-# When closing, in seconds from the start: how long a busy worker may go on, and when all are killed.
+# Seconds into closing: until when a busy worker may go on, and when all are killed.
 _PATIENCE, _LAST_CALL = 1.0, 4.0
 
 _held_lifelines: "weakref.WeakSet[Connection[Any, Any]]" = weakref.WeakSet()

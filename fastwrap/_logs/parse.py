@@ -89,9 +89,8 @@ def _cells(text: str, delimiter: str) -> list[str]:
     """Split a row. Raises ValueError. The csv module would refuse cells over 128 KiB."""
     if '"' not in text:
         return text.split(delimiter)
-    cell = re.compile(
-        rf' *"([^"]*(?:""[^"]*)*)" *(?={delimiter}|\Z)|([^"{delimiter}]*)(?={delimiter}|\Z)'
-    )
+    quoted, bare = r' *"([^"]*(?:""[^"]*)*)" *', f'([^"{delimiter}]*)'
+    cell = re.compile(rf"(?:{quoted}|{bare})(?={delimiter}|\Z)")
     cells, position = [], 0
     while position <= len(text):
         match = cell.match(text, position)

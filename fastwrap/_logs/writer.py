@@ -112,7 +112,7 @@ class ResultsWriter:
         return True
 
     def _read_back(self) -> int:
-        """Check the existing log and find where it stopped. Returns the length of its whole rows."""
+        """Check the log and find where it stopped. Returns the length up to its last whole row."""
         self.file_handler.seek(0)
         log = io.BytesIO(self.file_handler.readall())
         first, second = log.readline(), log.readline()
@@ -123,10 +123,10 @@ class ResultsWriter:
             t_start = float(header["t_start"])
         except (ValueError, LookupError, TypeError):
             raise ValueError(f"cannot resume {self.path}: it has no monitor header") from None
-        if second.strip() != _csv_line(self._columns).strip():
+        found, wanted = second.strip(), _csv_line(self._columns).strip()
+        if found != wanted:
             raise ValueError(
-                f"cannot resume {self.path}: its columns are {second.strip().decode(errors='replace')}"
-                f", not {','.join(self._columns)}"
+                f"cannot resume {self.path}: its columns are {found!r}, not {wanted!r}"
             )
         self._escape = ESCAPE_FLAG in header
         whole, quotes = log.tell(), 0

@@ -30,9 +30,8 @@ cdef inline cnp.ndarray as_array(object value, int typenum):
         and cnp.PyArray_ISCARRAY_RO(value)
     ):
         return <cnp.ndarray>value
-    return cnp.PyArray_FROM_OTF(
-        value, typenum, cnp.NPY_ARRAY_CARRAY_RO | cnp.NPY_ARRAY_FORCECAST | cnp.NPY_ARRAY_ENSUREARRAY
-    )
+    cdef int flags = cnp.NPY_ARRAY_CARRAY_RO | cnp.NPY_ARRAY_FORCECAST | cnp.NPY_ARRAY_ENSUREARRAY
+    return cnp.PyArray_FROM_OTF(value, typenum, flags)
 
 
 cdef inline cnp.ndarray as_floats(object value):

@@ -79,13 +79,14 @@ cdef class Channel:
 
     def receive(self, double seconds):
         """The other end's next message, or None if it stays silent for ``seconds``."""
-        cdef uint32_t flags
+        cdef uint32_t flags, size
         while self.wait(seconds):
             flags = self.box.flags
             if flags == GO_ON:
                 self.send_part(0)
                 continue
-            part = PyBytes_FromStringAndSize(self.box.part, min(self.box.size, PART_BYTES))
+            size = min(self.box.size, <uint32_t>PART_BYTES)
+            part = PyBytes_FromStringAndSize(self.box.part, size)
             if flags & FIRST_PART:
                 self.incoming, self.outgoing = [], b""
             self.incoming.append(part)

@@ -46,6 +46,8 @@ cdef class Resampler:
 
     def __init__(self, shape, size, str method="area", bint gray=False):
         self.arguments = (shape, size, method, gray)
+        if max(size) > MAX_SIDE:  # Before it could overflow a C integer.
+            raise ValueError(f"each side of an image must be from 1 to {MAX_SIDE}; got {size}")
         self.height, self.width, self.channels = shape
         self.out_height, self.out_width = size
         check_sides(self.height, self.width, self.channels)

@@ -74,7 +74,7 @@ cdef class Stepper:
     def stand_in(self, seeds):
         """Take over from a lost worker, whose last good results are in the buffers.
 
-        The next step truncates the episodes that were lost, and each env's next reset uses its seed.
+        The next step truncates the lost episodes, and each env's next reset uses its seed.
         """
         self.replacement_seeds = list(seeds)
         self.lost = [True] * len(self.envs)

@@ -62,7 +62,8 @@ class _AsVecEnv(VecEnv):
         if Tree(space).is_leaf:
             actions = np.array(actions)
         elif not isinstance(actions, dict):
-            actions = concatenate(space, actions, create_empty_array(space, self.num_envs))
+            empty: Any = create_empty_array(space, self.num_envs)
+            actions = concatenate(space, actions, empty)
         self._actions = [actions]
 
     def step_wait(self) -> VecStep:

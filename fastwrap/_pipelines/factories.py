@@ -35,7 +35,7 @@ def make_vec_env(
     monitor_kwargs: Options = None,
     wrapper_kwargs: Options = None,
 ) -> VecEnv:
-    """``n_envs`` envs, each in a Monitor and then in ``wrapper_class``, in a DummyVecEnv by default.
+    """``n_envs`` envs, each in a Monitor and then ``wrapper_class``; by default a DummyVecEnv.
 
     Env ``i`` logs to ``<start_index + i>.monitor.csv`` in ``monitor_dir``.
     """

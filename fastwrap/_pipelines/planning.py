@@ -54,7 +54,8 @@ def _time_a_step(probe: EnvFactory) -> float | None:
         with closing(env):
             if type(env.unwrapped).__module__.startswith("stable_retro"):
                 return None
-            times, deadline = [], time.perf_counter() + _PROBE_SECONDS
+            times: list[float] = []
+            deadline = time.perf_counter() + _PROBE_SECONDS
             with suppress(Exception):  # Some envs refuse random actions. Real errors will recur.
                 ended = True
                 while not times or (len(times) < _PROBE_STEPS and time.perf_counter() < deadline):

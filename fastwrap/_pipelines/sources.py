@@ -115,7 +115,9 @@ def _registered(spec: EnvSpec) -> Source:
     if kind == "mujoco":
         require("mujoco", "mujoco")
     if isinstance(entry, str):
-        creator = registration.load_env_creator(entry)  # A missing dependency shows here, once.
+        creator: Any = registration.load_env_creator(
+            entry
+        )  # A missing dependency shows here, once.
         if entry.startswith("__main__:"):  # Workers may not have the script, so send the class.
             spec = dataclasses.replace(spec, entry_point=creator)
     return Source(kind, spec)

@@ -1,4 +1,4 @@
-"""The envs under ``fastwrap.pytorch.make_vec_envs``. They are here so that workers need no torch."""
+"""The envs under ``fastwrap.pytorch.make_vec_envs``. Kept apart, so workers need no torch."""
 
 import os
 

@@ -130,7 +130,10 @@ class VecEnv(VecEnvTwin, ABC):
             self.env_method("render")
             return None
         picture = tile_images(np.asarray(self.get_images()))
-        return _show(picture) if mode == "human" else picture
+        if mode != "human":
+            return picture
+        _show(picture)
+        return None
 
     @property
     def unwrapped(self) -> Any:
@@ -147,14 +150,15 @@ class VecEnv(VecEnvTwin, ABC):
         self.close()
 
     def __repr__(self) -> str:
-        lines, layer = [], self
-        while layer is not None:
-            space = getattr(layer, "observation_space", None)
-            lines.append(f"{'  ' * len(lines)}{type(layer).__name__} -> {describe(space)}")
-            innermost, layer = layer, vars(layer).get("venv")
-        if isinstance(innermost, VecEnv):
-            lines += [f"{'  ' * len(lines)}{line}" for line in innermost._describe()]
-        return "\n".join(lines)
+        layers: list[Any] = [self]
+        while vars(layers[-1]).get("venv") is not None:
+            layers.append(layers[-1].venv)
+        lines = [
+            f"{type(layer).__name__} -> {describe(getattr(layer, 'observation_space', None))}"
+            for layer in layers
+        ]
+        lines += getattr(layers[-1], "_describe", list)()
+        return "\n".join("  " * min(depth, len(layers)) + line for depth, line in enumerate(lines))
 
     def _describe(self) -> list[str]:
         """What the printed form says under the innermost layer."""
@@ -307,7 +311,7 @@ class VecEnvObservationWrapper(VecEnvWrapper):
 
 
 def map_terminals(infos: list[Info], dones: Array, change: Callable[[int, Any], Any]) -> list[Info]:
-    """``infos`` with ``change(env, observation)`` for each terminal one. The input is not changed."""
+    """``infos`` with ``change(env, observation)`` for each terminal one. The input is kept."""
     for row in _core.rows_where(dones):
         if "terminal_observation" in infos[row]:
             final = change(row, infos[row]["terminal_observation"])

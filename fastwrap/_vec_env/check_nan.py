@@ -63,5 +63,5 @@ class VecCheckNan(VecEnvWrapper):
         elif (array := np.asarray(value)).dtype.kind in "fc":
             for word, test in [("nan", np.isnan), ("inf", np.isinf)][: 1 + self.check_inf]:
                 hits = test(array).reshape(len(array) if env is None else 1, -1).any(axis=1)
-                for row in np.flatnonzero(hits):
+                for row in np.flatnonzero(hits).tolist():
                     yield f"{word} in {name} of env {row if env is None else env}"

@@ -140,7 +140,7 @@ def as_array(value: Any) -> Array:
     try:
         if isinstance(value, float):
             return np.array(value)
-        order, shape = "C", ()
+        order, shape = "C", list[Any]()
         match value.name.rpartition(".")[2]:
             case "scalar":
                 dtype, data = value.arguments

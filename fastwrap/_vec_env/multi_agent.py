@@ -183,7 +183,7 @@ class VecAgentsAsEnvs(VecEnvWrapper):
         self._tree, self._action_tree = Tree(observation_space), Tree(action_space)
 
     @property  # type: ignore[misc]
-    def reset_infos(self) -> list[Info]:
+    def reset_infos(self) -> list[Info]:  # type: ignore[override]
         return self._per_agent(self.venv.reset_infos)
 
     def reset(self) -> Any:
@@ -228,7 +228,7 @@ class VecAgentsAsEnvs(VecEnvWrapper):
         flat = []
         for info in infos:
             shared = {key: value for key, value in info.items() if key != "agents"}
-            for agent, own in enumerate(info.get("agents") or [{}] * self._agents):
+            for agent, own in enumerate(info.get("agents", [Info()] * self._agents)):
                 flat.append({**own, **shared})
                 if "terminal_observation" in info:
                     flat[-1]["terminal_observation"] = info["terminal_observation"][agent]

@@ -117,7 +117,7 @@ def read(path: StrPath) -> dict[str, Any]:
     # A pickle can name one long list many times over.
     by_key = state.get("obs_rms_by_key")
     entries = by_key.values() if isinstance(by_key, dict) else ()
-    means = [entry.get("mean") for entry in entries if isinstance(entry, dict)]
+    means: list[Any] = [entry.get("mean") for entry in entries if isinstance(entry, dict)]
     if sum(len(mean) for mean in means if hasattr(mean, "__len__")) > len(data):
         raise ValueError("it claims more statistics than a file of its size can hold")
     return state

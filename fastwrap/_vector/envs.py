@@ -35,7 +35,8 @@ class EngineVectorEnv(Closing, VectorEnv[Any, Any, Any]):
         *,
         raw_errors: bool = False,
     ) -> None:
-        self.env_fns, self.copy, self.observation_mode = list(env_fns), copy, observation_mode
+        self.env_fns: Sequence[EnvFactory] = list(env_fns)
+        self.copy, self.observation_mode = copy, observation_mode
         self.autoreset_mode = AutoresetMode(autoreset_mode)
         self._pending: str | None = None
         self._engine = Engine(
@@ -128,7 +129,7 @@ class EngineVectorEnv(Closing, VectorEnv[Any, Any, Any]):
         flags = buffers.terminated.copy(), buffers.truncated.copy()
         return self._observations(), buffers.rewards.copy(), *flags, _core.batch_infos(infos)
 
-    def call(self, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+    def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Each env's attribute ``name``, called with the arguments if it is callable."""
         self.call_async(name, *args, **kwargs)
         return self.call_wait()
@@ -154,7 +155,7 @@ class EngineVectorEnv(Closing, VectorEnv[Any, Any, Any]):
         self._send_call("render", [()] * self.num_envs)
         return self.call_wait()
 
-    def close_extras(self, timeout: float | None = None, terminate: bool = False) -> None:  # type: ignore[override]
+    def close_extras(self, timeout: float | None = None, terminate: bool = False, **_: Any) -> None:
         """The arguments are Gymnasium's. They have no effect, as closing is always bounded."""
         if hasattr(self, "_engine"):
             self._engine.close()

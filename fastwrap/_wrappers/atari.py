@@ -86,7 +86,7 @@ class FireResetEnv(Wrapper):
 
 
 class EpisodicLifeEnv(Wrapper):
-    """Ends the episode when a life is lost. The game restarts only when it is over, or on a seed."""
+    """Ends the episode when a life is lost. The game restarts only when over, or on a seed."""
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)

@@ -90,4 +90,7 @@ def action_meanings(env: Env) -> list[str]:
 def check_action(env: Env, index: int, meaning: str) -> None:
     meanings = action_meanings(env)
     if meanings[index : index + 1] != [meaning]:
-        raise ValueError(f"action {index} must be {meaning}; this env has {meanings}")
+        raise ValueError(
+            f"action {index} must be {meaning}, but this env has {meanings}. Switch that stage "
+            "off (noop_max=0, fire_reset=False), or make the env with full_action_space=True"
+        )

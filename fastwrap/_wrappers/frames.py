@@ -54,7 +54,7 @@ class ThresholdResizeFrame(MapObservation):
         self.threshold = threshold
 
     def observation(self, observation: Array) -> Array:
-        return np.multiply(self._apply(observation) > self.threshold, 255, dtype=np.uint8)
+        return np.where(self._apply(observation) > self.threshold, np.uint8(255), np.uint8(0))
 
 
 class ScaledFloatFrame(MapObservation):

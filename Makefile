@@ -1,0 +1,40 @@
+# Each target installs what it needs into .venv. Only Python 3.10+ and a C compiler are assumed.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+NATIVE := setup.py fastwrap/_core.pyx $(wildcard fastwrap/_native/*.* fastwrap/_native/simd/*)
+BENCHMARKS := wrappers engine atari footprint simulators training logs soak
+
+.PHONY: demo test lint sanitize bench clean
+
+demo: $(VENV)/.atari
+	$(BIN)/fastwrap run BreakoutNoFrameskip-v4 --num-envs 8 --steps 20000 --seed 0 --workers 2
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -q -n 2 --dist worksteal
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/cython-lint fastwrap/_core.pyx fastwrap/_native/*.pyx
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+sanitize: $(VENV)/.dev
+	PATH="$(BIN):$$PATH" .ci/sanitize
+
+bench: $(VENV)/.dev
+	mkdir -p build/benchmarks
+	cd build && for name in $(BENCHMARKS) report; do $(BIN)/python ../benchmarks/$$name.py || exit; done
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info fastwrap/*.so
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+# A stamp for each extra. An edit to the native code rebuilds the extension.
+$(VENV)/.%: pyproject.toml $(NATIVE) | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@

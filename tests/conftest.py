@@ -1,0 +1,24 @@
+import os
+
+import pytest
+
+from fastwrap import _core
+
+os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+os.environ.setdefault("MPLBACKEND", "Agg")
+
+
+@pytest.fixture(params=_core.backends())
+def backend(request):
+    """Runs the test once on each backend that this CPU has."""
+    before = _core.backend()
+    _core.use_backend(request.param)
+    yield request.param
+    _core.use_backend(before)
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    """Some simulators write into the working folder."""
+    monkeypatch.chdir(tmp_path)

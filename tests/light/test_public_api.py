@@ -1,0 +1,73 @@
+"""Pins every public name and signature. Released programs must keep working.
+
+After adding to the API, run this file as a script to record it. A line may grow a keyword-only
+option, but none may otherwise change or go.
+"""
+
+import importlib
+import inspect
+from pathlib import Path
+
+RECORD = Path(__file__).with_name("public_api.txt")
+LIGHT_MODULES = ["", ".baselines", ".distributed", ".kernels", ".vector", ".wrappers"]
+
+
+def signature(function):
+    plain = [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in inspect.signature(function).parameters.values()
+    ]
+    return str(inspect.Signature(plain))
+
+
+def members(cls):
+    """What ``cls`` defines, or inherits from a private class of ours."""
+    seen = set()
+    for base in cls.__mro__:
+        if base is not cls and (not base.__module__.startswith("fastwrap") or is_public(base)):
+            continue
+        for name, value in vars(base).items():
+            if name not in seen and (name == "__init__" or not name.startswith("_")):
+                seen.add(name)
+                is_method = inspect.isfunction(getattr(value, "__func__", value))
+                yield name + (signature(getattr(cls, name)) if is_method else "")
+
+
+def is_public(cls):
+    return any(
+        getattr(importlib.import_module(f"fastwrap{m}"), cls.__name__, None) is cls
+        for m in LIGHT_MODULES
+    )
+
+
+def describe(module_name):
+    module = importlib.import_module(module_name)
+    for name in sorted(module.__all__):
+        value, path = getattr(module, name), f"{module_name}.{name}"
+        if module_name == "fastwrap" and getattr(module.wrappers, name, None) is value:
+            yield f"{path} = fastwrap.wrappers.{name}"
+        elif inspect.isclass(value):
+            bases = [base.__name__ for base in value.__mro__[1:] if is_public(base)]
+            yield f"{path}: {' '.join(['class', *bases])}"
+            yield from (f"{path}.{member}" for member in sorted(members(value)))
+        else:
+            yield path + (signature(value) if callable(value) else "")
+
+
+def recorded(*, torch):
+    return [
+        line
+        for line in RECORD.read_text().splitlines()
+        if line.startswith("fastwrap.pytorch") == torch
+    ]
+
+
+def test_the_api_is_the_recorded_one():
+    assert [line for name in LIGHT_MODULES for line in describe(f"fastwrap{name}")] == recorded(
+        torch=False
+    )
+
+
+if __name__ == "__main__":
+    lines = [line for name in [*LIGHT_MODULES, ".pytorch"] for line in describe(f"fastwrap{name}")]
+    RECORD.write_text("\n".join(lines) + "\n")

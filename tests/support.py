@@ -1,0 +1,113 @@
+"""Helpers that several test files use."""
+
+import ctypes
+import mmap
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import numpy as np
+
+TESTS = Path(__file__).parent
+
+
+def assert_same(ours, theirs, rtol=0.0, atol=0.0, ignore=()):
+    """Compare nested results: structure, shape, and values. Keys in ``ignore`` are passed over."""
+    if isinstance(theirs, dict):
+        assert set(ours) - set(ignore) == set(theirs) - set(ignore)
+        for key in set(theirs) - set(ignore):
+            assert_same(ours[key], theirs[key], rtol, atol, ignore)
+    elif isinstance(theirs, list | tuple) or getattr(theirs, "dtype", None) == np.dtype(object):
+        for a, b in zip(ours, theirs, strict=True):
+            assert_same(a, b, rtol, atol, ignore)
+    elif theirs is None or isinstance(theirs, str):
+        assert ours == theirs
+    else:
+        assert np.shape(ours) == np.shape(theirs)
+        if not np.array_equal(ours, theirs):
+            np.testing.assert_allclose(np.float64(ours), np.float64(theirs), rtol, atol)
+
+
+def fenced(array, at_end):
+    """A copy whose last byte, or first, touches a page that faults. Windows gets a plain copy."""
+    if sys.platform == "win32":
+        return array.copy()
+    page, size = mmap.PAGESIZE, array.nbytes
+    inner = -(-size // page) * page
+    whole = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
+    for offset in (0, page + inner):
+        address = ctypes.c_void_p(whole.ctypes.data + offset)
+        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), 0) == 0
+    start = page + (inner - size if at_end else 0)
+    copy = whole[start : start + size].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+def script_environment():
+    return {**os.environ, "PYTHONPATH": os.pathsep.join([str(TESTS), *sys.path[1:]])}
+
+
+def write_script(source, name="script.py"):
+    Path(name).write_text(textwrap.dedent(source))
+    return name
+
+
+def run_python(*arguments, **options):
+    options.setdefault("env", script_environment())
+    command = [sys.executable, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=240, **options)
+
+
+def run_script(source, *arguments):
+    """Run a script to a clean end, and return what it printed."""
+    result = run_python(write_script(source), *arguments)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def wait_for(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, f"still false after {seconds} s"
+        time.sleep(0.01)
+
+
+def side_by_side(ours, theirs, steps=80, *, check_spaces=True, check_dtypes=True, **tolerance):
+    """Two Gymnasium vector envs must give the same results for the same seed and actions."""
+    if check_spaces:
+        assert ours.observation_space == theirs.observation_space
+        assert ours.action_space == theirs.action_space
+    assert_same(ours.reset(seed=3), theirs.reset(seed=3), **tolerance)
+    theirs.action_space.seed(0)
+    ends = 0
+    for _ in range(steps):
+        actions = theirs.action_space.sample()
+        got, expected = ours.step(actions), theirs.step(actions)
+        assert_same(got, expected, ignore=["t"], **tolerance)
+        if check_dtypes:
+            assert [each.dtype for each in got[1:4]] == [each.dtype for each in expected[1:4]]
+        dones = expected[2] | expected[3]
+        ends += dones.sum()
+        if dones.any() and theirs.metadata["autoreset_mode"].value == "Disabled":
+            resets = [env.reset(options={"reset_mask": dones}) for env in (ours, theirs)]
+            assert_same(*resets, **tolerance)
+    assert ends
+
+
+def mutated(data, rng):
+    """``data`` with a few random spans overwritten, cut out or repeated."""
+    data = bytearray(data)
+    for _ in range(rng.randint(1, 3)):
+        start, source, size = (
+            rng.randrange(len(data) + 1),
+            rng.randrange(len(data) + 1),
+            rng.randint(1, 8),
+        )
+        choices = [(1, rng.randbytes(1)), (size, b""), (0, data[source : source + size])]
+        removed, added = rng.choice(choices)
+        data[start : start + removed] = added
+    return bytes(data)

@@ -1,0 +1,87 @@
+"""Two real ranks, each with its own workers, must equal one process that saw all the data."""
+
+import json
+import os
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fastwrap
+
+from envs import Random, vector_space
+from support import assert_same, script_environment, write_script
+
+RANK = """
+    import copy, json, os, sys
+    from functools import partial
+    import numpy as np
+    import fastwrap
+    from fastwrap.distributed import share_statistics
+    from envs import Random, Scripted, vector_space
+
+    if sys.argv[1] == "mpi":
+        from mpi4py import MPI
+        rank = MPI.COMM_WORLD.rank
+    else:
+        import torch.distributed
+        rank = int(os.environ["RANK"])
+        store = "file://" + os.path.abspath("store")
+        torch.distributed.init_process_group("gloo", store, world_size=2, rank=rank)
+
+    report = {}
+    for every_step in (True, False):
+        make = partial(Random, vector_space())
+        with fastwrap.make(make, 2, seed=2 * rank, n_workers=1) as venv:
+            shared = share_statistics(venv, every_step=every_step)
+            venv.reset()
+            for step in range(20):
+                last = venv.step([0, 0])[0]
+                if step % 7 == 0:
+                    shared.sync()
+            shared.sync()
+            shared.sync()
+            assert type(copy.deepcopy(venv.obs_rms)) is fastwrap.RunningMeanStd
+            report[str(every_step)] = {"state": venv.state_dict(), "last": last.tolist()}
+
+    venv = fastwrap.make(partial(Scripted, [[0.0], [np.nan if rank else 1], [0.0]]))
+    share_statistics(venv)
+    venv.reset()
+    try:
+        venv.step([0])
+    except ValueError as error:
+        report["error"] = str(error)
+    json.dump(report, open(f"{rank}.json", "w"))
+    if sys.argv[1] == "torch":
+        torch.distributed.destroy_process_group()
+"""
+
+
+@pytest.mark.parametrize("library", ["mpi", "torch"])
+def test_two_ranks(library):
+    command = [sys.executable, write_script(RANK), library]
+    environment = {**script_environment(), "GLOO_SOCKET_IFNAME": "lo"}
+    if library == "mpi":
+        mpiexec = os.path.join(os.path.dirname(sys.executable), "mpiexec")
+        launch = [mpiexec, "-hosts", "127.0.0.1", "-iface", "lo", "-n", "2"]
+        jobs = [subprocess.Popen(launch + command, env=environment)]
+    else:
+        jobs = [subprocess.Popen(command, env={**environment, "RANK": rank}) for rank in "01"]
+    try:
+        assert [job.wait(200) for job in jobs] == [0] * len(jobs)
+    finally:
+        for job in jobs:
+            job.kill()
+
+    alone = fastwrap.make(partial(Random, vector_space()), 4, seed=0, n_workers=0)
+    alone.reset()
+    last = [alone.step([0] * 4)[0] for _ in range(20)][-1]
+    for rank in (0, 1):
+        report = json.loads(Path(f"{rank}.json").read_text())
+        for every_step in ("True", "False"):
+            assert_same(report[every_step]["state"], alone.state_dict(), 1e-10)
+        assert np.allclose(report["True"]["last"], last[2 * rank : 2 * rank + 2])
+        assert report["error"].startswith("on rank 1, the observation of env 0")

@@ -1,0 +1,61 @@
+"""The code in the README, the docs, the docstrings and the examples runs."""
+
+import doctest
+import importlib
+import re
+
+import pytest
+from light.test_public_api import LIGHT_MODULES, describe, recorded
+
+import fastwrap
+
+from support import TESTS, run_python, run_script
+
+ROOT = TESTS.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def code_of(page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+
+
+@pytest.mark.parametrize("page", filter(code_of, PAGES), ids=lambda page: page.name)
+def test_the_code_on_a_page_runs(page):
+    assert run_script(code_of(page) + "\nprint('finished')").endswith("finished\n")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_every_public_name_is_documented():
+    words = set(re.findall(r"\w+", " ".join(page.read_text() for page in PAGES)))
+    for name in [*LIGHT_MODULES, ".pytorch"]:
+        assert set(importlib.import_module(f"fastwrap{name}").__all__) - words == set()
+
+
+def test_the_torch_api_is_the_recorded_one():
+    assert list(describe("fastwrap.pytorch")) == recorded(torch=True)
+
+
+def test_docstring_examples():
+    result = doctest.testmod(fastwrap.kernels)
+    assert result.attempted
+    assert not result.failed
+
+
+@pytest.mark.parametrize(
+    ("command", "last_line"),
+    [
+        ("sb3_cartpole.py", "mean return after reloading"),
+        ("vector_ppo.py", "mean return 4[5-9]"),
+        ("sb3_atari.py BreakoutNoFrameskip-v4 1024", "Saved"),
+    ],
+)
+def test_examples(command, last_line):
+    script, *arguments = command.split()
+    result = run_python(str(ROOT / "examples" / script), *arguments)
+    assert result.returncode == 0, result.stderr
+    assert re.search(last_line, result.stdout.splitlines()[-1])

@@ -1,0 +1,65 @@
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+
+import fastwrap
+from fastwrap.pytorch import VecPyTorch, VecPyTorchFrameStack, make_vec_envs
+
+from envs import Random, image_space, vector_space
+from support import assert_same
+
+
+def test_the_torch_stack_equals_the_numpy_one_and_is_the_callers():
+    fns = [partial(Random, image_space(2, 5, 6))] * 3
+    ours = VecPyTorchFrameStack(VecPyTorch(fastwrap.DummyVecEnv(fns), "cpu"), 3)
+    expected = fastwrap.VecFrameStack(fastwrap.DummyVecEnv(fns), 3)
+    assert ours.observation_space == expected.observation_space
+    for venv in (ours, expected):
+        venv.seed(0)
+    assert_same(ours.reset().numpy(), expected.reset())
+    for _ in range(30):
+        stack, rewards, dones, infos = ours.step(torch.zeros((3, 1), dtype=torch.long))
+        assert stack.dtype == rewards.dtype == torch.float32
+        assert_same((stack.numpy(), rewards[:, 0].numpy(), dones, infos), expected.step([0] * 3))
+        stack.fill_(-1)
+
+
+def test_frames_cross_as_uint8(monkeypatch):
+    crossed, to = [], torch.Tensor.to
+    monkeypatch.setattr(torch.Tensor, "to", lambda self, *a: crossed.append(self) or to(self, *a))
+    venv = VecPyTorch(fastwrap.DummyVecEnv([partial(Random, image_space(1, 4, 4))]), "meta")
+    stack = VecPyTorchFrameStack(venv, 4).reset()
+    assert (stack.device.type, stack.shape) == ("meta", (1, 4, 4, 4))
+    assert [(t.dtype, t.shape) for t in crossed if t.is_cpu] == [(torch.uint8, (1, 1, 4, 4))]
+
+
+def test_a_one_dimensional_action_keeps_its_shape():
+    venv = VecPyTorch(
+        fastwrap.DummyVecEnv([partial(Random, vector_space(), vector_space(1))] * 2), "cpu"
+    )
+    venv.reset()
+    venv.step(torch.ones((2, 1), requires_grad=True))
+    assert np.shape(venv.get_attr("last_action")) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    ("env_id", "count", "options", "shape"),
+    [
+        ("PongNoFrameskip-v4", 2, {}, (4, 84, 84)),
+        ("VizdoomBasic-v1", 1, {"grayscale": True}, (4, 84, 84)),
+        ("VizdoomBasic-v1", 1, {"num_frame_stack": 2}, (6, 84, 84)),
+        ("CartPole-v1", 1, {}, (4,)),
+    ],
+)
+def test_make_vec_envs(env_id, count, options, shape):
+    with make_vec_envs(env_id, 0, count, None, "logs", "cpu", False, **options) as venv:
+        assert isinstance(venv.action_space, gym.spaces.Discrete)
+        venv.reset()
+        observations, rewards, _, _ = venv.step(torch.zeros((count, 1), dtype=torch.long))
+    assert observations.shape == (count, *shape) == (count, *venv.observation_space.shape)
+    paid = {"Pong": 0, "Vizd": -0.05, "Cart": 1}[env_id[:4]]
+    assert rewards.tolist() == [[pytest.approx(paid)]] * count
+    assert len(fastwrap.get_monitor_files("logs")) == count
