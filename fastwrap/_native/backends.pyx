@@ -8,6 +8,7 @@ cdef extern from "simd/rows.h" nogil:
         FW_SHIFT
         FW_HALF
         FW_MAX_BACKENDS
+        FW_ROW_BLOCK
 
     ctypedef struct fw_across:
         Py_ssize_t blocks, taps, step

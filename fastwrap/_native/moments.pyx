@@ -7,17 +7,19 @@ cdef inline double item(const void* row, bint wide, Py_ssize_t i) noexcept nogil
     return (<const double*>row)[i] if wide else (<const float*>row)[i]
 
 
-cdef inline void deviate_row(
-    const void* row, bint wide, const double* origin, double* total, double* squares, Py_ssize_t n
+cdef inline void deviate_rows(
+    const void* src, bint wide, const double* origin, double* total, double* squares,
+    Py_ssize_t rows, Py_ssize_t n,
 ) noexcept nogil:
-    cdef Py_ssize_t i, done = 0
+    cdef Py_ssize_t row, i, done = 0
     cdef double deviation
-    if n >= 8 and simd.deviate != NULL:
-        done = simd.deviate(row, wide, origin, total, squares, n)
-    for i in range(done, n):
-        deviation = item(row, wide, i) - origin[i]
-        total[i] += deviation
-        squares[i] += deviation * deviation
+    if rows == FW_ROW_BLOCK and simd.deviate != NULL:
+        done = simd.deviate(src, wide, origin, total, squares, n)
+    for row in range(rows):
+        for i in range(done, n):
+            deviation = item(src, wide, row * n + i) - origin[i]
+            total[i] += deviation
+            squares[i] += deviation * deviation
 
 
 cdef inline double clipped(double value, double limit) noexcept nogil:
@@ -25,15 +27,18 @@ cdef inline double clipped(double value, double limit) noexcept nogil:
     return -limit if value < -limit else limit if value > limit else value
 
 
-cdef inline void standardize_row(
-    const void* row, bint wide, const double* mean, const double* scale, double clip, float* dst,
-    Py_ssize_t n,
+cdef inline void standardize_rows(
+    const void* src, bint wide, const double* mean, const double* scale, double clip, float* dst,
+    Py_ssize_t rows, Py_ssize_t n,
 ) noexcept nogil:
-    cdef Py_ssize_t i, done = 0
-    if n >= 8 and simd.standardize != NULL:
-        done = simd.standardize(row, wide, mean, scale, clip, dst, n)
-    for i in range(done, n):
-        dst[i] = <float>clipped((item(row, wide, i) - mean[i]) * scale[i], clip)
+    cdef Py_ssize_t row, i, done = 0
+    cdef double value
+    if rows == FW_ROW_BLOCK and simd.standardize != NULL:
+        done = simd.standardize(src, wide, mean, scale, clip, dst, n)
+    for row in range(rows):
+        for i in range(done, n):
+            value = (item(src, wide, row * n + i) - mean[i]) * scale[i]
+            dst[row * n + i] = <float>clipped(value, clip)
 
 
 cdef Py_ssize_t batch_moments(
@@ -44,17 +49,19 @@ cdef Py_ssize_t batch_moments(
 
     Deviations are taken from the first row, which keeps one pass accurate at any offset.
     """
-    cdef Py_ssize_t row, i, count = 0
+    cdef Py_ssize_t i, block, row = 0, count = 0
     cdef double share
-    for row in range(rows):
+    while row < rows:
+        block = min(<Py_ssize_t>FW_ROW_BLOCK, rows - row) if counted == NULL else 1
         if counted == NULL or counted[row]:
             if count == 0:
                 for i in range(n):
                     origin[i] = item(data, wide, i)
                     mean[i] = var[i] = 0
-            deviate_row(data, wide, origin, mean, var, n)
-            count += 1
-        data += n * (8 if wide else 4)
+            deviate_rows(data, wide, origin, mean, var, block, n)
+            count += block
+        row += block
+        data += block * n * (8 if wide else 4)
     if count:
         share = 1.0 / count
         for i in range(n):
@@ -155,9 +162,10 @@ def standardize(values, mean, var, double epsilon, double clip):
             f"expected values whose shape ends in {shape_of(means)}; got {shape_of(source)}"
         )
     cdef cnp.ndarray out = empty_like(source, cnp.NPY_FLOAT32)
-    cdef Py_ssize_t i, n = cnp.PyArray_SIZE(means), size = cnp.PyArray_SIZE(source)
+    cdef Py_ssize_t i, rows, n = cnp.PyArray_SIZE(means), size = cnp.PyArray_SIZE(source)
     cdef bint wide = cnp.PyArray_TYPE(source) == cnp.NPY_FLOAT64
     cdef const uint8_t* data = bytes_of(source)
+    cdef const uint8_t* src
     cdef const double* centre = doubles_of(means)
     cdef const double* spread = doubles_of(variances)
     cdef float* dst = <float*>bytes_of(out)
@@ -166,10 +174,12 @@ def standardize(values, mean, var, double epsilon, double clip):
     cdef PyThreadState* state = release_gil_for(cnp.PyArray_NBYTES(source))
     for i in range(n):
         scale[i] = 1 / sqrt(spread[i] + epsilon)
-    # Last row first: after ``absorb``, the end of a large batch is what the cache still holds.
+    # Last rows first: after ``absorb``, the end of a large batch is what the cache still holds.
     while size:
-        size -= n
-        standardize_row(data + size * (8 if wide else 4), wide, centre, scale, clip, dst + size, n)
+        rows = min(<Py_ssize_t>FW_ROW_BLOCK, size // n)
+        size -= rows * n
+        src = data + size * (8 if wide else 4)
+        standardize_rows(src, wide, centre, scale, clip, dst + size, rows, n)
     regain_gil(state)
     free(memory)
     return out

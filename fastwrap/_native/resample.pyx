@@ -157,9 +157,7 @@ cdef class Resampler:
         cdef Scratch scratch
         cdef size_t floats = (self.ring_rows + 1) * self.ring_stride
         cdef size_t pooled = self.width * self.channels
-        cdef size_t strip = (
-            STRIP * self.line + self.across.taps * self.across.step + self.loops.window
-        )
+        cdef size_t strip = STRIP * self.line + self.across.taps * self.across.step + 64
         scratch.memory = allocate(
             2 * 64 + floats * sizeof(float) + self.taps * sizeof(float*) + pooled + strip
         )

@@ -184,27 +184,35 @@ AVX2 FW_INLINE __m256d load4(const void *row, int wide, ptrdiff_t i) {
                 : _mm256_cvtps_pd(_mm_loadu_ps((const float *)row + i));
 }
 
-AVX2 static ptrdiff_t deviate(const void *row, int wide, const double *origin, double *sum,
+AVX2 static ptrdiff_t deviate(const void *src, int wide, const double *origin, double *sum,
                               double *squares, ptrdiff_t n) {
     ptrdiff_t i = 0;
     for (; i + 4 <= n; i += 4) {
-        __m256d d = _mm256_sub_pd(load4(row, wide, i), _mm256_loadu_pd(origin + i));
-        _mm256_storeu_pd(sum + i, _mm256_add_pd(_mm256_loadu_pd(sum + i), d));
-        _mm256_storeu_pd(squares + i,
-                         _mm256_add_pd(_mm256_loadu_pd(squares + i), _mm256_mul_pd(d, d)));
+        const __m256d from = _mm256_loadu_pd(origin + i);
+        __m256d first = _mm256_loadu_pd(sum + i), second = _mm256_loadu_pd(squares + i);
+        for (ptrdiff_t row = 0, at = i; row < FW_ROW_BLOCK; row++, at += n) {
+            const __m256d d = _mm256_sub_pd(load4(src, wide, at), from);
+            first = _mm256_add_pd(first, d);
+            second = _mm256_add_pd(second, _mm256_mul_pd(d, d));
+        }
+        _mm256_storeu_pd(sum + i, first);
+        _mm256_storeu_pd(squares + i, second);
     }
     return i;
 }
 
-AVX2 static ptrdiff_t standardize(const void *row, int wide, const double *mean,
+AVX2 static ptrdiff_t standardize(const void *src, int wide, const double *mean,
                                   const double *scale, double clip, float *dst, ptrdiff_t n) {
     const __m256d low = _mm256_set1_pd(-clip), high = _mm256_set1_pd(clip);
     ptrdiff_t i = 0;
     for (; i + 4 <= n; i += 4) {
-        __m256d d = _mm256_sub_pd(load4(row, wide, i), _mm256_loadu_pd(mean + i));
-        __m256d z = _mm256_mul_pd(d, _mm256_loadu_pd(scale + i));
-        /* min and max return their second operand when either is NaN. */
-        _mm_storeu_ps(dst + i, _mm256_cvtpd_ps(_mm256_min_pd(high, _mm256_max_pd(low, z))));
+        const __m256d centre = _mm256_loadu_pd(mean + i), factor = _mm256_loadu_pd(scale + i);
+        for (ptrdiff_t row = 0, at = i; row < FW_ROW_BLOCK; row++, at += n) {
+            __m256d z = _mm256_mul_pd(_mm256_sub_pd(load4(src, wide, at), centre), factor);
+            /* min and max return their second operand when either is NaN. */
+            z = _mm256_min_pd(high, _mm256_max_pd(low, z));
+            _mm_storeu_ps(dst + at, _mm256_cvtpd_ps(z));
+        }
     }
     return i;
 }

@@ -29,9 +29,19 @@ AVX512 FW_INLINE __m512i gray16(__m512i rgbg) {
 
 AVX512 static ptrdiff_t gray(const uint8_t *src, uint8_t *dst, ptrdiff_t n, int channels) {
     const __m512i spread = ramp(0x01020100, 0x01010101 * channels);
-    const __m512i gather = ramp(0x0e0a0602, 0x10101010); /* only its first 16 bytes matter */
+    const __m512i gather = ramp(0x0e0a0602, 0x10101010); /* indices wrap, so it repeats */
     const __mmask64 sixteen_pixels = ~0ull >> (64 - 16 * channels);
     ptrdiff_t i = 0;
+    /* Four results go out in one store. The plain loads need a few pixels after them. */
+    for (; i + 64 + 6 <= n; i += 64) {
+        __m512i all = _mm512_setzero_si512();
+        for (int part = 0; part < 4; part++) {
+            __m512i pixels = _mm512_loadu_si512(src + (i + 16 * part) * channels);
+            __m512i grays = gray16(_mm512_permutexvar_epi8(spread, pixels));
+            all = _mm512_mask_permutexvar_epi8(all, 0xffffull << 16 * part, gather, grays);
+        }
+        _mm512_storeu_si512(dst + i, all);
+    }
     for (; i + 16 <= n; i += 16) {
         __m512i pixels = _mm512_maskz_loadu_epi8(sixteen_pixels, src + i * channels);
         __m512i grays = gray16(_mm512_permutexvar_epi8(spread, pixels));
@@ -88,9 +98,8 @@ AVX512 static ptrdiff_t unit(const uint8_t *src, float *dst, ptrdiff_t n) {
     return i;
 }
 
-AVX512 FW_INLINE __m512 tap(const uint8_t *window, __m512i shuffle, __m512 weight) {
-    __m512i bytes =
-        _mm512_maskz_permutexvar_epi8(0x1111111111111111, shuffle, _mm512_loadu_si512(window));
+AVX512 FW_INLINE __m512 tap(__m512i window, __m512i shuffle, __m512 weight) {
+    __m512i bytes = _mm512_maskz_permutexvar_epi8(0x1111111111111111, shuffle, window);
     return _mm512_mul_ps(_mm512_cvtepi32_ps(bytes), weight);
 }
 
@@ -103,19 +112,24 @@ AVX512 static void across(const fw_across *plan, const uint8_t *src, ptrdiff_t s
         const __m512 w0 = _mm512_loadu_ps(weights);
         const uint8_t *in = src + plan->source[block];
         float *out = dst + plan->target[block];
-        if (taps == 3) { /* Atari's case: the weights stay in registers. */
+        /* Atari's case. The weights stay in registers, and as nearly every load straddles two
+         * cache lines, one serves all three taps: the window leaves two bytes spare for that. */
+        if (taps == 3 && step == 1) {
             const __m512 w1 = _mm512_loadu_ps(weights + 16), w2 = _mm512_loadu_ps(weights + 32);
+            const __m512i second = _mm512_add_epi8(shuffle, _mm512_set1_epi8(1));
+            const __m512i third = _mm512_add_epi8(shuffle, _mm512_set1_epi8(2));
             for (ptrdiff_t row = 0; row < rows; row++, in += src_stride, out += dst_stride) {
-                __m512 sum = _mm512_add_ps(tap(in, shuffle, w0), tap(in + step, shuffle, w1));
-                _mm512_storeu_ps(out, _mm512_add_ps(sum, tap(in + 2 * step, shuffle, w2)));
+                const __m512i window = _mm512_loadu_si512(in);
+                __m512 sum = _mm512_add_ps(tap(window, shuffle, w0), tap(window, second, w1));
+                _mm512_storeu_ps(out, _mm512_add_ps(sum, tap(window, third, w2)));
             }
             continue;
         }
         for (ptrdiff_t row = 0; row < rows; row++, in += src_stride, out += dst_stride) {
-            __m512 sum = tap(in, shuffle, w0);
+            __m512 sum = tap(_mm512_loadu_si512(in), shuffle, w0);
             for (ptrdiff_t t = 1; t < taps; t++)
-                sum = _mm512_add_ps(sum,
-                                    tap(in + t * step, shuffle, _mm512_loadu_ps(weights + t * 16)));
+                sum = _mm512_add_ps(sum, tap(_mm512_loadu_si512(in + t * step), shuffle,
+                                             _mm512_loadu_ps(weights + t * 16)));
             _mm512_storeu_ps(out, sum);
         }
     }
@@ -166,33 +180,41 @@ AVX512 FW_INLINE __m512d load8(const void *row, int wide, ptrdiff_t i) {
                 : _mm512_cvtps_pd(_mm256_loadu_ps((const float *)row + i));
 }
 
-AVX512 static ptrdiff_t deviate(const void *row, int wide, const double *origin, double *sum,
+AVX512 static ptrdiff_t deviate(const void *src, int wide, const double *origin, double *sum,
                                 double *squares, ptrdiff_t n) {
     ptrdiff_t i = 0;
     for (; i + 8 <= n; i += 8) {
-        __m512d d = _mm512_sub_pd(load8(row, wide, i), _mm512_loadu_pd(origin + i));
-        _mm512_storeu_pd(sum + i, _mm512_add_pd(_mm512_loadu_pd(sum + i), d));
-        _mm512_storeu_pd(squares + i,
-                         _mm512_add_pd(_mm512_loadu_pd(squares + i), _mm512_mul_pd(d, d)));
+        const __m512d from = _mm512_loadu_pd(origin + i);
+        __m512d first = _mm512_loadu_pd(sum + i), second = _mm512_loadu_pd(squares + i);
+        for (ptrdiff_t row = 0, at = i; row < FW_ROW_BLOCK; row++, at += n) {
+            const __m512d d = _mm512_sub_pd(load8(src, wide, at), from);
+            first = _mm512_add_pd(first, d);
+            second = _mm512_add_pd(second, _mm512_mul_pd(d, d));
+        }
+        _mm512_storeu_pd(sum + i, first);
+        _mm512_storeu_pd(squares + i, second);
     }
     return i;
 }
 
-AVX512 static ptrdiff_t standardize(const void *row, int wide, const double *mean,
+AVX512 static ptrdiff_t standardize(const void *src, int wide, const double *mean,
                                     const double *scale, double clip, float *dst, ptrdiff_t n) {
     const __m512d low = _mm512_set1_pd(-clip), high = _mm512_set1_pd(clip);
     ptrdiff_t i = 0;
     for (; i + 8 <= n; i += 8) {
-        __m512d d = _mm512_sub_pd(load8(row, wide, i), _mm512_loadu_pd(mean + i));
-        __m512d z = _mm512_mul_pd(d, _mm512_loadu_pd(scale + i));
-        /* min and max return their second operand when either is NaN. */
-        _mm256_storeu_ps(dst + i, _mm512_cvtpd_ps(_mm512_min_pd(high, _mm512_max_pd(low, z))));
+        const __m512d centre = _mm512_loadu_pd(mean + i), factor = _mm512_loadu_pd(scale + i);
+        for (ptrdiff_t row = 0, at = i; row < FW_ROW_BLOCK; row++, at += n) {
+            __m512d z = _mm512_mul_pd(_mm512_sub_pd(load8(src, wide, at), centre), factor);
+            /* min and max return their second operand when either is NaN. */
+            z = _mm512_min_pd(high, _mm512_max_pd(low, z));
+            _mm256_storeu_ps(dst + at, _mm512_cvtpd_ps(z));
+        }
     }
     return i;
 }
 
 const fw_backend fw_avx512 = {
-    .name = "avx512", .lanes = 16, .window = 64,
+    .name = "avx512", .lanes = 16, .window = 62,
     .gray = gray, .maximum = maximum, .split3 = split3, .weave4 = weave4, .unit = unit,
     .across = across, .down = down, .down_round = down_round,
     .deviate = deviate, .standardize = standardize,

@@ -27,6 +27,8 @@
 /* OpenCV's gray: (R * FW_RED + G * FW_GREEN + B * FW_BLUE + FW_HALF) >> FW_SHIFT. */
 enum { FW_RED = 9798, FW_GREEN = 19235, FW_BLUE = 3735, FW_SHIFT = 15, FW_HALF = 1 << 14 };
 
+enum { FW_ROW_BLOCK = 4 };
+
 /* Resampling along a row, cut into blocks of up to `lanes` neighbouring outputs whose first source
  * bytes all lie in one `window` of bytes. Tap t of an output lies t * step bytes after its first,
  * so one shuffle serves every tap of a block. */
@@ -52,7 +54,7 @@ typedef struct {
     /* src / 255. */
     ptrdiff_t (*unit)(const uint8_t *src, float *dst, ptrdiff_t n);
 
-    /* Resamples whole rows. It reads up to taps * step + window bytes past the last source row
+    /* Resamples whole rows. It reads up to taps * step + 64 bytes past the last source row
      * and writes up to `lanes` floats past each output row: both are padded scratch. */
     void (*across)(const fw_across *plan, const uint8_t *src, ptrdiff_t src_stride, float *dst,
                    ptrdiff_t dst_stride, ptrdiff_t rows);
@@ -63,11 +65,14 @@ typedef struct {
     ptrdiff_t (*down_round)(const float *const *rows, const float *weights, ptrdiff_t taps,
                             float scale, float bias, uint8_t *dst, ptrdiff_t n);
 
-    /* With d = row - origin: sum += d, squares += d * d. `row` is double if `wide`, else float. */
-    ptrdiff_t (*deviate)(const void *row, int wide, const double *origin, double *sum,
+    /* These two take FW_ROW_BLOCK adjoining rows of n values: double if `wide`, else float.
+     * They return how many columns they did, and keep a column's state in registers meanwhile. */
+
+    /* Row by row, with d = value - origin: sum += d, squares += d * d. */
+    ptrdiff_t (*deviate)(const void *src, int wide, const double *origin, double *sum,
                          double *squares, ptrdiff_t n);
-    /* (row - mean) * scale, kept within +-clip. NaN stays NaN. */
-    ptrdiff_t (*standardize)(const void *row, int wide, const double *mean, const double *scale,
+    /* (value - mean) * scale, kept within +-clip. NaN stays NaN. */
+    ptrdiff_t (*standardize)(const void *src, int wide, const double *mean, const double *scale,
                              double clip, float *dst, ptrdiff_t n);
 } fw_backend;
 
