@@ -11,7 +11,7 @@ from libc.float cimport DBL_EPSILON
 from libc.math cimport ceil, fabs, floor, isfinite, rintf, sqrt
 from libc.stdint cimport int32_t, int64_t, intptr_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc, realloc
-from libc.string cimport memcpy
+from libc.string cimport memchr, memcpy, memset
 
 import copy
 import functools

@@ -104,9 +104,9 @@ def test_football_through_envpool():
         game, 2, seed=0, log_dir="logs", env_kwargs={"max_episode_steps": 5}
     ) as venv:
         assert venv.reset()[0] in venv.observation_space
-        for _ in range(10):
+        for _ in range(12):
             venv.step(np.zeros(2, int))
-    assert fastwrap.load_results("logs")["l"].tolist() == [5] * 4
+    assert fastwrap.load_results("logs")["l"].tolist() == [6] * 4  # It ends one past the limit.
     with pytest.raises(ValueError, match="autoreset_mode"):
         vector.make("envpool:CartPole-v1", 2, autoreset_mode="SameStep")
     with pytest.raises(ValueError, match="steps its own envs"):

@@ -19,7 +19,7 @@ from fastwrap import _core
 from fastwrap._engine.buffers import Buffers
 from fastwrap._engine.failure import Failure
 from fastwrap._engine.memory import SharedFile
-from fastwrap._engine.runner import CALLS, Runner
+from fastwrap._engine.runner import CALLS, Request, Runner
 from fastwrap._engine.system import clear_mpi_env_vars
 from fastwrap._logs import writer
 from fastwrap._types import EnvFactory, Space
@@ -110,7 +110,7 @@ class _Session:
                 reply = _core.encode((False, Failure.of(error, int(self.runner.current[0]))))
             self.channel.send(reply)
 
-    def answer(self, request: tuple[Any, ...]) -> bytes:
+    def answer(self, request: Request) -> bytes:
         command, rows = request[0], self.link.rows
         if command in ("step", "reset"):
             infos, started = self.runner.run(*request)
@@ -139,7 +139,7 @@ class _Session:
         self.runner.stepper.stand_in(seeds)
 
 
-def rows_of(request: tuple[Any, ...], rows: slice) -> list[int]:
+def rows_of(request: Request, rows: slice) -> list[int]:
     """The envs that the reply to ``request`` speaks of, in order."""
     if request[0] in CALLS:
         return [row for row, _ in request[1]]

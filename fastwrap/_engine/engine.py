@@ -1,28 +1,25 @@
 """A batch of envs that steps in lock step, wherever they run."""
 
 import multiprocessing.util
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
 from gymnasium.error import ResetNeeded
 
-from fastwrap import _core
 from fastwrap._engine.actions import ActionSplitter
 from fastwrap._engine.buffers import Buffers
-from fastwrap._engine.failure import Failure
 from fastwrap._engine.layout import Layout
-from fastwrap._engine.runner import CALLS, Description, Runner
-from fastwrap._engine.supervisor import Replies, Supervisor
+from fastwrap._engine.own_share import OwnShare
+from fastwrap._engine.runner import Description, Infos, Request
+from fastwrap._engine.supervisor import Supervisor
 from fastwrap._engine.worker import Worker
 from fastwrap._errors import ClosedError, WorkerError
 from fastwrap._spaces import Tree
-from fastwrap._types import Env, EnvFactory, Info
+from fastwrap._types import Env, EnvFactory
 
-Request = tuple[Any, ...]
-#: One info per env, and by env index the reset infos of the envs that were reset in the same step.
-Infos = tuple[list[Info], dict[int, Info]]
+_NEVER_RESET = "call reset() before the first step"
+_INTERRUPTED = "a step or reset was interrupted; call reset() before going on"
 
 
 class Engine:
@@ -41,17 +38,12 @@ class Engine:
             raise (TypeError if env_fns else ValueError)(
                 f"expected a list of one or more functions that each return an env; got {env_fns}"
             )
-        self.num_envs = len(env_fns)
-        self._raw_errors = raw_errors
-        self._shares, self._own_rows = layout.shares(self.num_envs)
+        self.num_envs, self.closed = len(env_fns), False
+        self._worker_rows, own_rows = layout.shares(self.num_envs)
+        self._own = None if own_rows is None else OwnShare(own_rows, raw_errors=raw_errors)
         self._crew: Supervisor | None = None
-        self._runner: Runner | None = None
-        self._own_request: Request | None = None
-        self._own_result: Any = None
-        self._waiting: list[Worker] = []
-        self._replies: Replies = {}
         self._broken: WorkerError | None = None
-        self._unsettled = self._torn = self.closed = False
+        self._why_not_step: str | None = None
         try:
             self._start(env_fns, mode, layout)
         except BaseException:
@@ -60,35 +52,32 @@ class Engine:
             raise
 
     def _start(self, env_fns: list[EnvFactory], mode: str, layout: Layout) -> None:
-        if self._shares:
-            crew = self._crew = Supervisor(layout, len(self._shares))
+        own = self._own
+        if self._worker_rows:
+            crew = self._crew = Supervisor(layout, len(self._worker_rows))
             # This runs when the engine is collected, and at exit before multiprocessing's join.
             self._dismiss = multiprocessing.util.Finalize(self, crew.dismiss, exitpriority=10)
-            for rows in self._shares:
+            for rows in self._worker_rows:
                 crew.hire(rows, env_fns[rows])
-        own: list[Description] = []
-        if self._own_rows is not None:
-            self._runner = Runner(self._own_rows.start, np.zeros(1, np.int32))
-            try:
-                own = self._runner.build(env_fns[self._own_rows])
-            except Exception as error:
-                raise self._own_failure(error, self._runner)  # noqa: B904 (it sets the cause)
-        self.descriptions = (self._crew.descriptions() if self._crew else []) + own
+        built_here = own.build(env_fns[own.rows]) if own else []
+        self.descriptions = (self._crew.descriptions() if self._crew else []) + built_here
         _check_alike(self.descriptions)
         first = self.descriptions[0]
         self.actions = ActionSplitter(first.action_space, self.num_envs)
-        self._needs_reset = first.must_reset_first
         if self._crew:
             self.buffers = self._crew.attach(first.observation_space, self.num_envs, mode)
         else:
             self.buffers = Buffers(first.observation_space, self.num_envs)
-        if self._runner:
-            self._runner.attach(self.buffers, mode)
+        if own:
+            own.runner.attach(self.buffers, mode)
+        # The env would refuse it too, but that would be a failure, and not a mere mistake.
+        if first.must_reset_first and not (own and own.raw_errors):
+            self._why_not_step = _NEVER_RESET
 
     @property
     def own_envs(self) -> list[Env]:
         """The envs that live in this process."""
-        return self._runner.envs if self._runner else []
+        return self._own.runner.envs if self._own else []
 
     @property
     def workers(self) -> list[Worker]:
@@ -96,76 +85,79 @@ class Engine:
 
     def describe(self) -> list[str]:
         """The layout, and the first env with its wrappers."""
-        places = [f"{len(self.own_envs)} in this process"] if self._own_rows else []
-        if self._shares:
-            sizes = " or ".join(map(str, sorted({s.stop - s.start for s in self._shares})))
-            places.insert(0, f"{len(self._shares)} worker(s) with {sizes} each")
+        sizes = [rows.stop - rows.start for rows in self._worker_rows]
+        each = " or ".join(map(str, sorted(set(sizes))))
+        places = [f"{len(sizes)} worker(s) with {each} each"] if sizes else []
+        if sum(sizes) < self.num_envs:
+            places.append(f"{self.num_envs - sum(sizes)} in this process")
         return [f"{self.num_envs} env(s): {', '.join(places)}", self.descriptions[0].text]
 
     def send_reset(
         self, seeds: Sequence[int | None], options: Sequence[Any], mask: Sequence[bool]
     ) -> None:
-        if self._torn and not all(mask):
-            self._check_in_step()
-        self._send_to_all("reset", seeds, options, mask)
-        self._needs_reset = False
+        self.check_usable()
+        if self._why_not_step == _INTERRUPTED and not all(mask):
+            raise ResetNeeded(_INTERRUPTED)
+        self._send(lambda rows: ("reset", seeds[rows], options[rows], mask[rows]))
+        self._why_not_step = _INTERRUPTED  # Until wait_infos says otherwise.
 
     def send_step(self, actions: Any) -> None:
         """``actions`` is what ``self.actions`` made of the caller's batch."""
-        if self._torn or self._needs_reset:
-            self._check_in_step()
-        self._send_to_all("step", actions)
+        self.check_usable()
+        if self._why_not_step is not None:
+            raise ResetNeeded(self._why_not_step)
+        self._send(lambda rows: ("step", actions[rows]))
+        self._why_not_step = _INTERRUPTED
 
     def wait_infos(self) -> Infos:
         """Finish a step or a reset."""
+        own, crew = self._own, self._crew
+        if own and own.raw_errors:  # As in SB3, the caller may catch an exception and step on.
+            self._why_not_step = None
         self.finish()
-        if self._crew is None:
-            own_infos: Infos = self._own_result
-            return own_infos
-        infos: list[Info] = []
-        started: dict[int, Info] = {}
-        for worker in self._crew.workers:
-            reply: Any = self._replies[worker]
-            infos += reply["infos"]
-            started.update(reply["started"])
-            if reply["objects"]:
-                self.buffers.set_objects(worker.rows, reply["objects"])
-            self._crew.remember(worker)
-        if self._runner is not None:
-            infos += self._own_result[0]
-            started.update(self._own_result[1])
+        self._why_not_step = None
+        infos, started = crew.take_infos() if crew else ([], {})
+        if own:
+            infos += own.result[0]
+            started.update(own.result[1])
         return infos, started
 
     def send_call(self, command: str, calls: list[tuple[int, tuple[Any, ...]]]) -> None:
         """Start one of ``runner.CALLS`` for each ``(env index, arguments)``."""
 
-        def share(rows: slice | None) -> Request | None:
-            mine = [call for call in calls if rows and rows.start <= call[0] < rows.stop]
-            return (command, mine) if mine else None
+        def request_for(rows: slice) -> Request | None:
+            theirs = [call for call in calls if rows.start <= call[0] < rows.stop]
+            return (command, theirs) if theirs else None
 
+        self.check_usable()
         self._called_rows = [row for row, _ in calls]
-        self._send([share(rows) for rows in self._shares], share(self._own_rows))
-        self._needs_reset &= command != "method"  # That may be a reset.
+        self._send(request_for)
+        if command == "method" and self._why_not_step == _NEVER_RESET:  # That may be a reset.
+            self._why_not_step = None
 
     def wait_results(self) -> list[Any]:
         """Finish a call. The results are in the order asked."""
         self.finish()
-        if isinstance(self._own_result, Exception):
-            raise self._own_result
-        answers = [(self._own_rows, iter(self._own_result))] if self._own_result else []
-        for worker, reply in self._replies.items():
-            if isinstance(reply, Failure):
-                raise reply.as_error()
-            answers.append((worker.rows, iter(reply["results"])))
-            if self._crew:
-                self._crew.remember(worker)
-        by_row = {
-            row: results
-            for rows, results in answers
-            if rows
-            for row in range(rows.start, rows.stop)
-        }
+        answers = self._crew.take_results() if self._crew else []
+        if self._own and self._own.result is not None:
+            answers.append((self._own.rows, self._own.result))
+        by_row: dict[int, Iterator[Any]] = {}
+        for rows, results in answers:
+            if isinstance(results, Exception):
+                raise results
+            by_row |= dict.fromkeys(range(rows.start, rows.stop), iter(results))
         return [next(by_row[row]) for row in self._called_rows]
+
+    def finish(self, patience: float | None = None) -> bool:
+        """Wait for the open request. False if ``patience`` seconds ran out; it then stays open."""
+        self.check_usable()
+        try:
+            if self._own:
+                self._own.finish()
+            return self._crew is None or self._crew.gather(patience)
+        except WorkerError as error:
+            self._broken = error
+            raise
 
     def check_usable(self) -> None:
         if self.closed:
@@ -181,98 +173,30 @@ class Engine:
     def close(self) -> None:
         if self.closed:
             return
-        self.closed = True
+        self.closed, own = True, self._own
         try:
             if self._crew:
+                self._crew = self._own = None  # With the buffers, they hold the shared memory.
+                vars(self).pop("buffers", None)
                 self._dismiss()
         finally:
-            runner = self._runner
-            if self._crew:  # Let go of the shared memory.
-                self._crew, self._runner, self._waiting, self._replies = None, None, [], {}
-                vars(self).pop("buffers", None)
-            if runner:
-                runner.close()
+            if own:
+                own.runner.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        if self._shares:
+        if self._worker_rows:
             raise TypeError("envs that run in worker processes cannot be pickled or copied")
         return vars(self)
 
-    def _check_in_step(self) -> None:
-        self.check_usable()
-        if self._torn:
-            raise ResetNeeded("a step or reset was interrupted; call reset() before going on")
-        raise ResetNeeded("call reset() before the first step")
-
-    def _send_to_all(self, command: str, *per_env: Any) -> None:
-        if self._crew is None:
-            self._send([], (command, *per_env))
-            return
-        rows = self._own_rows
-        own = None if rows is None else (command, *[each[rows] for each in per_env])
-        self._send([(command, *[each[rows] for each in per_env]) for rows in self._shares], own)
-
-    def _send(self, requests: Sequence[Request | None], own: Request | None) -> None:
-        if self.closed or self._broken is not None:
-            self.check_usable()
-        self._own_request, self._own_result = own, None
-        if self._crew is None:
-            return
-        try:  # All are encoded first, so that a bad value stops the request before it begins.
-            asks = [
-                (worker, request, _core.encode(request))
-                for worker, request in zip(self._crew.workers, requests, strict=True)
-                if request is not None
-            ]
-        except _core.Unsendable as error:
-            raise TypeError(f"an argument cannot be sent to a worker: {error}") from error
-        try:
-            if self._unsettled:
-                self._crew.settle()
-        except WorkerError as error:
-            self._broken = error
-            raise
-        self._unsettled, self._waiting, self._replies = True, [], {}
-        self._moves_envs = (own or asks[0][1])[0] not in CALLS if own or asks else False
-        self._torn |= self._moves_envs
-        for worker, request, encoded in asks:
-            worker.ask(request, encoded)
-            self._waiting.append(worker)
-
-    def finish(self, patience: float | None = None) -> bool:
-        """Wait for the open request. False if ``patience`` seconds ran out; it then stays open."""
-        if self.closed or self._broken is not None:
-            self.check_usable()
-        request, self._own_request = self._own_request, None
-        try:
-            if request is not None and self._runner is not None:
-                self._run_own(self._runner, request)
-            if self._crew is None:
-                return True
-            if not self._crew.gather(self._waiting, self._replies, patience):
-                return False
-        except WorkerError as error:
-            self._broken = None if self._raw_errors else error
-            raise
-        self._unsettled = False
-        self._torn &= not self._moves_envs
-        return True
-
-    def _run_own(self, runner: Runner, request: Request) -> None:
-        try:
-            self._own_result = runner.run(*request)
-        except Exception as error:
-            if request[0] not in CALLS:
-                raise self._own_failure(error, runner)  # noqa: B904 (it sets the cause)
-            self._own_result = self._own_failure(error, runner)
-
-    def _own_failure(self, error: Exception, runner: Runner) -> Exception:
-        """What to raise for an exception from an env in this process."""
-        if self._raw_errors:
-            return error
-        reported = Failure.of(error, int(runner.current[0])).as_error()
-        reported.__cause__ = error
-        return reported
+    def _send(self, request_for: Callable[[slice], Request | None]) -> None:
+        if self._crew:
+            try:
+                self._crew.send(request_for)
+            except WorkerError as error:
+                self._broken = error
+                raise
+        if self._own:
+            self._own.request, self._own.result = request_for(self._own.rows), None
 
 
 def env_id_of(batch: Any) -> str | None:

@@ -10,7 +10,12 @@ from fastwrap import _core
 from fastwrap._checks import require
 from fastwrap._engine.buffers import Buffers
 from fastwrap._sb3 import find_layer
-from fastwrap._types import Array, Env, EnvFactory, Space
+from fastwrap._types import Array, Env, EnvFactory, Info, Space
+
+#: A command, and its arguments for one process's envs.
+Request = tuple[Any, ...]
+#: One info per env, and by env index the reset infos of the envs that were reset in the same step.
+Infos = tuple[list[Info], dict[int, Info]]
 
 
 class Description(NamedTuple):

@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from fastwrap._engine import launch
 from fastwrap._engine.buffers import Buffers
 from fastwrap._engine.failure import Failure
 from fastwrap._engine.layout import Layout, spin_seconds
-from fastwrap._engine.runner import CALLS, Description
+from fastwrap._engine.runner import CALLS, Description, Infos, Request
 from fastwrap._engine.worker import Crew, Worker
 from fastwrap._errors import WorkerError
 from fastwrap._types import Space
@@ -34,6 +34,8 @@ class Supervisor(Crew):
         self._timeout, self._restarts_allowed = layout.timeout, layout.restart
         self._start_timeout = layout.timeout and max(layout.timeout, _START_SECONDS)
         self.restarts = 0
+        self._waiting: list[Worker] = []
+        self._replies: Replies = {}
         # What a replacement needs to carry on: attributes that were set, and each env's seed.
         self._settings: dict[tuple[int, str, str], Any] = {}
         self._seeds: dict[int, int] = {}
@@ -54,38 +56,68 @@ class Supervisor(Crew):
         self._demand(self.workers, self._attach_request)
         return self._buffers
 
-    def remember(self, worker: Worker) -> None:
-        """Note what ``worker`` has just done, in case it has to be replaced later."""
-        if self._last_good is None:
-            return
-        command, *arguments = worker.request
-        if command in ("step", "reset"):
-            self._last_good.copy_from(self._buffers, worker.rows)
-        if command == "reset":
-            seeds = enumerate(arguments[0], worker.rows.start)
-            self._seeds.update((row, seed) for row, seed in seeds if seed is not None)
-        if command in ("set", "set_on_owner"):
-            for row, (name, value) in arguments[0]:
-                self._settings[row, command, name] = value
+    def send(self, request_for: Callable[[slice], Request | None]) -> None:
+        """Ask each worker what ``request_for`` its rows gives. Unread replies are dropped."""
+        asks = []
+        for worker in self.workers:  # Encode all first, so a bad value stops it before it begins.
+            request = request_for(worker.rows)
+            if request is not None:
+                try:
+                    asks.append((worker, request, _core.encode(request)))
+                except _core.Unsendable as error:
+                    raise TypeError(f"an argument cannot be sent to a worker: {error}") from error
+        if self._waiting:
+            self._settle()
+        self._waiting, self._replies = [], {}
+        for worker, request, encoded in asks:
+            self._waiting.append(worker)
+            worker.ask(request, encoded)
 
-    def gather(self, waiting: list[Worker], replies: Replies, patience: float | None) -> bool:
-        """Move workers from ``waiting`` to ``replies`` as they answer.
-
-        Returns False if ``patience`` seconds ran out first; it can then be called again.
-        """
-        while True:
-            trouble = self._listen(waiting, replies, self._timeout, patience)
-            if trouble is None:
-                return not waiting
+    def gather(self, patience: float | None) -> bool:
+        """Wait for the replies. False if ``patience`` seconds ran out; it can be called again."""
+        while trouble := self._listen(self._waiting, self._replies, self._timeout, patience):
             self._mend(*trouble)
+        return not self._waiting
 
-    def settle(self) -> None:
-        """Wait until no worker is busy with a request whose reply nobody wants."""
+    def take_infos(self) -> Infos:
+        """The replies to a step or a reset, joined."""
+        infos, started = [], {}
         for worker in self.workers:
+            reply: Any = self._replies[worker]
+            infos += reply["infos"]
+            started.update(reply["started"])
+            if reply["objects"]:
+                self._buffers.set_objects(worker.rows, reply["objects"])
+            if self._last_good is not None:
+                self._last_good.copy_from(self._buffers, worker.rows)
+                if worker.request[0] == "reset":
+                    seeds = enumerate(worker.request[1], worker.rows.start)
+                    self._seeds.update((row, seed) for row, seed in seeds if seed is not None)
+        return infos, started
+
+    def take_results(self) -> list[tuple[slice, Any]]:
+        """The replies to a call: each worker's rows, and its results or the exception to raise."""
+        answers: list[tuple[slice, Any]] = []
+        for worker, reply in self._replies.items():
+            if isinstance(reply, Failure):
+                answers.append((worker.rows, reply.as_error()))
+                continue
+            answers.append((worker.rows, reply["results"]))
+            command, calls = worker.request
+            if self._last_good is not None and command in ("set", "set_on_owner"):
+                self._settings.update({(row, command, name): value for row, (name, value) in calls})
+        return answers
+
+    def dismiss(self) -> None:
+        self._waiting, self._replies = [], {}  # A cycle through these would keep memory mapped.
+        super().dismiss()
+
+    def _settle(self) -> None:
+        """Wait until no worker is busy with a request whose reply nobody wants."""
+        for worker in self._waiting:
             began = time.monotonic()
             while not worker.is_idle(_PATROL_SECONDS):
-                error = self._diagnose(worker, began, self._timeout)
-                if error is not None:
+                if error := self._diagnose(worker, began, self._timeout):
                     self._replace(worker, error)
 
     def _listen(
@@ -121,7 +153,7 @@ class Supervisor(Crew):
         return None
 
     def _demand(
-        self, workers: Sequence[Worker], request: tuple[Any, ...] | None = None
+        self, workers: Sequence[Worker], request: Request | None = None
     ) -> dict[Worker, Any]:
         """The replies to a request that is part of starting up, where any trouble is raised."""
         if request is not None:

@@ -16,6 +16,7 @@ from fastwrap._engine import launch
 from fastwrap._engine.child import Link, rows_of
 from fastwrap._engine.failure import Failure
 from fastwrap._engine.memory import SharedFile
+from fastwrap._engine.runner import Request
 from fastwrap._engine.system import portable_only
 from fastwrap._errors import WorkerError, WorkerTimeoutError
 from fastwrap._types import EnvFactory
@@ -108,7 +109,7 @@ class Worker:
     def is_alive(self) -> bool:
         return self.process is not None and self.process.exitcode is None
 
-    def ask(self, request: tuple[Any, ...], encoded: bytes) -> None:
+    def ask(self, request: Request, encoded: bytes) -> None:
         self.request = request
         try:
             self._channel.send(encoded)

@@ -1,7 +1,7 @@
 # The fused Atari step: emulator frames in a compiled loop, and screens read as palette indices.
 #
 # An index screen is 25 times cheaper to read than an RGB one, and little of it changes from frame
-# to frame. So the pooled gray screen is kept, and only the spans that changed are looked up again.
+# to frame. So the gray screen and its resized form are kept, and only what changed is redone.
 
 cdef enum:
     SPAN = 32  # ALE's screens are 160 wide, so spans tile them.
@@ -31,7 +31,7 @@ cdef class Screens:
     """
 
     cdef object ale, read_indices
-    cdef cnp.ndarray newest, older, gray, marks
+    cdef cnp.ndarray newest, older, gray, marks, changed_rows, resized
     cdef Resampler resampler
     cdef bint gray_first
     cdef uint8_t known[256]
@@ -47,6 +47,8 @@ cdef class Screens:
         self.older = np.zeros((height, width), np.uint8)
         self.gray = np.zeros((height, width) + (1,) * channel_axis, np.uint8)
         self.marks = np.zeros(height * width // SPAN, np.uint8)
+        self.changed_rows = np.zeros(height, np.uint8)
+        self.resized = np.zeros((*size, *shape_of(self.gray)[2:]), np.uint8)
         self.resampler = resampler((height, width, 1), size)
 
     def restart(self):
@@ -105,15 +107,19 @@ cdef class Screens:
         cdef const uint8_t* old = bytes_of(self.older)
         cdef uint8_t* gray = bytes_of(self.gray)
         cdef uint8_t* marks = bytes_of(self.marks)
+        cdef uint8_t* changed = bytes_of(self.changed_rows)
         cdef Py_ssize_t span, i
         cdef Images screen
+        as_images(self.gray, &screen)
+        memset(changed, False, screen.height)
         for span in range(cnp.PyArray_SIZE(self.marks)):
             if marks[span] & OUTDATED:
                 marks[span] &= CHANGED
+                changed[span * SPAN // screen.width] = True
                 for i in range(span * SPAN, (span + 1) * SPAN):
                     gray[i] = self.levels[new[i]] if new[i] == old[i] else self.pool(new[i], old[i])
-        as_images(self.gray, &screen)
-        return self.resampler.run(&screen, NULL)
+        self.resampler.run(&screen, NULL, bytes_of(self.resized), changed)
+        return cnp.PyArray_NewCopy(self.resized, cnp.NPY_CORDER)
 
     cdef inline uint8_t pool(self, uint8_t a, uint8_t b) noexcept:
         cdef uint8_t[3] brightest

@@ -128,30 +128,43 @@ cdef class Resampler:
                 raise ValueError(
                     f"cannot pool frames of shapes {shape_of(owner)} and {shape_of(other)}"
                 )
-        return self.run(&a, &b if second is not None else NULL)
+        cdef cnp.ndarray out = self.empty_result(&a)
+        self.run(&a, &b if second is not None else NULL, bytes_of(out), NULL)
+        return out
 
-    cdef cnp.ndarray run(self, const Images* a, const Images* b):
-        cdef bint floats = self.finish == FLOAT or self.finish == FLOAT_GRAY
-        cdef cnp.ndarray out = empty_images(
-            a, self.out_height, self.out_width, self.out_channels,
-            cnp.NPY_FLOAT32 if floats else cnp.NPY_UINT8,
-        )
-        cdef uint8_t* dst = bytes_of(out)
-        cdef Py_ssize_t i, y, ready, needed
-        cdef Py_ssize_t row_bytes = self.out_width * self.out_channels * (4 if floats else 1)
+    cdef inline bint gives_floats(self) noexcept:
+        return self.finish == FLOAT or self.finish == FLOAT_GRAY
+
+    cdef cnp.ndarray empty_result(self, const Images* images):
+        cdef int typenum = cnp.NPY_FLOAT32 if self.gives_floats() else cnp.NPY_UINT8
+        return empty_images(images, self.out_height, self.out_width, self.out_channels, typenum)
+
+    cdef int run(
+        self, const Images* a, const Images* b, uint8_t* dst, const uint8_t* changed
+    ) except -1:
+        """With ``changed``, a flag per source row, only the rows that depend on those are written.
+
+        That needs an area plan, whose bands move down in order.
+        """
+        cdef Py_ssize_t i, y, first, stop, ready
+        cdef Py_ssize_t item_bytes = sizeof(float) if self.gives_floats() else 1
         cdef Scratch scratch = self.new_scratch()
         with nogil:
             for i in range(a.count):
                 ready = 0
                 for y in range(self.out_height):
-                    needed = min(self.starts[y] + self.counts[y], self.height)
-                    while ready < needed:
-                        self.take_strip(a, b, i, ready, &scratch)
-                        ready += STRIP
-                    self.finish_row(y, dst, &scratch)
-                    dst += row_bytes
+                    first = self.starts[y]
+                    stop = min(first + self.counts[y], self.height)
+                    if changed == NULL or memchr(changed + first, True, stop - first) != NULL:
+                        if changed != NULL:
+                            ready = max(ready, first - first % STRIP)
+                        while ready < stop:
+                            self.take_strip(a, b, i, ready, &scratch)
+                            ready += STRIP
+                        self.finish_row(y, dst, &scratch)
+                    dst += self.out_width * self.out_channels * item_bytes
         free(scratch.memory)
-        return out
+        return 0
 
     cdef Scratch new_scratch(self) except *:
         cdef Scratch scratch

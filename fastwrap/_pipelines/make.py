@@ -157,6 +157,8 @@ class _Plan:
     def make_env(self, index: int) -> Env:
         # A recipe's settings are meant for its own simulator, and not for a user's function.
         settings = {} if self.source.kind == "other" else self.recipe.env_kwargs(index)
+        if str(getattr(self.source.target, "entry_point", "")).startswith("gymnasium.envs."):
+            settings["disable_env_checker"] = True  # It has nothing to say of Gymnasium's own.
         env = self.source.make(**{**settings, **self.env_kwargs})
         env = self.recipe.inside_monitor(env if self.wrapper is None else self.wrapper(env))
         if not self.vector:

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from fastwrap._checks import UNSET, either, whole_number
-from fastwrap._engine.engine import Engine, Infos
+from fastwrap._engine.engine import Engine
 from fastwrap._engine.layout import Layout, WorkerCount
+from fastwrap._engine.runner import Infos
 from fastwrap._errors import AlreadySteppingError, NotSteppingError
 from fastwrap._sb3 import class_key
 from fastwrap._types import Array, Env, EnvFactory, VecStep

@@ -20,6 +20,7 @@ class StickyActionEnv(Wrapper):
             "action_repeat_probability", action_repeat_probability
         )
         self._sticky_action: Any = 0
+        self._game = env.unwrapped  # Finding it takes a call for each wrapper.
 
     def reset(self, **kwargs: Any) -> Reset:
         self._sticky_action = 0
@@ -29,7 +30,7 @@ class StickyActionEnv(Wrapper):
         return self.env.step(self._choose(action))
 
     def _choose(self, action: Any) -> Any:
-        if self.unwrapped.np_random.random() >= self.action_repeat_probability:
+        if self._game.np_random.random() >= self.action_repeat_probability:
             self._sticky_action = action
         return self._sticky_action
 
@@ -92,11 +93,12 @@ class EpisodicLifeEnv(Wrapper):
         super().__init__(env)
         self.lives = 0
         self.was_real_done = True
+        self._game: Any = env.unwrapped  # Finding it takes a call for each wrapper.
 
     def step(self, action: Any) -> Step:
         observation, reward, terminated, truncated, info = self.env.step(action)
         self.was_real_done = terminated or truncated
-        before, self.lives = self.lives, self._lives()
+        before, self.lives = self.lives, self._game.ale.lives()
         # Some games show zero lives for a few frames before they end. Those belong to the episode.
         return observation, reward, terminated or 0 < self.lives < before, truncated, info
 
@@ -107,10 +109,5 @@ class EpisodicLifeEnv(Wrapper):
             restart = terminated or truncated
         if restart:
             observation, info = self.env.reset(**kwargs)
-        self.lives = self._lives()
+        self.lives = self._game.ale.lives()
         return observation, info
-
-    def _lives(self) -> int:
-        game: Any = self.env.unwrapped
-        lives: int = game.ale.lives()
-        return lives

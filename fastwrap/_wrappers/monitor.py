@@ -73,10 +73,12 @@ class Monitor(Twin, Wrapper, EpisodeLog):
         if self.needs_reset:
             raise RuntimeError("the env needs a reset before it can step")
         observation, reward, terminated, truncated, info = self.env.step(action)
-        done = terminated or truncated
-        if done:
+        if terminated or truncated:
             info = dict(info)  # The env may reuse its own.
-        self._count((float(reward),), done, info)
+            self._count((float(reward),), True, info)
+        else:  # Spelled out, as on a cheap env the call would show.
+            self.rewards.append(float(reward))
+            self.total_steps += 1
         return observation, reward, terminated, truncated, info
 
     def close(self) -> None:
