@@ -19,7 +19,7 @@ from harness import ROUNDS, per_second, publish, times
 
 GAMES = ["Breakout", "Pong", "SpaceInvaders", "MsPacman"]
 # Envs begin in step with each other. Playing this long first spreads their deaths and resets.
-WARM_STEPS = 700
+WARM_STEPS = 250
 
 
 def bare_loop(env_id, connection):
@@ -89,6 +89,7 @@ def compare(game, count):
 
 
 if __name__ == "__main__":
+    multiprocessing.set_forkserver_preload(["stable_baselines3"])  # Only to start SB3's sooner.
     rows, speeds, ratios = [], {}, []
     for count, game in itertools.product([8, 32], sys.argv[1:] or GAMES):
         rates, frames = compare(game, count)

@@ -115,7 +115,7 @@ def _header(line: _Line) -> dict[str, Any]:
             if math.isfinite(header["t_start"]):
                 return header
     raise NotALogError(
-        f'line {line.number} is not a monitor header such as #{{"t_start": ...}}: {line.text[:60]!r}'
+        f"line {line.number} is not a monitor header, with a t_start: {line.text[:60]!r}"
     )
 
 
