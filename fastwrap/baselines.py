@@ -102,7 +102,7 @@ def make_vec_env(
     rank = ranks.mpi_rank()
     factory = partial(
         make_env,
-        env_id if env_type == "retro" else resolve(env_id).target,
+        env_id if env_type == "retro" else _spec_or_id(env_id),
         env_type,
         rank,
         seed=seed,
@@ -144,3 +144,9 @@ def set_global_seeds(i: int | None) -> None:
     np.random.seed(seed)
     if seed is not None and "torch" in sys.modules:
         sys.modules["torch"].manual_seed(seed)
+
+
+def _spec_or_id(env_id: str) -> str | EnvSpec:
+    """A spec carries an id that was registered at run time to the workers."""
+    target = resolve(env_id).target
+    return target if isinstance(target, EnvSpec) else env_id

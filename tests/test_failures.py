@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -278,7 +278,7 @@ def test_after_ctrl_c_a_reset_goes_on():
             with pytest.raises(KeyboardInterrupt):
                 venv.step([3])
             os.kill(venv.processes[0].pid, signal.SIGCONT)
-            with pytest.raises(Exception, match="interrupted; call reset"):
+            with pytest.raises(Exception, match=r"interrupted.*call reset"):
                 venv.step([0])
             assert venv.reset().tolist() == [[0, 0]]
             assert venv.step([0])[1].tolist() == [1]
@@ -374,3 +374,47 @@ def test_no_room_for_the_buffers_is_a_clear_error(monkeypatch):
         fastwrap.SubprocVecEnv([lambda: envs.Random(envs.image_space(999, 999, 3))], "fork")
     """
     assert "raise room in" in run_python(write_script(source)).stderr
+
+
+@pytest.mark.filterwarnings("ignore:replacing a worker")
+def test_restart_under_a_monitor_with_keywords():
+    with (
+        started(["kill"], "fork", restart=1) as base,
+        fastwrap.VecMonitor(base, ".", ["step"]) as venv,
+    ):
+        assert venv.step([3])[3][0]["episode"]["step"] is None
+    assert fastwrap.load_results(".", strict=True)["l"].tolist() == [1]
+
+
+def test_polling_does_not_put_off_the_timeout():
+    with vector.AsyncVectorEnv([partial(Faulty, "hang")], timeout=0.5) as env:
+        env.reset()
+        env.step_async([3])
+        with pytest.raises(fastwrap.WorkerTimeoutError):
+            for _ in range(100):
+                with suppress(multiprocessing.TimeoutError):
+                    env.step_wait(0.1)
+
+
+def test_ctrl_c_between_two_workers_is_noticed(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with started([None, None], "fork") as venv:
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(venv.remotes[1], "ask", interrupt)
+            venv.step([0, 0])
+        with pytest.raises(Exception, match="interrupted"):
+            venv.step([0, 0])
+        assert venv.reset()[:, 1].tolist() == [0, 0]
+
+
+def test_a_death_is_noticed_when_sigchld_is_ignored():
+    source = """
+        import signal, fastwrap, envs
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        with fastwrap.SubprocVecEnv([lambda: envs.Faulty("kill")], "fork") as venv:
+            venv.reset()
+            venv.step([3])
+    """
+    assert "WorkerError: the worker of env 0" in run_python(write_script(source)).stderr

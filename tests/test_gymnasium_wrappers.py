@@ -77,6 +77,14 @@ def test_vector_wrappers_in_the_modes_that_gymnasium_gets_right(base, name, spac
         side_by_side(ours, theirs, **(ROUNDING if "Normalize" in name else {}))
 
 
+@pytest.mark.parametrize("n_workers", [0, 2])
+def test_make_is_gymnasiums_pipeline(n_workers):
+    theirs = gym.wrappers.vector.RecordEpisodeStatistics(gym.make_vec("CartPole-v1", 3, "sync"))
+    theirs = gym.wrappers.vector.NormalizeReward(gym.wrappers.vector.NormalizeObservation(theirs))
+    with vector.make("CartPole-v1", 3, n_workers=n_workers) as ours:
+        side_by_side(ours, theirs, rtol=1e-3, atol=1e-4, check_spaces=False, check_dtypes=False)
+
+
 def ale_pong(mode):
     options = {"stack_num": 1, "max_num_frames_per_episode": 200, "autoreset_mode": mode}
     return ale_py.AtariVectorEnv("pong", 3, **options)

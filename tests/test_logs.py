@@ -234,6 +234,12 @@ def test_a_log_that_is_being_written(ending):
         assert rows() == ROWS
 
 
+def test_a_stray_byte_or_comma_spoils_only_its_own_row():
+    put((HEADER + "r;l;t;k\n1.5;2;0.5;日本\n2.5;2;1.5;3,4\n").encode() + b"3.5;2;2.5;\xff\n")
+    with pytest.warns(UserWarning, match="1 damaged row.*line 5"):
+        assert load_results(".")[["r", "k"]].to_numpy().tolist() == [[1.5, "日本"], [2.5, "3,4"]]
+
+
 def test_odd_files_among_good_ones():
     put(LOG)
     put("", "1.monitor.csv")

@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from mpe2 import simple_adversary_v3, simple_spread_v4
+from pettingzoo import ParallelEnv
 from stable_baselines3 import PPO
 from stable_baselines3.common import env_util, vec_env
 
@@ -141,6 +142,37 @@ def test_multi_agent_equals_pettingzoo(cls):
         assert (venv.num_games, venv.outcomes) == (6, {"win": wins, "loss": 6 - wins, "draw": 0})
         with pytest.raises(ValueError, match="same space"):
             fastwrap.VecAgentsAsEnvs(venv)
+
+
+class Duel(ParallelEnv):
+    """Agent a dies at once, and b plays until the limit."""
+
+    possible_agents, limit = ("a", "b"), 9
+
+    def observation_space(self, agent):
+        return gym.spaces.Box(0, 9, (1,))
+
+    def action_space(self, agent):
+        return gym.spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.t = ["a", "b"], 0
+        return {agent: [1] for agent in self.agents}, {}
+
+    def step(self, actions):
+        self.t += 1
+        self.agents = ["b"] if self.t < self.limit else []
+        ends = {agent: agent == "a" for agent in actions}, dict.fromkeys(actions, not self.agents)
+        return {agent: [1] for agent in actions}, dict.fromkeys(actions, 1), *ends, {}
+
+
+def test_an_agent_that_left_is_not_truncated():
+    venv = fastwrap.VecAgentsAsEnvs(fastwrap.DummyVecMultiEnv([Duel]))
+    venv.set_attr("limit", 2)
+    venv.reset()
+    _, rewards, dones, infos = [venv.step([0, 0]) for _ in range(2)][-1]
+    assert (rewards.tolist(), dones.tolist()) == ([0, 1], [True, True])
+    assert [info["TimeLimit.truncated"] for info in infos] == [False, True]
 
 
 def test_agents_as_envs():

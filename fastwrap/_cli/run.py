@@ -77,7 +77,7 @@ def _check_outputs(video: str | None, preview: str | None) -> None:
 
 def _rendered(venv: VecEnv, observations: Any) -> list[Array]:
     """Each env's frame. For a simulator that does not render, its image observation."""
-    if venv.render_mode == "rgb_array":
+    if venv.render_mode == "rgb_array" and "rgb_array" in venv.metadata.get("render_modes", ()):
         return [np.asarray(frame) for frame in venv.get_images()]
     if np.ndim(observations) < 3:
         raise ValueError(
@@ -95,7 +95,7 @@ def _draw_preview(venv: VecEnv, observations: Any, path: str) -> None:
         2 if picture is None else picture.shape[1] / len(picture),
     ]
     figure, (left, right) = require("matplotlib.pyplot", "plot").subplots(
-        1, 2, figsize=(3 * sum(widths) + 1, 3.5), width_ratios=widths, layout="constrained"
+        1, 2, figsize=(3 * sum(widths) + 1, 3.9), width_ratios=widths, layout="constrained"
     )
     left.imshow(raw, interpolation="nearest")
     left.set(title=f"raw frame {raw.shape}", xticks=[], yticks=[])

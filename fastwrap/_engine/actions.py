@@ -1,6 +1,5 @@
 """Checking a batch of actions, before any env is touched."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -42,15 +41,16 @@ class ActionSplitter:
         if not is_array(leaf):
             return self._listed(actions)
         array, shape = np.array(actions), (self._num_envs, *shape_of(leaf))
+        if array.shape == shape:
+            return array
         # Axes of length 1 may come or go, as learners give (N, 1) for a Discrete space.
-        if array.shape != shape and (
-            array.shape[:1] != shape[:1] or array.size != math.prod(shape)
-        ):
+        sides = [side for side in shape if side != 1]
+        if array.shape[:1] != shape[:1] or list(array.squeeze().shape) != sides:
             raise ValueError(
                 f"expected actions of shape {shape}, one for each of {self._num_envs} envs; "
                 f"got shape {array.shape}"
             )
-        return array
+        return array.reshape(shape)
 
     def _listed(self, actions: Any) -> list[Any]:
         listed = list(actions)

@@ -18,8 +18,8 @@ from fastwrap._errors import ClosedError, WorkerError
 from fastwrap._spaces import Tree
 from fastwrap._types import Env, EnvFactory
 
-_NEVER_RESET = "call reset() before the first step"
-_INTERRUPTED = "a step or reset was interrupted; call reset() before going on"
+_NEVER_RESET = "before the first step, call reset()"
+_INTERRUPTED = "a step or reset was interrupted; before going on, call reset()"
 
 
 class Engine:
@@ -96,18 +96,16 @@ class Engine:
         self, seeds: Sequence[int | None], options: Sequence[Any], mask: Sequence[bool]
     ) -> None:
         self.check_usable()
-        if self._why_not_step == _INTERRUPTED and not all(mask):
-            raise ResetNeeded(_INTERRUPTED)
-        self._send(lambda rows: ("reset", seeds[rows], options[rows], mask[rows]))
-        self._why_not_step = _INTERRUPTED  # Until wait_infos says otherwise.
+        if self._why_not_step is not None and not all(mask):
+            raise ResetNeeded(f"{self._why_not_step}, for every env")
+        self._move(lambda rows: ("reset", seeds[rows], options[rows], mask[rows]))
 
     def send_step(self, actions: Any) -> None:
         """``actions`` is what ``self.actions`` made of the caller's batch."""
         self.check_usable()
         if self._why_not_step is not None:
             raise ResetNeeded(self._why_not_step)
-        self._send(lambda rows: ("step", actions[rows]))
-        self._why_not_step = _INTERRUPTED
+        self._move(lambda rows: ("step", actions[rows]))
 
     def wait_infos(self) -> Infos:
         """Finish a step or a reset."""
@@ -134,6 +132,11 @@ class Engine:
         self._send(request_for)
         if command == "method" and self._why_not_step == _NEVER_RESET:  # That may be a reset.
             self._why_not_step = None
+
+    def call(self, command: str, rows: Iterable[int], *arguments: Any) -> list[Any]:
+        """Make the same call in each of these envs, and wait for the results."""
+        self.send_call(command, [(row, arguments) for row in rows])
+        return self.wait_results()
 
     def wait_results(self) -> list[Any]:
         """Finish a call. The results are in the order asked."""
@@ -187,6 +190,15 @@ class Engine:
         if self._worker_rows:
             raise TypeError("envs that run in worker processes cannot be pickled or copied")
         return vars(self)
+
+    def _move(self, request_for: Callable[[slice], Request]) -> None:
+        """Send a step or a reset. Until ``wait_infos`` ends it, the envs may be out of step."""
+        before, self._why_not_step = self._why_not_step, _INTERRUPTED
+        try:
+            self._send(request_for)
+        except TypeError:  # An argument could not be encoded, so nothing was sent.
+            self._why_not_step = before
+            raise
 
     def _send(self, request_for: Callable[[slice], Request | None]) -> None:
         if self._crew:

@@ -36,6 +36,7 @@ class Supervisor(Crew):
         self.restarts = 0
         self._waiting: list[Worker] = []
         self._replies: Replies = {}
+        self._waiting_since: float | None = None
         # What a replacement needs to carry on: attributes that were set, and each env's seed.
         self._settings: dict[tuple[int, str, str], Any] = {}
         self._seeds: dict[int, int] = {}
@@ -68,16 +69,21 @@ class Supervisor(Crew):
                     raise TypeError(f"an argument cannot be sent to a worker: {error}") from error
         if self._waiting:
             self._settle()
-        self._waiting, self._replies = [], {}
+        self._waiting, self._replies, self._waiting_since = [], {}, None
         for worker, request, encoded in asks:
             self._waiting.append(worker)
             worker.ask(request, encoded)
 
     def gather(self, patience: float | None) -> bool:
         """Wait for the replies. False if ``patience`` seconds ran out; it can be called again."""
-        while trouble := self._listen(self._waiting, self._replies, self._timeout, patience):
+        while True:
+            # The timeout runs from the first wait, however many short ones follow.
+            since = self._waiting_since = self._waiting_since or time.monotonic()
+            trouble = self._listen(self._waiting, self._replies, since, self._timeout, patience)
+            if trouble is None:
+                return not self._waiting
             self._mend(*trouble)
-        return not self._waiting
+            self._waiting_since = None
 
     def take_infos(self) -> Infos:
         """The replies to a step or a reset, joined."""
@@ -121,7 +127,12 @@ class Supervisor(Crew):
                     self._replace(worker, error)
 
     def _listen(
-        self, waiting: list[Worker], replies: Replies, timeout: float | None, patience: float | None
+        self,
+        waiting: list[Worker],
+        replies: Replies,
+        since: float,
+        timeout: float | None,
+        patience: float | None,
     ) -> tuple[Worker, Exception] | None:
         """Collect replies until all are in, ``patience`` ends, or a worker is in trouble."""
         began = time.monotonic()
@@ -133,7 +144,7 @@ class Supervisor(Crew):
             for worker in [newest] if reply is not None else list(waiting):
                 answer = reply if reply is not None else worker.reply(0)
                 if answer is None:
-                    if error := self._diagnose(worker, began, timeout):
+                    if error := self._diagnose(worker, since, timeout):
                         return worker, error
                 elif isinstance(answer, Failure) and worker.request[0] not in CALLS:
                     return worker, answer.as_error()
@@ -161,7 +172,7 @@ class Supervisor(Crew):
             for worker in workers:
                 worker.ask(request, encoded)
         replies: Replies = {}
-        trouble = self._listen(list(workers), replies, self._start_timeout, None)
+        trouble = self._listen(list(workers), replies, time.monotonic(), self._start_timeout, None)
         if trouble is not None:
             raise trouble[1]
         return replies

@@ -24,6 +24,9 @@ from fastwrap._types import EnvFactory
 # Seconds into closing: until when a busy worker may go on, and when all are killed.
 _PATIENCE, _LAST_CALL = 1.0, 4.0
 
+# How long to wait for a worker to fetch each part of a long request, before turning to the others.
+_HANDOVER_SECONDS = 0.05
+
 _held_lifelines: "weakref.WeakSet[Connection[Any, Any]]" = weakref.WeakSet()
 
 
@@ -107,13 +110,16 @@ class Worker:
         return None if self.process is None else int(self.process.pid)
 
     def is_alive(self) -> bool:
-        return self.process is not None and self.process.exitcode is None
+        if self.process is None or self.process.exitcode is not None:
+            return False
+        # A program that ignores SIGCHLD never gets an exit status.
+        return sys.platform == "win32" or _exists(self.process.pid)
 
     def ask(self, request: Request, encoded: bytes) -> None:
         self.request = request
         try:
-            self._channel.send(encoded)
-        except ConnectionError:  # It is dead, and waiting for the reply will show that.
+            self._channel.send(encoded, _HANDOVER_SECONDS)
+        except (EOFError, ConnectionError):  # It is dead, and waiting for the reply will show that.
             return
 
     def reply(self, seconds: float) -> dict[str, Any] | Failure | None:
@@ -140,11 +146,12 @@ class Worker:
 
     def death(self) -> WorkerError:
         """The error for a process that has exited."""
+        self.process.join(0.1)  # A fork server may be about to pass the status on.
         status = self.process.exitcode
         fate = f"exited with status {status}"
         if status == launch.UNGUARDED_STATUS:
             fate = f"tried to start workers of its own. {launch.GUARD_ADVICE}"
-        elif status < 0:
+        elif status is not None and status < 0:
             name = signal.Signals(-status).name if -status in list(signal.Signals) else -status
             fate = f"was killed by signal {name}"
         index = int(self._channel.current_env[0])
@@ -185,7 +192,9 @@ class Worker:
                 os.killpg(process.pid, signal.SIGKILL)
         if self.is_alive():
             process.kill()
-        if _wait_until(lambda: not self.is_alive(), time.monotonic() + 0.5):
+        _wait_until(lambda: not self.is_alive(), time.monotonic() + 0.5)
+        process.join(0.1)
+        with suppress(ValueError):  # No exit status came.
             process.close()
         if self._bell is not None:
             self._bell.close()

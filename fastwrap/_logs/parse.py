@@ -13,6 +13,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any, NamedTuple
 
 from fastwrap._checks import require
@@ -73,10 +74,13 @@ def _decode(data: bytes) -> str:
         return data.decode("utf-16", "replace")
     try:
         return data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        cut_mid_character = error.reason == "unexpected end of data"
-        data = data.removeprefix(codecs.BOM_UTF8)
-        return data.decode("utf-8" if cut_mid_character else "cp1252", "replace")
+    except UnicodeDecodeError:
+        text = data.decode("utf-8-sig", "surrogateescape")
+    # A spreadsheet saves in Windows-1252. But beside real UTF-8, stray bytes are damage: they are
+    # turned into NULs, for which their rows are reported.
+    if re.search("[^\0-\x7f\udc80-\udcff]", text):
+        return re.sub("[\udc80-\udcff]", "\0", text)
+    return data.removeprefix(codecs.BOM_UTF8).decode("cp1252", "replace")
 
 
 def _lines(text: str, start: int, first_number: int) -> Iterator[_Line]:
@@ -161,11 +165,14 @@ class _Dialect:
         self.columns = {name: index for index, name in enumerate(names) if name}
         if len(self.columns) < sum(map(bool, names)):
             raise NotALogError(f"line {line.number} names a column twice: {line.text[:60]!r}")
-        comma_number = re.compile(
-            rf'[{delimiter}\r\n]"?-?\d+,\d+([eE][+-]?\d+)?"?[{delimiter}\r\n]'
-        )
-        has_commas = delimiter != "," and comma_number.search(text, line.stop - 1)
-        self.decimal = "," if has_commas else "."
+        self.decimal = "." if delimiter == "," else self._decimal_mark(text, line.stop)
+
+    def _decimal_mark(self, text: str, start: int) -> str:
+        """Whichever of point and comma the first rows use more, in ``r`` and ``t``."""
+        rows = (line.text.split(self.delimiter) for line in islice(_lines(text, start, 0), 1000))
+        wanted = self.columns["r"], self.columns["t"]
+        numbers = "".join(cell for row in rows for i, cell in enumerate(row) if i in wanted)
+        return max(".,", key=numbers.count)
 
     def read(self, body: str) -> Any:
         pandas = require("pandas", "logs")
@@ -233,7 +240,7 @@ class _Dialect:
         if not is_whole:
             raise ValueError(f"it has no line end, so it may be cut short: {text[:60]!r}")
         if "\0" in text:
-            raise ValueError("it holds NUL bytes")
+            raise ValueError("it holds bytes that are not text")
         cells = _cells(text, self.delimiter)
         if len(cells) <= max(self.columns.values()) or any(cells[self.width :]):
             raise ValueError(f"it has {len(cells)} field(s), not {self.width}")

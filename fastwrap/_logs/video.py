@@ -1,6 +1,7 @@
 """Streaming frames to a video file, and laying frames out for people to look at."""
 
 import math
+import os
 import subprocess
 import tempfile
 import weakref
@@ -72,7 +73,7 @@ class VideoFile:
         command = [ffmpeg_path(), "-y", "-v", "error", *source, "-r", str(fps), "-i", "-"]
         errors = tempfile.TemporaryFile()  # noqa: SIM115 (_finish closes it)
         self._ffmpeg = subprocess.Popen(
-            [*command, *_ENCODERS[path.rpartition(".")[2]], path],
+            [*command, *_ENCODERS[path.rpartition(".")[2]], os.path.abspath(path)],
             stdin=subprocess.PIPE,
             stderr=errors,
             start_new_session=True,  # So that Ctrl-C does not cut the file short.

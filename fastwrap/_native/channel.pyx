@@ -70,12 +70,17 @@ cdef class Channel:
         self.ours = WORKERS_TURN if is_worker else CALLERS_TURN
         self.spin, self.bell, self.incoming, self.outgoing = spin, bell, [], b""
 
-    def send(self, bytes message not None):
-        """Start sending; it must be our turn. ``receive`` sends whatever did not fit."""
+    def send(self, bytes message not None, double seconds=0):
+        """Send; it must be our turn.
+
+        If the other end takes over ``seconds`` to fetch a part, ``receive`` sends the rest.
+        """
         if not self.is_our_turn():
             raise RuntimeError("cannot send while the other process is at work")
         self.outgoing, self.sent = message, 0
         self.send_part(FIRST_PART)
+        while self.sent < len(message) and self.wait(seconds) and self.box.flags == GO_ON:
+            self.send_part(0)
 
     def receive(self, double seconds):
         """The other end's next message, or None if it stays silent for ``seconds``."""

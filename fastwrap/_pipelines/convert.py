@@ -1,14 +1,16 @@
 """Between the two APIs. docs/gymnasium.md says where a conversion is not exact."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from gymnasium.utils.env_checker import data_equivalence
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
 from fastwrap import _core
 from fastwrap._errors import AlreadySteppingError, NotSteppingError
+from fastwrap._sb3 import class_key, find_layer
 from fastwrap._spaces import Tree, modernize
 from fastwrap._types import Array, Info, Mask, Reset, VecStep, VectorStep
 from fastwrap._vec_env.base import Indices, VecEnv
@@ -21,6 +23,14 @@ from fastwrap._vector.base import (
     spread_infos,
     whole_batch,
 )
+from fastwrap._vector.envs import EngineVectorEnv
+
+_OF_SEPARATE_ENVS = (EngineVectorEnv, SyncVectorEnv, AsyncVectorEnv)
+_QUERIES = ("get_wrapper_attr", "has_wrapper_attr", "compute_reward")
+_STATEFUL_WRAPPERS = {
+    f"gymnasium.wrappers.vector.{name}"
+    for name in ("common", "stateful_observation", "stateful_reward")
+}
 
 
 def to_vec_env(env: AnyVectorEnv) -> VecEnv:
@@ -46,7 +56,7 @@ class _AsVecEnv(VecEnv):
         super().__init__(env.num_envs, env.single_observation_space, env.single_action_space)
 
     def reset(self) -> Any:
-        if any(options != self._options[0] for options in self._options):
+        if not all(data_equivalence(each, self._options[0], exact=True) for each in self._options):
             raise ValueError("a Gymnasium vector env takes one dict of options for all its envs")
         self._actions = []
         observations, infos = self.env.reset(seed=self._seeds[0], options=self._options[0] or None)
@@ -100,31 +110,45 @@ class _AsVecEnv(VecEnv):
         self.env.close()
 
     def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
-        base = self.env.unwrapped
-        if attr_name == "render_mode" or not hasattr(base, "get_attr"):
-            values = [getattr(self.env, attr_name)] * self.num_envs
-        else:
-            values = base.get_attr(attr_name)
-        return [values[row] for row in self._get_indices(indices)]
+        if attr_name == "render_mode" or not isinstance(self.env.unwrapped, _OF_SEPARATE_ENVS):
+            return [getattr(self.env, attr_name) for _ in self._get_indices(indices)]
+        return self.env_method("get_wrapper_attr", attr_name, indices=indices)
 
     def set_attr(self, attr_name: str, value: Any, indices: Indices = None) -> None:
-        values = [value] * self.num_envs if indices is None else self.get_attr(attr_name)
-        for row in self._get_indices(indices):
-            values[row] = value
-        base: Any = self.env.unwrapped
-        base.set_attr(attr_name, values)
+        self._call("set_wrapper_attr", indices, (attr_name, value), {})
 
     def has_attr(self, attr_name: str) -> bool:
-        if not hasattr(self.env.unwrapped, "call"):
+        if not isinstance(self.env.unwrapped, _OF_SEPARATE_ENVS):
             return hasattr(self.env, attr_name)
         return all(self.env_method("has_wrapper_attr", attr_name))
 
     def env_method(
         self, method_name: str, *method_args: Any, indices: Indices = None, **method_kwargs: Any
     ) -> list[Any]:
-        base: Any = self.env.unwrapped
-        results = base.call(method_name, *method_args, **method_kwargs)
-        return [results[row] for row in self._get_indices(indices)]
+        return self._call(method_name, indices, method_args, method_kwargs)
+
+    def env_is_wrapped(self, wrapper_class: type, indices: Indices = None) -> list[bool]:
+        """A vector wrapper that records episodes counts as a Monitor."""
+        base, rows, key = self.env.unwrapped, self._get_indices(indices), class_key(wrapper_class)
+        if key == "Monitor" and any(hasattr(layer, "return_queue") for layer in _layers(self.env)):
+            return [True] * len(rows)
+        if isinstance(base, EngineVectorEnv):
+            return base._engine.call("is_wrapped", rows, key)
+        envs = getattr(base, "envs", None)
+        return [bool(envs and find_layer(envs[row], key, "env")) for row in rows]
+
+    def _call(self, name: str, indices: Indices, args: tuple[Any, ...], kwargs: Info) -> list[Any]:
+        base, rows = self.env.unwrapped, self._get_indices(indices)
+        if isinstance(base, EngineVectorEnv):
+            return base._engine.call("method", rows, name, args, kwargs)
+        if isinstance(base, SyncVectorEnv):
+            return [base.envs[row].get_wrapper_attr(name)(*args, **kwargs) for row in rows]
+        # Gymnasium's workers take only calls that go to them all.
+        is_harmless = len(set(rows)) == self.num_envs or name in _QUERIES
+        if not (isinstance(base, AsyncVectorEnv) and is_harmless):
+            raise NotImplementedError(f"{type(base).__name__} cannot call {name} in envs {rows}")
+        results = base.call(name, *args, **kwargs)
+        return [results[row] for row in rows]
 
     def get_images(self) -> Sequence[Array | None]:
         frames: Any = self.env.render()
@@ -134,15 +158,19 @@ class _AsVecEnv(VecEnv):
         return [repr(self.env)]
 
 
-def _survives_partial_resets(env: Any) -> bool:
-    """Gymnasium's wrappers that keep statistics refuse a partial reset, or wipe every env's."""
+def _layers(env: Any) -> Iterator[Any]:
     while isinstance(env, VectorWrapper):
-        modules = {cls.__module__ for cls in type(env).__mro__}
-        names = ("common", "stateful_observation", "stateful_reward")
-        if modules & {f"gymnasium.wrappers.vector.{name}" for name in names}:
-            return False
+        yield env
         env = env.env
-    return True
+
+
+def _survives_partial_resets(env: Any) -> bool:
+    """Many envs ignore a reset_mask. Gymnasium's stateful wrappers refuse one, or wipe all."""
+    base = env.unwrapped
+    packages = {cls.__module__.partition(".")[0] for cls in type(base).__mro__}
+    modules = {cls.__module__ for layer in _layers(env) for cls in type(layer).__mro__}
+    honours_mask = isinstance(base, _OF_SEPARATE_ENVS) or bool(packages & {"ale_py", "envpool"})
+    return honours_mask and not modules & _STATEFUL_WRAPPERS
 
 
 class _AsVectorEnv(Closing, VectorEnv[Any, Any, Any]):
@@ -162,6 +190,8 @@ class _AsVectorEnv(Closing, VectorEnv[Any, Any, Any]):
         mask, options = split_reset_mask(options, self.num_envs)
         if not mask.all():
             raise ValueError("a VecEnv cannot reset only some of its envs")
+        if isinstance(seed, Sequence) and all(each is None for each in seed):
+            seed = None
         if isinstance(seed, Sequence):
             if list(seed) != list(range(seed[0], seed[0] + self.num_envs)):
                 raise ValueError(f"a VecEnv takes one seed, and gives env i seed + i; got {seed}")

@@ -155,8 +155,9 @@ class _Plan:
         return replace(self, log_dir=None).make_env(0)
 
     def make_env(self, index: int) -> Env:
-        # A recipe's settings are meant for its own simulator, and not for a user's function.
-        settings = {} if self.source.kind == "other" else self.recipe.env_kwargs(index)
+        settings = self.recipe.env_kwargs(index)
+        if self.source.kind != "atari":  # A user's function sets up its own emulator.
+            settings.pop("frameskip", None)
         if str(getattr(self.source.target, "entry_point", "")).startswith("gymnasium.envs."):
             settings["disable_env_checker"] = True  # It has nothing to say of Gymnasium's own.
         env = self.source.make(**{**settings, **self.env_kwargs})

@@ -13,7 +13,7 @@ from gymnasium.wrappers import FlattenObservation
 
 from fastwrap._checks import UNSET, one_of
 from fastwrap._pipelines.retro import skip_and_limit
-from fastwrap._spaces import Tree, is_channels_first, is_image
+from fastwrap._spaces import Tree, is_channels_first, is_image, shape_of
 from fastwrap._transforms import frames
 from fastwrap._types import Env, Space
 from fastwrap._vec_env.base import VecEnv
@@ -75,9 +75,13 @@ class Pixels(Raw):
 
     def for_vec_env(self, venv: VecEnv) -> VecEnv:
         images = [leaf for leaf in Tree(venv.observation_space).leaves if is_image(leaf)]
-        is_due = self.channels_first and images and not any(map(is_channels_first, images))
-        venv = super().for_vec_env(venv)
-        return VecTransposeImage(venv) if is_due else venv
+        if not self.channels_first or not images or any(map(is_channels_first, images)):
+            return super().for_vec_env(venv)
+        depth, shapes = self.frame_stack or 1, map(shape_of, images)
+        if any(height <= channels * depth for height, _, channels in shapes) and self._stacks:
+            # A stack deeper than it is tall would pass for channels first, so transpose before.
+            return VecFrameStack(VecTransposeImage(venv), depth, "first")
+        return VecTransposeImage(super().for_vec_env(venv))
 
 
 @dataclass(frozen=True)

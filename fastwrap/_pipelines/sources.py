@@ -44,6 +44,8 @@ class Source(NamedTuple):
 
     def make(self, **kwargs: Any) -> Env:
         """One env. As in SB3, a registered one renders to arrays unless told otherwise."""
+        if self.is_batched:
+            raise ValueError(f"{self.kind} makes only whole batches; use fastwrap.make")
         if self.kind == "retro":
             retro = require("stable_retro", "retro")
             return as_gymnasium(retro.make(self.target, **{"render_mode": "rgb_array", **kwargs}))

@@ -33,12 +33,15 @@ class VecCheckNan(VecEnvWrapper):
         return observations
 
     def step_async(self, actions: Any) -> None:
-        self._check("the agent (the RL model)", actions=actions)
+        batch = actions.detach().cpu() if hasattr(actions, "detach") else actions
+        if isinstance(batch, tuple) and not hasattr(self.venv, "num_agents"):
+            batch = list(batch)  # One action per env, and not one batch per part.
+        self._check("the agent (the RL model)", actions=batch)
         self.venv.step_async(actions)
 
     def step_wait(self) -> VecStep:
         observations, rewards, dones, infos = self.venv.step_wait()
-        self._check("the environment", observations=observations, rewards=rewards)
+        self._check("the environment", observations=observations, rewards=np.transpose(rewards))
         return observations, rewards, dones, infos
 
     def _check(self, source: str, **fields: Any) -> None:

@@ -95,12 +95,11 @@ class EngineVecEnv(VecEnv):
         return self._call("render", None)
 
     def _call(self, command: str, indices: Indices, *arguments: Any) -> list[Any]:
-        calls = [(row, arguments) for row in self._get_indices(indices)]
+        rows = self._get_indices(indices)
         if self.waiting and self._finished is None:  # Finish the step, and keep it for step_wait.
             self.waiting = False
             self._finished, self.waiting = self._engine.wait_infos(), True
-        self._engine.send_call(command, calls)
-        return self._engine.wait_results()
+        return self._engine.call(command, rows, *arguments)
 
     def _describe(self) -> list[str]:
         return self._engine.describe()

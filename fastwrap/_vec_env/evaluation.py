@@ -39,18 +39,22 @@ def evaluate(policy: Any, venv: Any, n_episodes: int, *, deterministic: bool = T
     whole_number("n_episodes", n_episodes)
     count = venv.num_envs
     owed = np.array([(n_episodes + row) // count for row in reversed(range(count))])
-    act, monitored = _actor(policy, deterministic), has_monitor(venv)
+    act, innermost = _actor(policy, deterministic), [None, *normalizers(venv)][-1]
+    monitored = has_monitor(venv if innermost is None else innermost.venv)
+    records_are_scaled = not monitored and has_monitor(venv)  # It lies outside the normaliser.
     if hasattr(venv, "has_attr") and venv.has_attr("was_real_done"):
         # Under EpisodicLifeEnv, a reset would otherwise go on with a half-played game.
         venv.env_method("set_wrapper_attr", "was_real_done", True)
     totals, episodes = _core.EpisodeTotals(count), []
-    with _frozen(venv) as layers:
+    with _frozen(venv):
         observations, dones = venv.reset(), np.ones(count, bool)
         while owed.any():
             observations, rewards, dones, infos = venv.step(act(observations, dones))
-            raw = layers[-1].get_original_reward() if layers else rewards
+            raw = rewards if innermost is None else innermost.get_original_reward()
             for row, total, length in totals.add(raw, dones):
-                record = infos[row].get("episode", None if monitored else {"r": total, "l": length})
+                record = None if records_are_scaled else infos[row].get("episode")
+                if record is None and not monitored:
+                    record = {"r": total, "l": length}
                 if record is not None and owed[row]:
                     owed[row] -= 1
                     episodes.append((record["r"], record["l"]))
@@ -79,13 +83,13 @@ def _actor(policy: Any, deterministic: bool) -> Callable[[Any, Array], Any]:
 
 
 @contextmanager
-def _frozen(venv: Any) -> Iterator[list[Any]]:
+def _frozen(venv: Any) -> Iterator[None]:
     layers = list(normalizers(venv))
     were_training = [layer.training for layer in layers]
     try:
         for layer in layers:
             layer.training = False
-        yield layers
+        yield
     finally:
         for layer, was_training in zip(layers, were_training, strict=True):
             layer.training = was_training

@@ -125,7 +125,7 @@ class VecTensorboardMonitor(_CountEpisodes, EpisodeLog):
         self.writer.close()
 
     def _write(self, record: Info) -> None:
-        keywords = {key: record[key] for key in self.info_keywords}
+        keywords = {key: record[key] for key in self.info_keywords if record[key] is not None}
         for name, value in {"return": record["r"], "length": record["l"], **keywords}.items():
             if not isinstance(value, numbers.Real | np.bool_):
                 raise TypeError(f"TensorBoard needs a number for {name!r}; got {value!r}")

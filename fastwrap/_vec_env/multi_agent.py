@@ -37,12 +37,15 @@ class _Game(gym.Env[Any, Any]):
 
     def step(self, action: Any) -> Step:
         chosen = dict(zip(self.possible_agents, action, strict=True))
-        observations, rewards, _, truncations, infos = self.game.step(
+        observations, rewards, terminations, truncations, infos = self.game.step(
             {agent: chosen[agent] for agent in self.game.agents}
         )
         each = np.array(self._ordered(rewards, [0] * len(chosen)), np.float32)
-        over = not self.game.agents
-        truncated = over and any(truncations.values())
+        over, truncated = not self.game.agents, False
+        if over:  # Only an agent that was still alive has a value to bootstrap from.
+            cut = {a: bool(truncations.get(a) and not terminations.get(a)) for a in chosen}
+            infos = {a: {**infos.get(a, {}), "TimeLimit.truncated": cut[a]} for a in chosen}
+            truncated = any(cut.values())
         ordered = self._ordered(observations, self._absent)
         return ordered, 0.0, over and not truncated, truncated, self._info(infos, rewards=each)
 
@@ -58,6 +61,10 @@ class _Game(gym.Env[Any, Any]):
     def get_wrapper_attr(self, name: str) -> Any:
         owners = (layer for layer in (self, self.game) if hasattr(layer, name))
         return getattr(next(owners, self.game.unwrapped), name)
+
+    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
+        setattr(self.game if name in vars(self.game) else self.game.unwrapped, name, value)
+        return True
 
     def _ordered(self, by_agent: dict[Any, Any], defaults: Sequence[Any]) -> tuple[Any, ...]:
         return tuple(map(by_agent.get, self.possible_agents, defaults))
@@ -99,6 +106,9 @@ class _EngineVecMultiEnv(EngineVecEnv, VecMultiEnv):
     def __init__(self, env_fns: Iterable[Callable[[], Any]], layout: Layout) -> None:
         games = [partial(_Game, env_fn) for env_fn in env_fns]
         super().__init__(games, layout, raw_errors=layout.n_workers == 0)
+
+    def set_attr(self, attr_name: str, value: Any, indices: Indices = None) -> None:
+        self._call("set_on_owner", indices, attr_name, value)
 
     def step_async(self, actions: Any) -> None:
         if len(actions) != self.num_agents:
@@ -229,7 +239,7 @@ class VecAgentsAsEnvs(VecEnvWrapper):
         for info in infos:
             shared = {key: value for key, value in info.items() if key != "agents"}
             for agent, own in enumerate(info.get("agents", [Info()] * self._agents)):
-                flat.append({**own, **shared})
+                flat.append({**shared, **own})
                 if "terminal_observation" in info:
                     flat[-1]["terminal_observation"] = info["terminal_observation"][agent]
         return flat

@@ -102,18 +102,20 @@ class VecNormalize(VecEnvWrapper):
         self.old_obs, self.old_reward = observations, rewards
         returns, rms = self.returns, self.ret_rms
         before = rms.mean, rms.var, rms.count
-        if self.training:
-            returns = track_returns(rms, returns, rewards, self.gamma, self.on_nonfinite)
+        ended = _core.rows_where(dones)
         try:
+            if self.training:
+                returns = track_returns(rms, returns, rewards, self.gamma, self.on_nonfinite)
             observations = self._obfilt(observations)
+            self.returns = returns
         except ValueError:
             rms.mean, rms.var, rms.count = before
             raise
-        ended = _core.rows_where(dones)
+        finally:
+            for row in ended:
+                self.returns[row] = 0
         if ended:
-            returns[ended] = 0
             infos = map_terminals(infos, dones, lambda _, final: self.normalize_obs(final))
-        self.returns = returns
         return observations, self.normalize_reward(rewards), dones, infos
 
     def _obfilt(self, obs: Any) -> Any:

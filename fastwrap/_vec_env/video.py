@@ -85,7 +85,7 @@ class VecVideoRecorder(VecEnvWrapper):
                 self._write(self._frames(observations))
             if age >= self.video_length:
                 self._finish()
-        else:
+        if not self.recording:
             self._maybe_start(observations, new_episode=bool(dones[0]))
         return observations, rewards, dones, infos
 

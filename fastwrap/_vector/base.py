@@ -72,6 +72,10 @@ class MaskedWrapper(Closing, VectorWrapper):
 
     def reset(self, *, seed: Any = None, options: Info | None = None) -> Reset:
         mask, _ = split_reset_mask(options, self.num_envs)
+        if not mask.all() and type(self.env.unwrapped).__module__.startswith("gymnasium.envs."):
+            raise ValueError(
+                f"{self.env.unwrapped} ignores a reset_mask, and would reset every env"
+            )
         # Gymnasium's envs take the mask out of the dict that they are given.
         observations, infos = self.env.reset(seed=seed, options=options and dict(options))
         self._latest = whole_batch(self._tree, observations, mask, self._latest)

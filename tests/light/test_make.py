@@ -88,6 +88,7 @@ def test_the_layout_follows_the_cost(monkeypatch, seconds, num_envs, options, ex
         (spaces.Discrete(3), {}, []),
         (image_space(), {}, ["VecTransposeImage"]),
         (image_space(3, 24, 30), {}, []),
+        (image_space(7, 7, 3), {"frame_stack": 4}, ["VecFrameStack", "VecTransposeImage"]),
         (spaces.Dict(a=image_space(), b=vector_space()), {}, ["VecTransposeImage", "VecNormalize"]),
     ],
 )

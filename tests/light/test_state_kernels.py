@@ -68,7 +68,9 @@ def test_moments_and_scaling(backend, dtype, shape):
     for values in (batch, batch[0], batch[::-2]):
         scaled = _core.standardize(values, rms.mean, rms.var, 1e-8, 1.2)
         assert scaled.dtype == np.float32
-        assert np.allclose(scaled, np.clip((values - mean) / np.sqrt(var + 1e-8), -1.2, 1.2), 1e-6)
+        assert np.allclose(
+            scaled, np.clip((values.astype(float) - mean) / np.sqrt(var + 1e-8), -1.2, 1.2), 1e-6
+        )
 
 
 def test_moments_are_stable_at_a_large_offset(backend):

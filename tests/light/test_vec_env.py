@@ -240,7 +240,7 @@ def test_check_nan_names_the_env_the_field_and_the_source():
     venv = fastwrap.VecCheckNan(fastwrap.DummyVecEnv(fns), raise_exception=True)
     venv.reset()
     with pytest.raises(ValueError, match=r"nan in actions of env 0\. It came from the agent"):
-        venv.step([np.nan, 0])
+        venv.step((np.nan, 0))
     with pytest.raises(
         ValueError, match=r"observations of env 1, inf in rewards of env 1.*environment"
     ):
@@ -266,6 +266,10 @@ def test_evaluate_is_even_raw_and_frozen():
     result = fastwrap.evaluate(lambda observations: [0] * len(observations), venv, 5)
     assert sorted(zip(*result, strict=True)) == [(1, 1)] * 3 + [(10, 4)] * 2
     assert (result.mean, venv.training, venv.obs_rms.count) == (4.6, True, 1e-4)
+
+    assert (
+        fastwrap.evaluate(lambda _: np.zeros((2, 1), int), fastwrap.VecMonitor(venv), 2).mean == 5.5
+    )
 
     class Model:
         def predict(self, observations):

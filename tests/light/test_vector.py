@@ -155,19 +155,29 @@ def test_gymnasiums_stateful_wrappers_get_no_partial_resets():
     assert steps[1][3][0]["episode"]["r"] == 3
 
 
-def test_to_vec_env_reaches_the_envs():
-    venv = vector.to_vec_env(vector.SyncVectorEnv([partial(Counter, tag=tag) for tag in (1, 2)]))
-    venv.set_attr("tag", 7, indices=1)
-    assert venv.env_method("add", 1) == [2, 8]
-    assert (venv.has_attr("add"), venv.has_attr("absent")) == (True, False)
+@pytest.mark.parametrize("cls", [*CLASSES, gym.vector.SyncVectorEnv])
+def test_to_vec_env_reaches_the_envs_named(cls):
+    fns = [lambda tag=tag: fastwrap.Monitor(Counter(tag=tag)) for tag in (1, 2)]
+    with vector.to_vec_env(cls(fns)) as venv:
+        venv.set_attr("tag", 7, indices=1)
+        assert venv.env_method("add", 1) == [2, 8]
+        assert (venv.has_attr("add"), venv.has_attr("absent")) == (True, False)
+        assert venv.env_is_wrapped(fastwrap.Monitor) == [True, True]
+        venv.set_options({"goal": np.zeros(2)})
+        venv.reset()
+        venv.env_method("step", 0, indices=0)
+        assert venv.get_attr("t") == [1, 0]
 
 
-@pytest.mark.parametrize("n_workers", [0, 2])
-def test_make_is_gymnasiums_pipeline(n_workers):
-    theirs = gym.wrappers.vector.RecordEpisodeStatistics(gym.make_vec("CartPole-v1", 3, "sync"))
-    theirs = gym.wrappers.vector.NormalizeReward(gym.wrappers.vector.NormalizeObservation(theirs))
-    with vector.make("CartPole-v1", 3, n_workers=n_workers) as ours:
-        side_by_side(ours, theirs, rtol=1e-3, atol=1e-4, check_spaces=False, check_dtypes=False)
+def test_an_env_that_ignores_masks_is_given_none():
+    native = partial(gym.make_vec, "CartPole-v1", 4, "vector_entry_point")
+    venv, twin = vector.to_vec_env(native()), native()
+    venv.seed(0)
+    assert_same(venv.reset(), twin.reset(seed=0)[0])
+    for actions in np.random.default_rng(0).integers(2, size=(80, 4)):
+        assert_same(venv.step(actions)[0], twin.step(actions)[0])
+    with pytest.raises(ValueError, match="ignores a reset_mask"):
+        vector.RecordEpisodeStatistics(twin).reset(options={"reset_mask": np.arange(4) == 0})
 
 
 def test_make_seeds_the_first_reset():
