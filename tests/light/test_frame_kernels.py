@@ -28,7 +28,7 @@ def test_a_vector_backend_is_built_in():
     assert kernels.backend() == os.environ.get("FASTWRAP_SIMD", kernels.backends()[-1])
 
 
-@pytest.mark.starts_python
+@pytest.mark.native_only
 def test_the_variable_forces_a_backend():
     code = "import fastwrap; print(fastwrap.kernels.backend())"
     forced = run_python("-c", code, env={**os.environ, "FASTWRAP_SIMD": "portable"})
@@ -79,8 +79,8 @@ def test_random_shapes(backend, seed):
         ((210, 160, 3), (84, 84)),
         ((168, 168, 3), (84, 84)),
         ((600, 600, 1), (1, 2)),
-        ((2, 16384, 1), (1, 3)),
-        ((16384, 2, 1), (3, 1)),
+        pytest.param((2, 16384, 1), (1, 3), marks=pytest.mark.native_only),
+        pytest.param((16384, 2, 1), (3, 1), marks=pytest.mark.native_only),
         ((1, 1, 3), (40, 300)),
     ],
 )
