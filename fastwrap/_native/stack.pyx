@@ -37,7 +37,8 @@ def join_frames(frames):
     cdef cnp.ndarray first = arrays[0]
     cdef Py_ssize_t k, depth = len(arrays)
     for array in arrays:
-        if not is_plain_array(array) or array.shape != shape_of(first) or array.dtype != first.dtype:
+        alike = array.shape == shape_of(first) and array.dtype == first.dtype
+        if not (alike and is_plain_array(array)):
             return np.concatenate(arrays, axis=-1)
     *leading, channels = shape_of(first)
     cdef cnp.ndarray out = np.empty((*leading, channels * depth), first.dtype)

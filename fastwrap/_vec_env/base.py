@@ -120,16 +120,18 @@ class VecEnv(VecEnvTwin, ABC):
 
         ``mode="human"`` shows those in a window instead.
         """
-        own = self.render_mode
-        if own is None and mode == "rgb_array" and not hasattr(self, "_engine"):
-            own = mode  # A baselines subclass has get_images, but no render_mode.
+        # A baselines subclass has get_images, but no render_mode.
+        own = self.render_mode or (None if mode is None else "rgb_array")
         if own is None or (mode not in (None, own) and (mode, own) != ("human", "rgb_array")):
             warnings.warn(f"cannot render {mode or ''} with render_mode={own!r}", stacklevel=2)
             return None
         if own != "rgb_array":
             self.env_method("render")
             return None
-        picture = tile_images(np.asarray(self.get_images()))
+        images = self.get_images()
+        if images[0] is None:  # It has warned why.
+            return None
+        picture = tile_images(np.asarray(images))
         if mode != "human":
             return picture
         _show(picture)
