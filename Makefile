@@ -3,6 +3,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
+export PATH := $(BIN):$(PATH)
 NATIVE := setup.py fastwrap/_core.pyx $(wildcard fastwrap/_native/*.* fastwrap/_native/simd/*)
 BENCHMARKS := wrappers engine atari footprint simulators training logs soak
 
@@ -22,7 +23,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports --no-cache
 
 sanitize: $(VENV)/.dev
-	PATH="$(BIN):$$PATH" .ci/sanitize
+	.ci/sanitize
 
 bench: $(VENV)/.dev
 	mkdir -p build/benchmarks
