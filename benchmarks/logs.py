@@ -1,8 +1,8 @@
 """Loading a million episodes, beside SB3's reader."""
 
 import tempfile
+from contextlib import closing
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from stable_baselines3.common import monitor
@@ -12,14 +12,13 @@ import fastwrap
 from harness import publish, timed, times
 
 
-def compare(label, columns, suffix):
+def compare(label, **extra):
     rng = np.random.default_rng(0)
     episodes = enumerate(zip(rng.normal(0, 99, 10**6), rng.integers(1, 999, 10**6), strict=True))
-    rows = "".join(f"{r:.6f},{length},{i * 0.37:.6f}{suffix}\r\n" for i, (r, length) in episodes)
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "monitor.csv").write_bytes(
-            f'#{{"t_start": 1.0}}\n{columns}\r\n{rows}'.encode()
-        )
+        with closing(fastwrap.ResultsWriter(folder, extra_keys=list(extra))) as writer:
+            for i, (r, length) in episodes:
+                writer.write_row({"r": round(r, 6), "l": length, "t": round(i * 0.37, 6), **extra})
         readers = {module: partial(module.load_results, folder) for module in (fastwrap, monitor)}
         ours, theirs = (read() for read in readers.values())
         assert np.allclose(ours[["r", "l", "t"]], theirs[["r", "l", "t"]])
@@ -29,5 +28,5 @@ def compare(label, columns, suffix):
 
 
 if __name__ == "__main__":
-    rows = [compare("`r,l,t`", "r,l,t", ""), compare("with quoted text", "r,l,t,note", ',"a, b"')]
+    rows = [compare("`r,l,t`"), compare("with quoted text", note="a, b")]
     publish("logs", ["A million episodes", "fastwrap, s", "SB3, s", "Time against SB3's"], rows)

@@ -11,7 +11,7 @@ from libc.float cimport DBL_EPSILON
 from libc.math cimport ceil, fabs, floor, isfinite, rintf, sqrt
 from libc.stdint cimport int32_t, int64_t, intptr_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc, realloc
-from libc.string cimport memchr, memcpy, memset
+from libc.string cimport memchr, memcmp, memcpy, memset
 
 import copy
 import functools
@@ -31,6 +31,7 @@ include "_native/resample.pyx"
 include "_native/stack.pyx"
 include "_native/moments.pyx"
 include "_native/episodes.pyx"
+include "_native/table.pyx"
 include "_native/atari.pyx"
 include "_native/codec.pyx"
 include "_native/infos.pyx"

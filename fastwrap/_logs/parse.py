@@ -16,6 +16,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
+from fastwrap import _core
 from fastwrap._checks import require
 from fastwrap._logs.format import COLUMNS, ESCAPE_FLAG, MAX_LINE_BYTES, from_cell
 
@@ -174,14 +175,14 @@ class _Dialect:
         numbers = "".join(cell for row in rows for i, cell in enumerate(row) if i in wanted)
         return max(".,", key=numbers.count)
 
-    def read(self, body: str) -> Any:
+    def read(self, body: bytes) -> Any:
         pandas = require("pandas", "logs")
-        if not body.strip():
+        if not body or body.isspace():
             return pandas.DataFrame(columns=list(self.columns))
         # Where text is escaped, only these can mean a missing value: "NA" and "None" are text.
         missing = {"keep_default_na": False, "na_values": ["", "nan"]} if self.escaped else {}
         table = pandas.read_csv(
-            io.BytesIO(body.encode(errors="replace")),
+            io.BytesIO(body),
             sep=self.delimiter,
             decimal=self.decimal,
             names=range(self.width),
@@ -192,19 +193,19 @@ class _Dialect:
         )
         table.columns = list(self.columns)
         for name in self.columns if self.escaped else ():
-            if table[name].dtype.kind not in "biuf":
-                table[name] = table[name].map(from_cell)
+            column = table[name]
+            # Text columns mostly repeat a few values, none of which needs undoing.
+            if column.dtype.kind not in "biuf" and any(
+                from_cell(cell) is not cell for cell in column.unique()
+            ):
+                table[name] = column.map(from_cell)
         return table
 
-    def read_if_sound(self, body: str) -> Any:
+    def read_if_sound(self, text: str) -> Any:
         """The table, or None if any row might be damaged."""
-        if "\0" in body or _has_long_line(body):
-            return None
-        bare = body
-        if '"' in body:
-            edge = f"[^{self.delimiter}\r\n]"
-            bare = re.sub(rf'"(?<!{edge}")[^"]*(?:""[^"]*)*"(?!{edge})', "q", body)
-        if '"' in bare or not _rows_have_width(bare, self.delimiter, self.width):
+        body = text.encode(errors="replace")
+        # pandas would pad a short row, trim a long one, and let a stray quote swallow the rest.
+        if not _core.is_regular_table(body, self.delimiter.encode(), self.width, MAX_LINE_BYTES):
             return None
         try:
             with warnings.catch_warnings():
@@ -217,7 +218,7 @@ class _Dialect:
         sound = numeric and r.notna().all() and (length >= 0).all() and (t.abs() < math.inf).all()
         return table if sound else None
 
-    def sieve(self, lines: list[_Line]) -> tuple[str, list[tuple[int, str]]]:
+    def sieve(self, lines: list[_Line]) -> tuple[bytes, list[tuple[int, str]]]:
         """The sound rows among ``lines``, written out again, and what was wrong with the others."""
         kept, problems, index = io.StringIO(), [], 0
         writer = csv.writer(kept, delimiter=self.delimiter)
@@ -232,7 +233,7 @@ class _Dialect:
                 problems.append((record[0].number, str(error)))
                 span = 1  # A stray quote must not take the rows after it along.
             index += span
-        return kept.getvalue(), problems
+        return kept.getvalue().encode(errors="replace"), problems
 
     def _checked(self, text: str, *, is_whole: bool) -> list[str]:
         if len(text) > MAX_LINE_BYTES:
@@ -263,17 +264,3 @@ def _record_span(lines: list[_Line], index: int) -> int:
         if size > MAX_LINE_BYTES:
             break
     return 1
-
-
-def _has_long_line(text: str) -> bool:
-    # A line over the limit covers at least one of these stretches entirely.
-    step = MAX_LINE_BYTES // 2
-    stretches = range(0, len(text) - step + 1, step)
-    return any(max(text.find(end, i, i + step) for end in "\n\r") < 0 for i in stretches)
-
-
-def _rows_have_width(bare: str, delimiter: str, width: int) -> bool:
-    """Whether each row has ``width`` cells. pandas would pad a short row and trim a long one."""
-    others = bytes(set(range(256)) - set(f"{delimiter}\r\n".encode()))
-    skeleton = bare.encode(errors="replace").translate(None, others).replace(b"\r", b"\n")
-    return not skeleton.replace(delimiter.encode() * (width - 1) + b"\n", b"").strip(b"\n")

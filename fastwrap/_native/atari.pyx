@@ -6,10 +6,6 @@
 cdef enum:
     SPAN = 32  # ALE's screens are 160 wide, so spans tile them.
 
-cdef enum:
-    CHANGED = 1   # A span differs between the last two frames.
-    OUTDATED = 2  # The gray screen may not match the last two frames there.
-
 
 cdef inline bint spans_differ(const uint8_t* a, const uint8_t* b) noexcept nogil:
     cdef uint64_t x, y, difference = 0
@@ -31,7 +27,9 @@ cdef class Screens:
     """
 
     cdef object ale, read_indices
-    cdef cnp.ndarray newest, older, gray, marks, changed_rows, resized
+    cdef cnp.ndarray newest, older, gray, changed_rows, resized
+    # A flag for each span: it differs between the two screens; its gray may not match them.
+    cdef cnp.ndarray differing, outdated
     cdef Resampler resampler
     cdef bint gray_first
     cdef uint8_t known[256]
@@ -46,7 +44,8 @@ cdef class Screens:
         self.newest = np.zeros((height, width), np.uint8)
         self.older = np.zeros((height, width), np.uint8)
         self.gray = np.zeros((height, width) + (1,) * channel_axis, np.uint8)
-        self.marks = np.zeros(height * width // SPAN, np.uint8)
+        self.differing = np.zeros(height * width // SPAN, np.uint8)
+        self.outdated = np.zeros_like(self.differing)
         self.changed_rows = np.zeros(height, np.uint8)
         self.resized = np.zeros((*size, *shape_of(self.gray)[2:]), np.uint8)
         self.resampler = resampler((height, width, 1), size)
@@ -56,7 +55,8 @@ cdef class Screens:
         self.read_indices(self.newest)
         self.learn_palette()
         self.older[...] = self.newest
-        self.marks.fill(OUTDATED)
+        self.differing.fill(False)
+        self.outdated.fill(True)
 
     cdef int learn_palette(self) except -1:
         # ALE does not expose its palette, but one read in colour teaches the indices on screen.
@@ -87,18 +87,19 @@ cdef class Screens:
         self.read_indices(self.newest)
         cdef const uint8_t* new = bytes_of(self.newest)
         cdef const uint8_t* old = bytes_of(self.older)
-        cdef uint8_t* marks = bytes_of(self.marks)
+        cdef uint8_t* differing = bytes_of(self.differing)
+        cdef uint8_t* outdated = bytes_of(self.outdated)
         cdef uint8_t all_known = True
-        cdef Py_ssize_t span, i, spans = cnp.PyArray_SIZE(self.marks)
-        for span in range(spans):
-            if spans_differ(new, old):
-                marks[span] = CHANGED | OUTDATED
-                for i in range(SPAN):
-                    all_known &= self.known[new[i]]
-            elif marks[span]:
-                marks[span] = OUTDATED
-            new += SPAN
-            old += SPAN
+        cdef Py_ssize_t y, span, i, width = cnp.PyArray_DIM(self.newest, 1)
+        memset(differing, False, cnp.PyArray_SIZE(self.differing))
+        for y in range(cnp.PyArray_DIM(self.newest, 0)):
+            if memcmp(new + y * width, old + y * width, width) == 0:
+                continue
+            for span in range(y * width // SPAN, (y + 1) * width // SPAN):
+                if spans_differ(new + span * SPAN, old + span * SPAN):
+                    differing[span] = outdated[span] = True
+                    for i in range(span * SPAN, (span + 1) * SPAN):
+                        all_known &= self.known[new[i]]
         return 0 if all_known else self.learn_palette()
 
     def observe(self):
@@ -106,18 +107,19 @@ cdef class Screens:
         cdef const uint8_t* new = bytes_of(self.newest)
         cdef const uint8_t* old = bytes_of(self.older)
         cdef uint8_t* gray = bytes_of(self.gray)
-        cdef uint8_t* marks = bytes_of(self.marks)
+        cdef uint8_t* outdated = bytes_of(self.outdated)
         cdef uint8_t* changed = bytes_of(self.changed_rows)
-        cdef Py_ssize_t span, i
+        cdef Py_ssize_t span, i, spans = cnp.PyArray_SIZE(self.outdated)
         cdef Images screen
         as_images(self.gray, &screen)
         memset(changed, False, screen.height)
-        for span in range(cnp.PyArray_SIZE(self.marks)):
-            if marks[span] & OUTDATED:
-                marks[span] &= CHANGED
+        for span in range(spans):
+            if outdated[span]:
                 changed[span * SPAN // screen.width] = True
                 for i in range(span * SPAN, (span + 1) * SPAN):
                     gray[i] = self.levels[new[i]] if new[i] == old[i] else self.pool(new[i], old[i])
+        # What was pooled here must be redone once the older screen has gone.
+        memcpy(outdated, bytes_of(self.differing), spans)
         self.resampler.run(&screen, NULL, bytes_of(self.resized), changed)
         return cnp.PyArray_NewCopy(self.resized, cnp.NPY_CORDER)
 

@@ -105,6 +105,22 @@ AVX2 FW_INLINE __m256 tap(const uint8_t *window, __m256i shuffle, __m256 weight)
     return _mm256_mul_ps(_mm256_cvtepi32_ps(bytes), weight);
 }
 
+/* One block of up to four rows. Together they share each weight, and their sums overlap in time. */
+AVX2 FW_INLINE void block_rows(const fw_across *plan, __m256i shuffle, const float *weights,
+                               const uint8_t *in, ptrdiff_t in_stride, float *out,
+                               ptrdiff_t out_stride, int rows) {
+    __m256 sums[4];
+    for (int r = 0; r < rows; r++)
+        sums[r] = tap(in + r * in_stride, shuffle, _mm256_loadu_ps(weights));
+    for (ptrdiff_t t = 1; t < plan->taps; t++) {
+        const __m256 weight = _mm256_loadu_ps(weights + t * 8);
+        in += plan->step;
+        for (int r = 0; r < rows; r++)
+            sums[r] = _mm256_add_ps(sums[r], tap(in + r * in_stride, shuffle, weight));
+    }
+    for (int r = 0; r < rows; r++) _mm256_storeu_ps(out + r * out_stride, sums[r]);
+}
+
 AVX2 static void across(const fw_across *plan, const uint8_t *src, ptrdiff_t src_stride, float *dst,
                         ptrdiff_t dst_stride, ptrdiff_t rows) {
     const ptrdiff_t taps = plan->taps, step = plan->step;
@@ -122,32 +138,33 @@ AVX2 static void across(const fw_across *plan, const uint8_t *src, ptrdiff_t src
             }
             continue;
         }
-        for (ptrdiff_t row = 0; row < rows; row++, in += src_stride, out += dst_stride) {
-            __m256 sum = tap(in, shuffle, w0);
-            for (ptrdiff_t t = 1; t < taps; t++)
-                sum = _mm256_add_ps(sum,
-                                    tap(in + t * step, shuffle, _mm256_loadu_ps(weights + t * 8)));
-            _mm256_storeu_ps(out, sum);
-        }
+        ptrdiff_t row = 0;
+        for (; row + 4 <= rows; row += 4)
+            block_rows(plan, shuffle, weights, in + row * src_stride, src_stride,
+                       out + row * dst_stride, dst_stride, 4);
+        for (; row < rows; row++)
+            block_rows(plan, shuffle, weights, in + row * src_stride, src_stride,
+                       out + row * dst_stride, dst_stride, 1);
     }
 }
 
-AVX2 FW_INLINE __m256 column(const float *const *rows, const float *weights, ptrdiff_t taps,
-                             ptrdiff_t i) {
-    __m256 sum = _mm256_mul_ps(_mm256_loadu_ps(rows[0] + i), _mm256_set1_ps(*weights));
-    for (ptrdiff_t t = 1; t < taps; t++)
-        sum = _mm256_add_ps(sum,
-                            _mm256_mul_ps(_mm256_loadu_ps(rows[t] + i), _mm256_set1_ps(weights[t])));
-    return sum;
+AVX2 FW_INLINE __m256 term(const float *const *rows, const float *weights, ptrdiff_t t,
+                           ptrdiff_t i) {
+    return _mm256_mul_ps(_mm256_loadu_ps(rows[t] + i), _mm256_set1_ps(weights[t]));
 }
 
-/* In both vertical loops the last vector steps back to end at n, and redoes a few columns. */
+/* In both vertical loops the last pass steps back to end at n, and redoes a few columns. */
 AVX2 static ptrdiff_t down(const float *const *rows, const float *weights, ptrdiff_t taps,
                            float *dst, ptrdiff_t n) {
-    if (n < 8) return 0;
-    for (ptrdiff_t next = 0; next < n; next += 8) {
-        const ptrdiff_t i = next < n - 8 ? next : n - 8;
-        _mm256_storeu_ps(dst + i, column(rows, weights, taps, i));
+    if (n < 32) return 0;
+    for (ptrdiff_t next = 0; next < n; next += 32) { /* Four vectors share each row and weight. */
+        const ptrdiff_t i = next < n - 32 ? next : n - 32;
+        __m256 sums[4];
+        for (int k = 0; k < 4; k++) sums[k] = term(rows, weights, 0, i + 8 * k);
+        for (ptrdiff_t t = 1; t < taps; t++)
+            for (int k = 0; k < 4; k++)
+                sums[k] = _mm256_add_ps(sums[k], term(rows, weights, t, i + 8 * k));
+        for (int k = 0; k < 4; k++) _mm256_storeu_ps(dst + i + 8 * k, sums[k]);
     }
     return n;
 }
@@ -156,7 +173,8 @@ AVX2 FW_INLINE void round_row(const float *const *rows, const float *weights, pt
                               float scale, float bias, uint8_t *dst, ptrdiff_t n) {
     for (ptrdiff_t next = 0; next < n; next += 8) {
         const ptrdiff_t i = next < n - 8 ? next : n - 8;
-        __m256 sum = column(rows, weights, taps, i);
+        __m256 sum = term(rows, weights, 0, i);
+        for (ptrdiff_t t = 1; t < taps; t++) sum = _mm256_add_ps(sum, term(rows, weights, t, i));
         if (scale != 1)
             sum = _mm256_add_ps(_mm256_mul_ps(sum, _mm256_set1_ps(scale)), _mm256_set1_ps(bias));
         const __m256i levels = _mm256_cvtps_epi32(sum);
@@ -201,17 +219,24 @@ AVX2 static ptrdiff_t deviate(const void *src, int wide, const double *origin, d
     return i;
 }
 
+AVX2 FW_INLINE __m128 scaled4(const void *src, int wide, ptrdiff_t at, __m256d centre,
+                              __m256d factor) {
+    return _mm256_cvtpd_ps(_mm256_mul_pd(_mm256_sub_pd(load4(src, wide, at), centre), factor));
+}
+
 AVX2 static ptrdiff_t standardize(const void *src, int wide, const double *mean,
                                   const double *scale, double clip, float *dst, ptrdiff_t n) {
-    const __m256d low = _mm256_set1_pd(-clip), high = _mm256_set1_pd(clip);
+    /* Rounding keeps order, so clipping after it gives the same floats, eight at a time. */
+    const __m256 low = _mm256_set1_ps((float)-clip), high = _mm256_set1_ps((float)clip);
     ptrdiff_t i = 0;
-    for (; i + 4 <= n; i += 4) {
-        const __m256d centre = _mm256_loadu_pd(mean + i), factor = _mm256_loadu_pd(scale + i);
+    for (; i + 8 <= n; i += 8) {
+        const __m256d centre0 = _mm256_loadu_pd(mean + i), centre1 = _mm256_loadu_pd(mean + i + 4);
+        const __m256d factor0 = _mm256_loadu_pd(scale + i), factor1 = _mm256_loadu_pd(scale + i + 4);
         for (ptrdiff_t row = 0, at = i; row < FW_ROW_BLOCK; row++, at += n) {
-            __m256d z = _mm256_mul_pd(_mm256_sub_pd(load4(src, wide, at), centre), factor);
+            const __m256 z = _mm256_set_m128(scaled4(src, wide, at + 4, centre1, factor1),
+                                             scaled4(src, wide, at, centre0, factor0));
             /* min and max return their second operand when either is NaN. */
-            z = _mm256_min_pd(high, _mm256_max_pd(low, z));
-            _mm_storeu_ps(dst + at, _mm256_cvtpd_ps(z));
+            _mm256_storeu_ps(dst + at, _mm256_min_ps(high, _mm256_max_ps(low, z)));
         }
     }
     return i;
