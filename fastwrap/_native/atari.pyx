@@ -4,17 +4,7 @@
 # to frame. So the gray screen and its resized form are kept, and only what changed is redone.
 
 cdef enum:
-    SPAN = 32  # ALE's screens are 160 wide, so spans tile them.
-
-
-cdef inline bint spans_differ(const uint8_t* a, const uint8_t* b) noexcept nogil:
-    cdef uint64_t x, y, difference = 0
-    cdef int offset
-    for offset in range(0, SPAN, 8):
-        memcpy(&x, a + offset, 8)
-        memcpy(&y, b + offset, 8)
-        difference |= x ^ y
-    return difference != 0
+    SPAN = 8  # As wide as a sprite, and as a machine word. ALE's screens are 160 wide.
 
 
 @cython.final
@@ -96,7 +86,7 @@ cdef class Screens:
             if memcmp(new + y * width, old + y * width, width) == 0:
                 continue
             for span in range(y * width // SPAN, (y + 1) * width // SPAN):
-                if spans_differ(new + span * SPAN, old + span * SPAN):
+                if memcmp(new + span * SPAN, old + span * SPAN, SPAN):
                     differing[span] = outdated[span] = True
                     for i in range(span * SPAN, (span + 1) * SPAN):
                         all_known &= self.known[new[i]]
@@ -113,11 +103,13 @@ cdef class Screens:
         cdef Images screen
         as_images(self.gray, &screen)
         memset(changed, False, screen.height)
-        for span in range(spans):
-            if outdated[span]:
-                changed[span * SPAN // screen.width] = True
-                for i in range(span * SPAN, (span + 1) * SPAN):
-                    gray[i] = self.levels[new[i]] if new[i] == old[i] else self.pool(new[i], old[i])
+        cdef uint8_t* mark = <uint8_t*>memchr(outdated, True, spans)
+        while mark != NULL:
+            span = mark - outdated
+            changed[span * SPAN // screen.width] = True
+            for i in range(span * SPAN, (span + 1) * SPAN):
+                gray[i] = self.levels[new[i]] if new[i] == old[i] else self.pool(new[i], old[i])
+            mark = <uint8_t*>memchr(mark + 1, True, spans - span - 1)
         # What was pooled here must be redone once the older screen has gone.
         memcpy(outdated, bytes_of(self.differing), spans)
         self.resampler.run(&screen, NULL, bytes_of(self.resized), changed)

@@ -1,4 +1,4 @@
-"""The check that lets a log's rows go straight to pandas, against the grammar that it stands for."""
+"""The check that lets the rows of a log go straight to pandas, against its grammar."""
 
 import itertools
 import re
