@@ -16,7 +16,9 @@ from fastwrap._pipelines.sources import Source, resolve
 
 # Above this, a process per env takes more memory than a comparison is worth.
 _MAX_PROCESSES = 64
-_SIMULATOR = "simulator"
+_SIMULATOR, _DEFAULT = "simulator", "n_workers='auto'"
+# A layout that leads the default by less than this is within the noise.
+_CLEAR_LEAD = 1.05
 
 
 def bench(env_id: str, num_envs: int, rounds: int, as_json: bool) -> None:
@@ -39,7 +41,9 @@ def bench(env_id: str, num_envs: int, rounds: int, as_json: bool) -> None:
 
     bare = rates.pop(_SIMULATOR, None)
     speeds = {name: num_envs * statistics.median(each) for name, each in rates.items()}
-    best = max(layouts, key=speeds.__getitem__)
+    relative = {name: ratio(each, rates[_DEFAULT]).median for name, each in rates.items()}
+    best = max(layouts, key=relative.__getitem__)
+    best = best if relative[best] >= _CLEAR_LEAD else _DEFAULT
     # Against the one-process layout; for a simulator that rules that out, against busy cores.
     serial = "n_workers=0" if "n_workers=0" in layouts else best
     busy = 1 if serial == "n_workers=0" else min(usable_cores(), num_envs)
@@ -53,9 +57,9 @@ def bench(env_id: str, num_envs: int, rounds: int, as_json: bool) -> None:
                 "name": f"fastwrap {name}" if name in layouts else name,
                 "layout": descriptions.get(name),
                 "steps_per_second": round(speeds[name]),
-                "relative": round(ratio(rates[name], rates[best]).median, 3),
+                "relative": round(relative[name], 3),
             }
-            for name in sorted(speeds, key=speeds.__getitem__, reverse=True)
+            for name in sorted(relative, key=relative.__getitem__, reverse=True)
         ],
         "simulator_share": bare
         and round(min(1, ratio(rates[serial], bare).median * num_envs / busy), 3),
