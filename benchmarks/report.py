@@ -1,4 +1,4 @@
-"""Put the latest results into docs/performance.md, and draw the chart."""
+"""Put the latest results into docs/performance.md and the README, and draw the chart."""
 
 import json
 import re
@@ -16,6 +16,42 @@ LABELS = {
     "ALE": "ALE vector (C++)",
     "SB3": "SB3 SubprocVecEnv",
 }
+# For the README: the table that a figure is taken from, the start of its row, its column, and
+# what it is measured against.
+HEADLINES = [
+    ("atari", "Geometric mean", 2, "the faster of EnvPool and ALE's vector env"),
+    ("atari", "Geometric mean", 3, "SB3's subprocess pipeline"),
+    ("engine", "`make`, HalfCheetah", 3, "SB3's subprocess pipeline"),
+    ("engine", "`make`, HalfCheetah", 4, "SB3's in-process pipeline"),
+    ("wrappers", "`WarpFrame.observation`, 210x160x3, avx", 5, "SB3 with OpenCV"),
+    ("wrappers", "`Vec", 5, "SB3"),
+    ("training", "Breakout", 3, "the same on SB3's subprocess pipeline"),
+]
+WORK = {"atari": "`make`, Atari, as in the chart", "training": "PPO on Breakout, on the CPU"}
+
+
+def headlines(tables):
+    lines = ["| Work | Speed | Against |", "| --- | --- | --- |"]
+    for name, start, column, peer in HEADLINES:
+        for line in tables[name].splitlines():
+            cells = line[2:-2].split(" | ")
+            if cells[0].startswith(start):
+                lines.append(
+                    f"| {WORK.get(name, cells[0])} | {cells[column].split()[0]} | {peer} |"
+                )
+    return "\n".join(lines)
+
+
+def fill(page, blocks):
+    """Replace the page's marked blocks that ``blocks`` names. Returns them all, by name."""
+    found = {}
+
+    def replace(match):
+        text = found[match[1]] = blocks.get(match[1], match[2].strip())
+        return f"<!-- {match[1]} -->\n{text}\n<!-- end -->"
+
+    page.write_text(re.sub(r"(?s)<!-- (\w+) -->\n(.*?)<!-- end -->", replace, page.read_text()))
+    return found
 
 
 def draw(speeds):
@@ -37,19 +73,9 @@ def draw(speeds):
 
 
 if __name__ == "__main__":
-    page = DOCS / "performance.md"
     results = {path.stem: json.loads(path.read_text()) for path in RESULTS.glob("*.json")}
     blocks = {"machine": machine(), **{name: result["table"] for name, result in results.items()}}
-
-    def fill(match):
-        return (
-            f"<!-- {match[1]} -->\n{blocks[match[1]]}\n<!-- end -->"
-            if match[1] in blocks
-            else match[0]
-        )
-
-    page.write_text(
-        re.sub(r"<!-- (\w+) -->\n.*?<!-- end -->", fill, page.read_text(), flags=re.DOTALL)
-    )
+    tables = fill(DOCS / "performance.md", blocks)
+    fill(DOCS.parent / "README.md", {"headlines": headlines(tables)})
     if "atari" in results:
         draw(results["atari"]["data"])
