@@ -89,15 +89,19 @@ def test_float32_samples_still_move_an_old_mean():
     assert rms.mean == pytest.approx(1000.0196, abs=1e-4)
 
 
-def test_scaling_keeps_nan_and_clips_infinity(backend):
-    scaled = _core.standardize([np.nan, np.inf, -np.inf] * 6, np.zeros(18), 1, 0, 5)
-    assert np.array_equal(scaled, [np.nan, 5, -5] * 6, equal_nan=True)
+# The vector loops take rows four at a time, and leave fewer to the portable one.
+@pytest.mark.parametrize("rows", [(), (5,)])
+def test_scaling_keeps_nan_and_clips_infinity(backend, rows):
+    values = np.tile([np.nan, np.inf, -np.inf], (*rows, 6))
+    scaled = _core.standardize(values, np.zeros(18), 1, 0, 5)
+    assert np.array_equal(scaled, np.tile([np.nan, 5, -5], (*rows, 6)), equal_nan=True)
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, 1e200])
 @pytest.mark.parametrize("row", [0, 2])
-def test_a_bad_update_changes_nothing(backend, bad, row):
-    rms, batch = fastwrap.RunningMeanStd(shape=(9,)), np.ones((3, 9))
+@pytest.mark.parametrize("rows", [3, 5])
+def test_a_bad_update_changes_nothing(backend, bad, row, rows):
+    rms, batch = fastwrap.RunningMeanStd(shape=(9,)), np.ones((rows, 9))
     batch[row, 4] = bad
     with pytest.raises(ValueError, match="NaN or infinity"):
         rms.update(batch)
