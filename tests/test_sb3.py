@@ -14,7 +14,7 @@ import torch
 from gymnasium import spaces
 from sb3_contrib import MaskablePPO
 from sb3_contrib.common.envs import InvalidActionEnvDiscrete
-from stable_baselines3.common import callbacks, env_util, monitor, vec_env
+from stable_baselines3.common import callbacks, env_util, monitor, running_mean_std, vec_env
 from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.evaluation import evaluate_policy
 
@@ -67,6 +67,30 @@ def test_wrappers_give_sb3s_numbers(base, name, space, options):
         assert_same(ours.get_original_reward(), theirs.get_original_reward())
         assert_same(ours.unnormalize_obs(got[0]), theirs.unnormalize_obs(got[0]), 1e-4, 1e-4)
         assert_same(ours.unnormalize_reward(got[1]), theirs.unnormalize_reward(got[1]), **rounding)
+
+
+@pytest.mark.parametrize("order", [None, "first", "last"])
+def test_stacked_observations_equal_sb3s(order):
+    space, rng = image_space(4, 5, 3), np.random.default_rng(0)
+    ours, theirs = (m.StackedObservations(2, 3, space, order) for m in (fastwrap, vec_env))
+    assert ours.compute_stacking(3, space, order) == theirs.compute_stacking(3, space, order)
+    first, *rest = rng.integers(0, 256, (6, 2, *space.shape), np.uint8)
+    assert_same(ours.reset(first), theirs.reset(first))
+    for step, frames in enumerate(rest):
+        dones = np.array([step == 2, False])
+        got, expected = (
+            each.update(frames, dones, [{"terminal_observation": first[0]}, {}])
+            for each in (ours, theirs)
+        )
+        assert_same(got, expected)
+
+
+def test_update_from_moments_equals_sb3s():
+    ours, theirs = (m.RunningMeanStd(shape=(3,)) for m in (fastwrap, running_mean_std))
+    for count, (mean, var) in enumerate(np.random.default_rng(0).random((4, 2, 3)), 5):
+        for rms in (ours, theirs):
+            rms.update_from_moments(mean, var, count)
+    assert_same([ours.mean, ours.var, ours.count], [theirs.mean, theirs.var, theirs.count], 1e-12)
 
 
 def test_subproc_and_tiles_equal_sb3s():

@@ -177,7 +177,8 @@ def test_an_agent_that_left_is_not_truncated():
 
 def test_agents_as_envs():
     flat, games = (fastwrap.DummyVecMultiEnv([SPREAD] * 2) for _ in "ab")
-    flat = fastwrap.VecAgentsAsEnvs(flat)
+    flat = fastwrap.VecAgentsAsEnvs(fastwrap.VecMultiWrapper(flat))
+    assert isinstance(flat.venv, fastwrap.VecMultiEnv)
     for venv in (flat, games):
         venv.seed(0)
         venv.reset()

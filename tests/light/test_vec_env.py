@@ -162,6 +162,15 @@ def test_baselines_spellings():
     assert pickle.loads(pickle.dumps(fastwrap.CloudpickleWrapper(lambda: 4))).x() == 4
 
 
+def test_mpi_variables_are_hidden_for_a_while(monkeypatch):
+    ranks = {"PMI_RANK": "1", "OMPI_COMM_WORLD_RANK": "2"}
+    for name, value in ranks.items():
+        monkeypatch.setenv(name, value)
+    with fastwrap.clear_mpi_env_vars():
+        assert not ranks.keys() & os.environ.keys()
+    assert {name: os.environ[name] for name in ranks} == ranks
+
+
 def test_small_subclasses():
     class Ticks(fastwrap.VecEnv):
         closes = 0

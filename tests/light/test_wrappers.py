@@ -64,6 +64,7 @@ def test_lazy_stacks_share_whole_frames():
     (first,), steps = run(env, [0] * 3)
     assert np.asarray(first)[0, 0].tolist() == [0] * 9
     last = steps[-1][0]
+    assert isinstance(last, fastwrap.LazyFrames)
     assert np.asarray(last)[0, 0].tolist() == [1, 1, 1, 2, 2, 2, 3, 3, 3]
     assert (last.shape, last.count(), len(last)) == (env.observation_space.shape, 9, 2)
     assert (last.frame(3)[0, 0], last[1, 1, 8]) == (2, 3)
