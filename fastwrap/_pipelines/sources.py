@@ -117,9 +117,8 @@ def _registered(spec: EnvSpec) -> Source:
     if kind == "mujoco":
         require("mujoco", "mujoco")
     if isinstance(entry, str):
-        creator: Any = registration.load_env_creator(
-            entry
-        )  # A missing dependency shows here, once.
+        # A missing dependency shows here, once.
+        creator: Any = registration.load_env_creator(entry)
         if entry.startswith("__main__:"):  # Workers may not have the script, so send the class.
             spec = dataclasses.replace(spec, entry_point=creator)
     return Source(kind, spec)
