@@ -9,6 +9,13 @@ os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 os.environ.setdefault("MPLBACKEND", "Agg")
 
 
+def pytest_ignore_collect(collection_path, config):
+    """Under ``-m light`` the other files are not even imported, as their imports may be missing."""
+    if config.option.markexpr == "light" and collection_path.match("test_*.py"):
+        return "pytestmark = pytest.mark.light" not in collection_path.read_text("utf-8") or None
+    return None
+
+
 @pytest.fixture(params=_core.backends())
 def backend(request):
     """Runs the test once on each backend that this CPU has."""

@@ -5,7 +5,7 @@ import importlib
 import re
 
 import pytest
-from light.test_public_api import LIGHT_MODULES, describe, recorded
+from test_public_api import LIGHT_MODULES, describe, recorded
 
 import fastwrap
 

@@ -14,6 +14,8 @@ from fastwrap import wrappers
 import reference
 from envs import Counter, Random, Scripted, image_space, vector_space
 
+pytestmark = pytest.mark.light
+
 
 def run(env, actions, seed=0):
     return [env.reset(seed=seed)[0]], [env.step(action) for action in actions]

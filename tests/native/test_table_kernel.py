@@ -7,6 +7,8 @@ import pytest
 
 from fastwrap import _core
 
+pytestmark = pytest.mark.light
+
 CELL = rb'(?:(?:"[^"\0]*")+|[^",\r\n\0]*)'
 
 

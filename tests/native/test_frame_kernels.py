@@ -10,6 +10,8 @@ from fastwrap import _core, kernels
 import reference
 from support import fenced, run_python
 
+pytestmark = pytest.mark.light
+
 # Either side of each vector's length, in bytes and in floats.
 WIDTHS = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 21, 22, 31, 32, 33, 47, 48, 63, 64, 65, 127, 129]
 

@@ -16,6 +16,8 @@ import fastwrap
 from envs import Counter, Faulty, Random, Scripted, image_space, vector_space
 from support import assert_same
 
+pytestmark = pytest.mark.light
+
 LAYOUTS = {
     "dummy": fastwrap.DummyVecEnv,
     "one each": fastwrap.SubprocVecEnv,

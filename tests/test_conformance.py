@@ -19,6 +19,8 @@ from fastwrap._spaces import Tree
 from envs import Counter, Random, image_space, vector_space
 from support import assert_same
 
+pytestmark = pytest.mark.light
+
 ENVS, STEPS = 3, 40
 WORKERS = {"n_workers": 1, "caller_steps": True}
 MODES = ["NextStep", "SameStep", "Disabled"]

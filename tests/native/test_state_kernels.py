@@ -9,6 +9,8 @@ from fastwrap import _core
 import reference
 from support import fenced
 
+pytestmark = pytest.mark.light
+
 
 @pytest.mark.parametrize("axis", ["first", "last", "new"])
 @pytest.mark.parametrize("dtype", [np.uint8, np.bool_, np.int16, np.float32, np.complex128])

@@ -8,6 +8,10 @@ import importlib
 import inspect
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.light
+
 RECORD = Path(__file__).with_name("public_api.txt")
 LIGHT_MODULES = ["", ".baselines", ".distributed", ".kernels", ".vector", ".wrappers"]
 

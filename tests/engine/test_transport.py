@@ -18,6 +18,8 @@ from fastwrap._engine import layout, system
 from envs import Counter, Random, vector_space
 from support import assert_same
 
+pytestmark = pytest.mark.light
+
 PLAIN = [
     None, True, False, 0, -(2**63) + 1, 1.5, float("inf"), "", "text",
     np.float16(2), np.float32(0.1), np.int8(-3), np.uint64(2**64 - 1), np.bool_(True),

@@ -16,6 +16,8 @@ from fastwrap import vector
 from envs import Counter, Faulty, Random, image_space, vector_space
 from support import assert_same, side_by_side
 
+pytestmark = pytest.mark.light
+
 CLASSES = [vector.SyncVectorEnv, partial(vector.AsyncVectorEnv, n_workers=2)]
 
 

@@ -18,6 +18,8 @@ from fastwrap import DummyVecEnv, VecNormalize
 from envs import Counter, Random, Scripted, image_space, vector_space
 from support import TESTS, assert_same
 
+pytestmark = pytest.mark.light
+
 
 def dict_env():
     return Random(spaces.Dict(a=vector_space(2), b=image_space(2, 3, 1), c=spaces.Discrete(3)))
