@@ -2,34 +2,57 @@
 
 import importlib
 import operator
-from typing import Any, TypeVar
+from typing import Any, SupportsFloat, TypeVar
 
 T = TypeVar("T")
 
 #: The default of an option that has two spellings, so that "not given" can be told apart.
 UNSET: Any = type("Unset", (), {"__repr__": lambda _: "<default>"})()
 
+#: More envs than this is taken for a mistake, and refused before any is built.
+MAX_ENVS = 2**20
 
-def whole_number(name: str, value: Any, minimum: int = 1) -> int:
-    """``value`` as an int of at least ``minimum``."""
+
+def whole_number(name: str, value: Any, minimum: int = 1, maximum: int | None = None) -> int:
+    """``value`` as an int from ``minimum`` to ``maximum``."""
     try:
-        number = operator.index(value)
+        whole = operator.index(value)
     except TypeError:
         raise TypeError(f"{name} must be an integer; got {value!r}") from None
-    if number < minimum:
-        raise ValueError(f"{name} must be at least {minimum}; got {number}")
-    return number
+    if whole < minimum:
+        raise ValueError(f"{name} must be at least {minimum}; got {whole}")
+    if maximum is not None and whole > maximum:
+        raise ValueError(f"{name} must be at most {maximum}; got {whole}")
+    return whole
+
+
+def env_count(name: str, value: Any) -> int:
+    """``value`` as a number of envs, from 1 to ``MAX_ENVS``."""
+    return whole_number(name, value, maximum=MAX_ENVS)
+
+
+def number(name: str, value: float) -> float:
+    """``value`` itself, if it is a number of any type: Python's, NumPy's or a tensor."""
+    if isinstance(value, str | bytes) or not isinstance(value, SupportsFloat):
+        raise TypeError(f"{name} must be a number; got {value!r}")
+    return value
 
 
 def fraction(name: str, value: float) -> float:
-    if not 0 <= value <= 1:
+    if not 0 <= number(name, value) <= 1:
         raise ValueError(f"{name} must be from 0 to 1; got {value!r}")
     return value
 
 
 def positive(name: str, value: float) -> float:
-    if not value > 0:
+    if not number(name, value) > 0:
         raise ValueError(f"{name} must be above zero; got {value!r}")
+    return value
+
+
+def not_negative(name: str, value: float) -> float:
+    if not number(name, value) >= 0:
+        raise ValueError(f"{name} must be zero or more; got {value!r}")
     return value
 
 
