@@ -12,6 +12,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Sequence
+from contextlib import nullcontext
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ from fastwrap._engine.failure import Failure
 from fastwrap._engine.memory import SharedFile
 from fastwrap._engine.runner import CALLS, Request, Runner
 from fastwrap._engine.system import clear_mpi_env_vars
-from fastwrap._logs import writer
+from fastwrap._logs.writer import resuming_logs
 from fastwrap._types import EnvFactory, Space
 
 _IDLE_SECONDS = 3600.0
@@ -125,10 +126,9 @@ class _Session:
             return _core.encode((False, Failure.of_unsendable(error, rows_of(request, rows))))
 
     def build(self, pickled_fns: bytes | None, is_replacement: bool) -> Any:
-        if is_replacement:
-            writer.resume_all_logs()
-        env_fns = self.inherited_fns if pickled_fns is None else pickle.loads(pickled_fns)
-        return self.runner.build(env_fns or ())
+        with resuming_logs() if is_replacement else nullcontext():
+            env_fns = self.inherited_fns if pickled_fns is None else pickle.loads(pickled_fns)
+            return self.runner.build(env_fns or ())
 
     def attach(self, space: Space, num_envs: int, offset: int, size: int, mode: str) -> None:
         self.buffers = Buffers(space, num_envs, self.link.file.map(offset, size))

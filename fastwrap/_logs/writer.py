@@ -8,8 +8,9 @@ import os
 import sys
 import time
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
 
 from fastwrap._logs.format import COLUMNS, ESCAPE, ESCAPE_FLAG, MAX_LINE_BYTES, SUFFIX, to_cell
@@ -20,13 +21,17 @@ if sys.platform == "win32":
 else:
     import fcntl
 
-_is_replacement_worker = False
+_resuming = ContextVar("resuming_logs", default=False)
 
 
-def resume_all_logs() -> None:
-    """From now on this process resumes logs, and never overwrites one: it replaces their writer."""
-    global _is_replacement_worker
-    _is_replacement_worker = True
+@contextmanager
+def resuming_logs() -> Iterator[None]:
+    """Logs that are opened inside this block continue where their previous writer stopped."""
+    token = _resuming.set(True)
+    try:
+        yield
+    finally:
+        _resuming.reset(token)
 
 
 class ResultsWriter:
@@ -59,7 +64,7 @@ class ResultsWriter:
         self._owner = os.getpid()
         try:
             self._lock()
-            resume = _is_replacement_worker or not override_existing
+            resume = _resuming.get() or not override_existing
             size = os.fstat(self.file_handler.fileno()).st_size
             self._size = self._read_back() if resume and size else 0
             if self._size < size:
@@ -146,7 +151,7 @@ class ResultsWriter:
             warnings.warn(
                 f"{self.path}: removed a last row that was cut short: {cut[:80]!r}", stacklevel=2
             )
-        if _is_replacement_worker:  # Keep time with the logs of the other workers.
+        if _resuming.get():  # Keep time with the logs of the other workers.
             self.elapsed = max(self.elapsed, time.time() - t_start)
         return whole
 

@@ -14,6 +14,7 @@ from stable_baselines3.common import results_plotter
 import fastwrap
 from fastwrap import LoadMonitorResultsError, Monitor, ResultsWriter, load_results
 from fastwrap._cli.main import main
+from fastwrap._logs.writer import resuming_logs
 
 from envs import Counter
 from support import TESTS, mutated, run_python, write_script
@@ -128,6 +129,15 @@ def test_resuming_something_else_is_refused(existing, says):
     with pytest.raises(ValueError, match=says):
         Monitor(Counter(), "0", info_keywords=["step"], override_existing=False)
     assert Path("0.monitor.csv").read_bytes() == existing.encode()
+
+
+def test_logs_resume_only_inside_the_block():
+    put(LOG)
+    with resuming_logs():
+        play(Monitor(Counter(), "0"), 1)
+    assert len(rows()) == 4
+    play(Monitor(Counter(), "0"), 1)
+    assert len(rows()) == 1
 
 
 TEXTS = [
