@@ -97,7 +97,9 @@ class Screens:
 
 @final
 class Emulator:
-    def __init__(self, ale: Any, actions: Sequence[int], sticky: Any, monitor: Any) -> None: ...
+    def __init__(
+        self, ale: Any, actions: Sequence[int], choosers: list[Any], recorders: list[Any]
+    ) -> None: ...
     def play(
         self, action: Any, frames: int, screens: Screens | None = None, lives: int = -1
     ) -> tuple[int, float, bool, bool, dict[str, Any]]: ...

@@ -130,15 +130,16 @@ cdef class Screens:
 cdef class Emulator:
     """Plays frames on an ``AtariEnv`` as its own ``step`` would, without reading the screen.
 
-    ``sticky`` (a StickyActionEnv) and ``monitor`` (a Monitor) are the per-frame wrappers being
-    bypassed, or None. Their state is kept just as if they had been stepped.
+    ``choosers`` and ``recorders`` are the FrameHooks of the wrappers being bypassed, each list in
+    the order of calling. They keep those wrappers' state just as if they had been stepped.
     """
 
-    cdef object ale, act, game_over, actions, sticky, monitor
+    cdef object ale, act, game_over, actions
+    cdef list choosers, recorders
 
-    def __init__(self, ale, actions, sticky, monitor):
+    def __init__(self, ale, actions, list choosers, list recorders):
         self.ale, self.act, self.game_over = ale, ale.act, ale.game_over
-        self.actions, self.sticky, self.monitor = actions, sticky, monitor
+        self.actions, self.choosers, self.recorders = actions, choosers, recorders
 
     def play(self, action, Py_ssize_t frames, Screens screens=None, int lives=-1):
         """Repeat ``action`` for ``frames`` frames, or until the game ends.
@@ -146,13 +147,15 @@ cdef class Emulator:
         If ``lives`` is given, losing one also terminates. Returns ``(frames played, reward,
         terminated, truncated, info)``.
         """
-        ale, sticky, monitor = self.ale, self.sticky, self.monitor
+        ale = self.ale
         cdef list rewards = []
         cdef double reward, total = 0
         cdef bint over = False, died = False
         cdef int lives_before
         while len(rewards) < frames and not (over or died):
-            chosen = action if sticky is None else sticky._choose(action)
+            chosen = action
+            for choose in self.choosers:
+                chosen = choose(chosen)
             reward = self.act(self.actions[chosen], 1.0)
             rewards.append(reward)
             total += reward
@@ -167,7 +170,7 @@ cdef class Emulator:
             "episode_frame_number": ale.getEpisodeFrameNumber(),
             "frame_number": ale.getFrameNumber(),
         }
-        if monitor is not None:
-            monitor._count(rewards, over, info)
-        terminated = died or (over and self.game_over(False))
+        for record in self.recorders:
+            record(rewards, over, info)
+        terminated = died or (over and self.game_over(with_truncation=False))
         return len(rewards), total, bool(terminated), bool(over and ale.game_truncated()), info

@@ -4,14 +4,12 @@ from typing import Any
 
 from fastwrap._checks import fraction, whole_number
 from fastwrap._types import Env, Reset, Step
-from fastwrap._wrappers.base import Wrapper
+from fastwrap._wrappers.base import FrameHook, Wrapper
 from fastwrap._wrappers.emulator import action_meanings, check_action, reset_with_noops
 
 
 class StickyActionEnv(Wrapper):
     """With the given probability, repeats the previous action in place of the new one."""
-
-    _emulated_as = "sticky"
 
     def __init__(self, env: Env, action_repeat_probability: float) -> None:
         super().__init__(env, action_repeat_probability=action_repeat_probability)
@@ -29,6 +27,9 @@ class StickyActionEnv(Wrapper):
     def step(self, action: Any) -> Step:
         return self.env.step(self._choose(action))
 
+    def _frame_hook(self) -> FrameHook:
+        return FrameHook(choose=self._choose)
+
     def _choose(self, action: Any) -> Any:
         if self._game.np_random.random() >= self.action_repeat_probability:
             self._sticky_action = action
@@ -37,8 +38,6 @@ class StickyActionEnv(Wrapper):
 
 class NoopResetEnv(Wrapper):
     """Starts each game with 1 to ``noop_max`` no-ops, or none if that is 0."""
-
-    _emulated_as = "noop"
 
     def __init__(self, env: Env, noop_max: int = 30) -> None:
         super().__init__(env, noop_max=noop_max)
@@ -52,6 +51,9 @@ class NoopResetEnv(Wrapper):
             self.env, self._draw, self.noop_action, kwargs
         )
         return observation, reset_info if step_info is None else step_info
+
+    def _frame_hook(self) -> FrameHook:
+        return FrameHook()
 
     def _draw(self) -> int:
         if self.override_num_noops is not None:

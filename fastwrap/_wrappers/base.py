@@ -1,13 +1,29 @@
 """What the single-env wrappers have in common."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 from gymnasium.utils import RecordConstructorArgs
 
 from fastwrap._sb3 import class_key, find_layer
 from fastwrap._transforms.frames import FrameMap
-from fastwrap._types import Env
+from fastwrap._types import Env, Info
+
+
+class FrameHook(NamedTuple):
+    """What the fused Atari step calls in place of the ``step`` of a wrapper that it bypasses.
+
+    A wrapper that never looks at frames allows this by defining ``_frame_hook()`` in its own
+    class, so a subclass is never bypassed. The method is called at each reset, and may return
+    None to be stepped frame by frame in that episode.
+    """
+
+    #: Takes the action before each frame, and returns the one to play.
+    choose: Callable[[Any], Any] | None = None
+    #: Takes the rewards of the frames just played, whether the game ended, and the last frame's
+    #: info, which it may add to.
+    record: Callable[[list[float], bool, Info], None] | None = None
 
 
 class Wrapper(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):

@@ -8,21 +8,21 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 
 from fastwrap import _core
 from fastwrap._types import Env, Info
+from fastwrap._wrappers.base import FrameHook
 
 
 def find_emulator(env: Any) -> _core.Emulator | None:
     """An Emulator that plays exactly as stepping ``env`` would, or None if none can.
 
-    A wrapper may be bypassed only if its own class, not a base, declares an ``_emulated_as`` role.
-    So a subclass or a stranger's wrapper always gets its frames.
+    Each wrapper on the way must offer a FrameHook, or be one of Gymnasium's checkers.
     """
-    roles: dict[str, Any] = {}
+    hooks: list[FrameHook] = []
     while isinstance(env, gym.Wrapper) and "step" not in vars(env):
         if type(env) not in (OrderEnforcing, PassiveEnvChecker):
-            role = vars(type(env)).get("_emulated_as")
-            if role is None or role in roles:
+            offer = vars(type(env)).get("_frame_hook")
+            if offer is None or (hook := offer(env)) is None:
                 return None
-            roles[role] = env
+            hooks.append(hook)
         env = env.env
     is_plain_ale = (
         (type(env).__module__, type(env).__name__) == ("ale_py.env", "AtariEnv")
@@ -33,7 +33,9 @@ def find_emulator(env: Any) -> _core.Emulator | None:
     if not is_plain_ale:
         return None
     actions = [action.value for action in env._action_set]
-    return _core.Emulator(env.ale, actions, roles.get("sticky"), roles.get("monitor"))
+    choosers = [hook.choose for hook in hooks if hook.choose]
+    recorders = [hook.record for hook in reversed(hooks) if hook.record]
+    return _core.Emulator(env.ale, actions, choosers, recorders)
 
 
 def reset_with_noops(

@@ -11,7 +11,7 @@ from fastwrap._logs.writer import EpisodeLog, keywords
 from fastwrap._sb3 import Twin
 from fastwrap._transforms.episodes import EpisodeRecorder
 from fastwrap._types import Env, Info, Reset, Step, StrPath
-from fastwrap._wrappers.base import Wrapper
+from fastwrap._wrappers.base import FrameHook, Wrapper
 
 
 class Monitor(Twin, Wrapper, EpisodeLog):
@@ -23,7 +23,6 @@ class Monitor(Twin, Wrapper, EpisodeLog):
 
     EXT = SUFFIX
     _sb3_class = ("common.monitor", "Monitor")
-    _emulated_as = "monitor"
 
     def __init__(
         self,
@@ -99,8 +98,11 @@ class Monitor(Twin, Wrapper, EpisodeLog):
     def get_episode_times(self) -> list[float]:
         return self.episode_times
 
+    def _frame_hook(self) -> FrameHook:
+        return FrameHook(record=self._count)
+
     def _count(self, rewards: Sequence[float], done: bool, info: Info) -> None:
-        """Account for some steps. The fused Atari step calls this too."""
+        """Account for some steps."""
         self.rewards += rewards
         self.total_steps += len(rewards)
         if done:
@@ -150,6 +152,14 @@ class RecordEpisodeStatistics(_RecordBatchOfOne):
     def episode_lengths(self) -> int:
         """The length of the episode under way."""
         return int(self._totals.lengths[0])
+
+    def _frame_hook(self) -> FrameHook:
+        return FrameHook(record=self._count_frames)
+
+    def _count_frames(self, rewards: list[float], done: bool, info: Info) -> None:
+        self._totals.lengths[0] += len(rewards) - 1  # The rest are counted as one step.
+        for record in self._count_step(np.array([sum(rewards)]), np.array([done]), None).values():
+            info.update(self._report(info, record))
 
 
 class TotalEpisodeReward(_RecordBatchOfOne):

@@ -155,6 +155,20 @@ def test_baselines_chains_agree():
     assert baselines.get_env_type(game) == ("atari", game)
 
 
+def test_the_fused_step_keeps_the_state_of_the_wrappers_it_bypasses():
+    def chain(between):
+        env = gym.make("SpaceInvadersNoFrameskip-v4", max_num_frames_per_episode=403)
+        env = wrappers.RecordEpisodeStatistics(fastwrap.Monitor(env), stats_key="statistics")
+        env = fastwrap.StickyActionEnv(fastwrap.StickyActionEnv(env, 0.5), 0.1)
+        return fastwrap.AtariWrapper(between(env))
+
+    fused, general = chain(lambda env: env), chain(Shown)
+    assert "Fused" in str(fused)
+    assert assert_play_alike(fused, general, 250, seed=0) == 2
+    for name in ("return_queue", "length_queue", "episode_lengths", "episode_returns", "rewards"):
+        assert fused.get_wrapper_attr(name) == general.get_wrapper_attr(name)
+
+
 def test_a_seeded_reset_restarts_the_game():
     env = fastwrap.AtariWrapper(gym.make("BreakoutNoFrameskip-v4"))
     first = env.reset(seed=0)[0]
