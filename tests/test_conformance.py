@@ -5,6 +5,7 @@ play. So wrapping and then batching must equal batching and then wrapping.
 """
 
 from contextlib import closing
+from copy import deepcopy
 from functools import partial
 
 import numpy as np
@@ -26,11 +27,20 @@ WORKERS = {"n_workers": 1, "caller_steps": True}
 MODES = ["NextStep", "SameStep", "Disabled"]
 
 
-def play_alone(env, seed):
+def next_action(index, events):
+    """What env ``index`` does next. It varies with the env and with how far that has come."""
+    return (index + len(events) ** 2 // 7) % 3
+
+
+def next_actions(events):
+    return np.array([next_action(*pair) for pair in enumerate(events)])
+
+
+def play_alone(env, index):
     """The events of one env: ("reset", obs) and ("step", obs, reward, done, truncated)."""
-    events = [("reset", env.reset(seed=seed)[0])]
+    events = [("reset", env.reset(seed=7 + index)[0])]
     while len(events) < 2 * STEPS + 2:
-        observation, reward, terminated, truncated, _ = env.step(0)
+        observation, reward, terminated, truncated, _ = env.step(next_action(index, events))
         done = terminated or truncated
         events.append(("step", observation, reward, done, truncated and not terminated))
         if done:
@@ -44,10 +54,12 @@ def play_vec_env(venv):
     observations = venv.reset()
     events = [[("reset", row(observations, i))] for i in range(ENVS)]
     for _ in range(STEPS):
-        observations, rewards, dones, infos = venv.step(np.zeros(ENVS, int))
+        observations, rewards, dones, infos = venv.step(next_actions(events))
         for i, info in enumerate(infos):
             seen = info["terminal_observation"] if dones[i] else row(observations, i)
-            events[i].append(("step", seen, rewards[i], dones[i], info["TimeLimit.truncated"]))
+            events[i].append(
+                ("step", seen, float(rewards[i]), dones[i], info["TimeLimit.truncated"])
+            )
             events[i] += [("reset", row(observations, i))] * int(dones[i])
     return events
 
@@ -57,7 +69,7 @@ def play_vector(env):
     observations, _ = env.reset(seed=7)
     events, ended = [[("reset", row(observations, i))] for i in range(ENVS)], np.zeros(ENVS, bool)
     for _ in range(STEPS):
-        observations, rewards, terminated, truncated, infos = env.step(np.zeros(ENVS, int))
+        observations, rewards, terminated, truncated, infos = env.step(next_actions(events))
         dones = terminated | truncated
         for i in range(ENVS):
             if mode == "NextStep" and ended[i]:
@@ -85,16 +97,24 @@ def check(batch, play, make_single):
         played = play(batch)
     for index, events in enumerate(played):
         assert sum(event[0] == "reset" for event in events) > 2
-        assert_same(events, play_alone(make_single(), 7 + index)[: len(events)], rtol=1e-6)
+        assert_same(events, play_alone(make_single(), index)[: len(events)], rtol=1e-6)
+
+
+class Steered(Random):
+    """Its observations, rewards and ends all depend on the actions that it was given."""
+
+    def step(self, action):
+        self.np_random.random(int(action))
+        return super().step(action)
 
 
 def pixels():
-    return Random(image_space())
+    return Steered(image_space())
 
 
 def nested():
     inner = spaces.Tuple([vector_space(), spaces.Discrete(4)])
-    return Random(spaces.Dict(screen=image_space(4, 5, 3), rest=inner))
+    return Steered(spaces.Dict(screen=image_space(4, 5, 3), rest=inner))
 
 
 VECTOR_PAIRS = {
@@ -180,13 +200,13 @@ def test_from_vec_env():
 
 @pytest.mark.parametrize("mode", MODES)
 def test_statistics_count_each_observation_and_episode_once(mode):
-    make = partial(Random, vector_space())
+    make = partial(Steered, vector_space())
     recorder = vector.RecordEpisodeStatistics(
         vector.SyncVectorEnv([make] * ENVS, autoreset_mode=mode)
     )
     normalizer = vector.NormalizeObservation(recorder)
     counts = [len(events) for events in play_vector(normalizer)]
-    raw = [play_alone(make(), 7 + index)[:count] for index, count in enumerate(counts)]
+    raw = [play_alone(make(), index)[:count] for index, count in enumerate(counts)]
     seen = np.array([event[1] for events in raw for event in events], float)
     assert normalizer.obs_rms.count == pytest.approx(len(seen), abs=1e-3)
     assert np.allclose(normalizer.obs_rms.mean, seen.mean(0), atol=1e-4)
@@ -198,20 +218,47 @@ def test_statistics_count_each_observation_and_episode_once(mode):
     assert np.allclose(sorted(recorder.return_queue), sorted(returns))
 
 
+def assert_owned(batch, twin, start):
+    """Nothing returned may change later, and writing into it may change nothing that follows."""
+    with closing(batch), closing(twin):
+        kept, copies = [start(batch)], [deepcopy(start(twin))]
+        for step in range(STEPS):
+            actions = np.full(ENVS, step % 3)
+            kept.append(batch.step(actions))
+            result = twin.step(actions)
+            copies.append(deepcopy(result))
+            scribble_on(result)
+        batch.reset()
+    assert_same(kept, copies)
+
+
+def scribble_on(value):
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        value[...] = 1
+    elif isinstance(value, dict | list | tuple | np.ndarray):
+        for part in value.values() if isinstance(value, dict) else value:
+            scribble_on(part)
+
+
+def start_vec_env(venv):
+    venv.seed(7)
+    return venv.reset()
+
+
 @pytest.mark.parametrize("in_workers", [False, True])
-def test_the_caller_owns_what_is_returned(in_workers):
-    cls = partial(fastwrap.SubprocVecEnv, **WORKERS) if in_workers else fastwrap.DummyVecEnv
-    with fastwrap.VecFrameStack(cls([Counter] * 2), 2) as venv:
-        venv.reset()[:] = 99
-        steps = [venv.step([0, 0]) for _ in range(4)]
-        venv.reset()
-    assert [step[0][1].tolist() for step in steps] == [
-        [0, 0, 0, 1],
-        [0, 1, 0, 2],
-        [0] * 4,
-        [0, 0, 0, 1],
-    ]
-    assert [step[1][0] for step in steps] == [1, 2, 3, 1]
-    assert [step[2][0] for step in steps] == [False, False, True, False]
-    assert [step[3][1]["step"] for step in steps] == [1, 2, 3, 1]
-    assert steps[2][3][1]["terminal_observation"].tolist() == [0, 2, 0, 3]
+@pytest.mark.parametrize("pair", [*VEC_ENV_PAIRS, "reused"])
+def test_the_caller_owns_what_a_vec_env_returns(pair, in_workers):
+    make, _, wrap = VEC_ENV_PAIRS.get(pair, (Counter, None, lambda env: env))
+    cls = partial(fastwrap.SubprocVecEnv, start_method="fork", **WORKERS)
+    cls = cls if in_workers else fastwrap.DummyVecEnv
+    assert_owned(*(wrap(cls([make] * ENVS)) for _ in "ab"), start_vec_env)
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+@pytest.mark.parametrize("in_workers", [False, True])
+@pytest.mark.parametrize("pair", [*VECTOR_PAIRS, "reused"])
+def test_the_caller_owns_what_a_vector_env_returns(pair, in_workers, mode):
+    make, _, wrap = VECTOR_PAIRS.get(pair, (Counter, None, lambda env: env))
+    cls = partial(vector.AsyncVectorEnv, **WORKERS) if in_workers else vector.SyncVectorEnv
+    batches = (wrap(cls([make] * ENVS, autoreset_mode=mode)) for _ in "ab")
+    assert_owned(*batches, lambda env: env.reset(seed=7))
