@@ -16,12 +16,13 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from gymnasium import spaces
 
 import fastwrap
 from fastwrap import SubprocVecEnv, WorkerError, vector
 
 from envs import Counter, Faulty
-from support import run_python, run_script, script_environment, wait_for, write_script
+from support import assert_same, run_python, run_script, script_environment, wait_for, write_script
 
 
 @pytest.fixture(params=["fork", "forkserver", "spawn", "fresh", "portable"])
@@ -418,3 +419,25 @@ def test_a_death_is_noticed_when_sigchld_is_ignored():
             venv.step([3])
     """
     assert "WorkerError: the worker of env 0" in run_python(write_script(source)).stderr
+
+
+class Wordy(Faulty):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        parts = {"numbers": self.observation_space, "words": spaces.Text(9, charset="step 0123")}
+        self.observation_space = spaces.Dict(parts)
+
+    def _observe(self):
+        numbers, info = super()._observe()
+        return {"numbers": numbers, "words": f"step {self.t}"}, info
+
+
+@pytest.mark.filterwarnings("ignore:replacing a worker")
+def test_restart_with_dict_and_text_observations():
+    with SubprocVecEnv([partial(Wordy, "kill"), Wordy], "fork", restart=1) as venv:
+        venv.reset()
+        venv.step([0, 0])
+        observations, _, _, infos = venv.step([3, 0])
+    assert observations["words"].tolist() == ["step 0", "step 2"]
+    last = {"numbers": np.float32([0, 1]), "words": "step 1"}
+    assert_same(infos[0]["terminal_observation"], last)
