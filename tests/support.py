@@ -7,6 +7,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,19 +15,27 @@ import numpy as np
 TESTS = Path(__file__).parent
 
 
-def assert_same(ours, theirs, rtol=0.0, atol=0.0, ignore=()):
-    """Compare nested results: structure, shape, and values. Keys in ``ignore`` are passed over."""
+def assert_same(ours, theirs, rtol=0.0, atol=0.0, ignore=(), *, dtypes=True):
+    """Compare nested results: containers, shapes, dtypes and values.
+
+    Keys in ``ignore`` are passed over. ``dtypes=False`` is for a known difference in precision.
+    """
+    again = partial(assert_same, rtol=rtol, atol=atol, ignore=ignore, dtypes=dtypes)
     if isinstance(theirs, dict):
+        assert isinstance(ours, dict)
         assert set(ours) - set(ignore) == set(theirs) - set(ignore)
         for key in set(theirs) - set(ignore):
-            assert_same(ours[key], theirs[key], rtol, atol, ignore)
+            again(ours[key], theirs[key])
     elif isinstance(theirs, list | tuple) or getattr(theirs, "dtype", None) == np.dtype(object):
+        assert type(ours) is type(theirs)
         for a, b in zip(ours, theirs, strict=True):
-            assert_same(a, b, rtol, atol, ignore)
+            again(a, b)
     elif theirs is None or isinstance(theirs, str):
         assert ours == theirs
     else:
+        assert not isinstance(ours, list | tuple)
         assert np.shape(ours) == np.shape(theirs)
+        assert not dtypes or np.asarray(ours).dtype == np.asarray(theirs).dtype
         if not np.array_equal(ours, theirs):
             np.testing.assert_allclose(np.float64(ours), np.float64(theirs), rtol, atol)
 
@@ -76,7 +85,7 @@ def wait_for(condition, seconds=30):
         time.sleep(0.01)
 
 
-def side_by_side(ours, theirs, steps=80, *, check_spaces=True, check_dtypes=True, **tolerance):
+def side_by_side(ours, theirs, steps=80, *, check_spaces=True, **tolerance):
     """Two Gymnasium vector envs must give the same results for the same seed and actions."""
     if check_spaces:
         assert ours.observation_space == theirs.observation_space
@@ -88,8 +97,6 @@ def side_by_side(ours, theirs, steps=80, *, check_spaces=True, check_dtypes=True
         actions = theirs.action_space.sample()
         got, expected = ours.step(actions), theirs.step(actions)
         assert_same(got, expected, ignore=["t"], **tolerance)
-        if check_dtypes:
-            assert [each.dtype for each in got[1:4]] == [each.dtype for each in expected[1:4]]
         dones = expected[2] | expected[3]
         ends += dones.sum()
         if dones.any() and theirs.metadata["autoreset_mode"].value == "Disabled":

@@ -19,11 +19,12 @@ def test_the_torch_stack_equals_the_numpy_one_and_is_the_callers():
     assert ours.observation_space == expected.observation_space
     for venv in (ours, expected):
         venv.seed(0)
-    assert_same(ours.reset().numpy(), expected.reset())
+    assert_same(ours.reset().numpy(), np.float32(expected.reset()))
     for _ in range(30):
         stack, rewards, dones, infos = ours.step(torch.zeros((3, 1), dtype=torch.long))
         assert stack.dtype == rewards.dtype == torch.float32
-        assert_same((stack.numpy(), rewards[:, 0].numpy(), dones, infos), expected.step([0] * 3))
+        got = stack.numpy(), rewards[:, 0].numpy(), dones, infos
+        assert_same(got, expected.step([0] * 3), dtypes=False)  # Those frames are uint8.
         stack.fill_(-1)
 
 

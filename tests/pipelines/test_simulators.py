@@ -131,8 +131,8 @@ def test_multi_agent_equals_pettingzoo(cls):
             observations, rewards, dones, infos = venv.step(actions)
             expected, paid, *_ = game.step(dict(zip(game.agents, actions[:, 1], strict=True)))
             seen = infos[1]["terminal_observation"] if dones[1] else [b[1] for b in observations]
-            assert_same(seen, list(expected.values()))
-            assert_same(rewards[:, 1], list(paid.values()), 1e-6)
+            assert_same(list(seen), list(expected.values()))
+            assert_same(rewards[:, 1], np.float32(list(paid.values())), 1e-6)
             assert dones[1] == infos[1]["TimeLimit.truncated"] == (not game.agents)
             margins[-1] += rewards[0] - rewards[1]  # Agents 1 and 2 are paid alike.
             if dones[1]:

@@ -100,7 +100,8 @@ def test_subproc_and_tiles_equal_sb3s():
         venv.seed(0)
         venv.reset()
     for actions in np.random.default_rng(0).normal(size=(210, 2, 1)):
-        assert_same(ours.step(actions), theirs.step(actions))
+        *arrays, infos = theirs.step(actions)
+        assert_same(ours.step(actions), (*arrays, list(infos)))
     ours.close()
     theirs.close()
     images = np.random.default_rng(0).integers(0, 255, (7, 3, 4, 3), np.uint8)

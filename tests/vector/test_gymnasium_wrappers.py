@@ -82,7 +82,7 @@ def test_make_is_gymnasiums_pipeline(n_workers):
     theirs = gym.wrappers.vector.RecordEpisodeStatistics(gym.make_vec("CartPole-v1", 3, "sync"))
     theirs = gym.wrappers.vector.NormalizeReward(gym.wrappers.vector.NormalizeObservation(theirs))
     with vector.make("CartPole-v1", 3, n_workers=n_workers) as ours:
-        side_by_side(ours, theirs, rtol=1e-3, atol=1e-4, check_spaces=False, check_dtypes=False)
+        side_by_side(ours, theirs, rtol=1e-3, atol=1e-4, check_spaces=False, dtypes=False)
 
 
 def ale_pong(mode):
