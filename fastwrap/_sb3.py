@@ -10,6 +10,8 @@ import copyreg
 import sys
 from typing import Any
 
+from fastwrap._layers import layers
+
 _SB3 = "stable_baselines3."
 
 
@@ -56,8 +58,8 @@ def find_layer(env: Any, key: str, inner: str) -> Any:
 
     ``inner`` is the attribute that leads inwards: "env" or "venv".
     """
-    while inner in getattr(env, "__dict__", ()):
-        if any(class_key(cls) == key for cls in type(env).__mro__):
-            return env
-        env = getattr(env, inner)
+    for layer in layers(env, inner):
+        is_wrapper = inner in getattr(layer, "__dict__", ())
+        if is_wrapper and any(class_key(cls) == key for cls in type(layer).__mro__):
+            return layer
     return None

@@ -1,8 +1,8 @@
-"""Type aliases used across the package."""
+"""Types used across the package."""
 
 import os
 from collections.abc import Callable
-from typing import Any, SupportsFloat, TypeAlias
+from typing import Any, Protocol, SupportsFloat, TypeAlias
 
 import gymnasium as gym
 import numpy as np
@@ -21,3 +21,19 @@ Reset: TypeAlias = tuple[Any, Info]
 Step: TypeAlias = tuple[Any, SupportsFloat, bool, bool, Info]
 VecStep: TypeAlias = tuple[Any, Array, Array, list[Info]]
 VectorStep: TypeAlias = tuple[Any, Array, Array, Array, Info]
+
+
+class VecEnvLike(Protocol):
+    """The least that a VecEnv wrapper needs of what it wraps: ours, SB3's, or Procgen's."""
+
+    num_envs: int
+
+    @property
+    def observation_space(self) -> Any: ...
+    @property
+    def action_space(self) -> Any: ...
+    def reset(self) -> Any: ...
+    def step_async(self, actions: Any, /) -> None: ...
+    def step_wait(self) -> Any: ...
+    def step(self, actions: Any, /) -> Any: ...
+    def close(self) -> None: ...

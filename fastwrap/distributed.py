@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastwrap._checks import require
+from fastwrap._layers import layers
 from fastwrap._transforms.moments import RunningMeanStd, moments_of
 
 __all__ = ["SharedStatistics", "share_statistics"]
@@ -118,16 +119,15 @@ def _plain(mean: Any, var: Any, count: float) -> RunningMeanStd:
     return rms
 
 
-def _slots(layer: Any) -> Iterator[tuple[dict[Any, Any], Any]]:
+def _slots(env: Any) -> Iterator[tuple[dict[Any, Any], Any]]:
     """The dict and the key of every RunningMeanStd in a stack of wrappers of any API."""
-    while layer is not None:
+    for layer in layers(env):
         attributes = vars(layer) if hasattr(layer, "__dict__") else {}
         for name in ("obs_rms", "ret_rms", "return_rms"):
             if isinstance(attributes.get(name), dict):
                 yield from ((attributes[name], key) for key in list(attributes[name]))
             elif attributes.get(name) is not None:
                 yield attributes, name
-        layer = attributes.get("venv", attributes.get("env"))
 
 
 def _are_equal(ours: list[Any], theirs: list[Any]) -> bool:

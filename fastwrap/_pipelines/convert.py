@@ -1,7 +1,7 @@
 """Between the two APIs. docs/gymnasium.md says where a conversion is not exact."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, cast
 
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
@@ -10,9 +10,10 @@ from gymnasium.vector.utils import batch_space, concatenate, create_empty_array,
 
 from fastwrap import _core
 from fastwrap._errors import AlreadySteppingError, NotSteppingError
+from fastwrap._layers import layers
 from fastwrap._sb3 import class_key, find_layer
 from fastwrap._spaces import Tree, modernize
-from fastwrap._types import Array, Info, Mask, Reset, VecStep, VectorStep
+from fastwrap._types import Array, Info, Mask, Reset, VecEnvLike, VecStep, VectorStep
 from fastwrap._vec_env.base import Indices, VecEnv
 from fastwrap._vector.base import (
     AnyVectorEnv,
@@ -38,7 +39,7 @@ def to_vec_env(env: AnyVectorEnv) -> VecEnv:
     return _AsVecEnv(env)
 
 
-def from_vec_env(venv: Any) -> AnyVectorEnv:
+def from_vec_env(venv: VecEnvLike) -> AnyVectorEnv:
     """A VecEnv as a Gymnasium vector env in same-step mode. It takes no partial resets."""
     return _AsVectorEnv(venv)
 
@@ -130,7 +131,9 @@ class _AsVecEnv(VecEnv):
     def env_is_wrapped(self, wrapper_class: type, indices: Indices = None) -> list[bool]:
         """A vector wrapper that records episodes counts as a Monitor."""
         base, rows, key = self.env.unwrapped, self._get_indices(indices), class_key(wrapper_class)
-        if key == "Monitor" and any(hasattr(layer, "return_queue") for layer in _layers(self.env)):
+        if key == "Monitor" and any(
+            hasattr(layer, "return_queue") for layer in _wrappers_of(self.env)
+        ):
             return [True] * len(rows)
         if isinstance(base, EngineVectorEnv):
             return base._engine.call("is_wrapped", rows, key)
@@ -158,26 +161,24 @@ class _AsVecEnv(VecEnv):
         return [repr(self.env)]
 
 
-def _layers(env: Any) -> Iterator[Any]:
-    while isinstance(env, VectorWrapper):
-        yield env
-        env = env.env
+def _wrappers_of(env: Any) -> list[Any]:
+    return [layer for layer in layers(env, "env") if isinstance(layer, VectorWrapper)]
 
 
 def _survives_partial_resets(env: Any) -> bool:
     """Many envs ignore a reset_mask. Gymnasium's stateful wrappers refuse one, or wipe all."""
     base = env.unwrapped
     packages = {cls.__module__.partition(".")[0] for cls in type(base).__mro__}
-    modules = {cls.__module__ for layer in _layers(env) for cls in type(layer).__mro__}
+    modules = {cls.__module__ for layer in _wrappers_of(env) for cls in type(layer).__mro__}
     honours_mask = isinstance(base, _OF_SEPARATE_ENVS) or bool(packages & {"ale_py", "envpool"})
     return honours_mask and not modules & _STATEFUL_WRAPPERS
 
 
 class _AsVectorEnv(Closing, VectorEnv[Any, Any, Any]):
-    def __init__(self, venv: Any) -> None:
+    def __init__(self, venv: VecEnvLike) -> None:
         if isinstance(venv, VectorEnv) or not hasattr(venv, "step_wait"):
             raise TypeError(f"expected a VecEnv; got {type(venv).__name__}")
-        self.venv, self.num_envs = venv, venv.num_envs
+        self.venv, self.num_envs = cast(VecEnv, venv), venv.num_envs
         self.single_observation_space = modernize(venv.observation_space)
         self.single_action_space = modernize(venv.action_space)
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)

@@ -5,16 +5,17 @@ import operator
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 from fastwrap import _core
 from fastwrap._checks import require
+from fastwrap._layers import layers
 from fastwrap._logs.video import tile_images
 from fastwrap._sb3 import VecEnvTwin
 from fastwrap._spaces import Tree, describe, modernize
-from fastwrap._types import Array, Info, Space, VecStep
+from fastwrap._types import Array, Info, Space, VecEnvLike, VecStep
 
 Indices: TypeAlias = int | Iterable[int] | None
 _Self = TypeVar("_Self", bound="VecEnv")
@@ -152,15 +153,13 @@ class VecEnv(VecEnvTwin, ABC):
         self.close()
 
     def __repr__(self) -> str:
-        layers: list[Any] = [self]
-        while vars(layers[-1]).get("venv") is not None:
-            layers.append(layers[-1].venv)
+        chain = list(layers(self, "venv"))
         lines = [
             f"{type(layer).__name__} -> {describe(getattr(layer, 'observation_space', None))}"
-            for layer in layers
+            for layer in chain
         ]
-        lines += getattr(layers[-1], "_describe", list)()
-        return "\n".join("  " * min(depth, len(layers)) + line for depth, line in enumerate(lines))
+        lines += getattr(chain[-1], "_describe", list)()
+        return "\n".join("  " * min(depth, len(chain)) + line for depth, line in enumerate(lines))
 
     def _describe(self) -> list[str]:
         """What the printed form says under the innermost layer."""
@@ -190,13 +189,15 @@ class VecEnvWrapper(VecEnv):
     A subclass needs ``reset`` and ``step_wait``. Attributes that it lacks are looked up inwards.
     """
 
-    def __init__(self, venv: Any, observation_space: Any = None, action_space: Any = None) -> None:
+    def __init__(
+        self, venv: VecEnvLike, observation_space: Any = None, action_space: Any = None
+    ) -> None:
         if not hasattr(venv, "step_wait") or hasattr(venv, "single_action_space"):
             raise TypeError(
                 f"expected a VecEnv; got {type(venv).__name__}. Use DummyVecEnv for a single env, "
                 "and fastwrap.vector.to_vec_env for a Gymnasium vector env"
             )
-        self.venv = venv
+        self.venv = cast(VecEnv, venv)  # What it lacks of a VecEnv fails only when it is used.
         self.num_envs = venv.num_envs
         own = venv.observation_space if observation_space is None else observation_space
         self.observation_space = modernize(own)
@@ -279,9 +280,7 @@ class VecEnvWrapper(VecEnv):
         """``name`` from the outermost layer that has it."""
         if self._owns(name):
             return getattr(self, name)
-        if hasattr(type(self.venv), "getattr_recursive"):
-            return self.venv.getattr_recursive(name)
-        return getattr(self.venv, name)
+        return getattr(type(self.venv), "getattr_recursive", getattr)(self.venv, name)
 
     def getattr_depth_check(self, name: str, already_found: bool) -> str | None:
         if already_found and self._owns(name):

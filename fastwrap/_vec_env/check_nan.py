@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastwrap._types import VecStep
+from fastwrap._types import VecEnvLike, VecStep
 from fastwrap._vec_env.base import VecEnvWrapper
 
 
@@ -18,7 +18,7 @@ class VecCheckNan(VecEnvWrapper):
 
     def __init__(
         self,
-        venv: Any,
+        venv: VecEnvLike,
         raise_exception: bool = False,
         warn_once: bool = True,
         check_inf: bool = True,

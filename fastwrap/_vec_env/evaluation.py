@@ -9,7 +9,7 @@ import numpy as np
 
 from fastwrap import _core
 from fastwrap._checks import whole_number
-from fastwrap._types import Array
+from fastwrap._types import Array, VecEnvLike
 from fastwrap._vec_env.lookup import normalizers
 from fastwrap._vec_env.monitor import has_monitor
 
@@ -29,7 +29,9 @@ class Evaluation(NamedTuple):
         return float(self.returns.std())
 
 
-def evaluate(policy: Any, venv: Any, n_episodes: int, *, deterministic: bool = True) -> Evaluation:
+def evaluate(
+    policy: Any, venv: VecEnvLike, n_episodes: int, *, deterministic: bool = True
+) -> Evaluation:
     """Play ``n_episodes`` whole episodes, with the normalisers frozen meanwhile.
 
     ``policy`` is a function from observations to actions, or has SB3's ``predict``. Each env plays
@@ -42,7 +44,7 @@ def evaluate(policy: Any, venv: Any, n_episodes: int, *, deterministic: bool = T
     act, innermost = _actor(policy, deterministic), [None, *normalizers(venv)][-1]
     monitored = has_monitor(venv if innermost is None else innermost.venv)
     records_are_scaled = not monitored and has_monitor(venv)  # It lies outside the normaliser.
-    if hasattr(venv, "has_attr") and venv.has_attr("was_real_done"):
+    if hasattr(venv, "has_attr") and hasattr(venv, "env_method") and venv.has_attr("was_real_done"):
         # Under EpisodicLifeEnv, a reset would otherwise go on with a half-played game.
         venv.env_method("set_wrapper_attr", "was_real_done", True)
     totals, episodes = _core.EpisodeTotals(count), []
@@ -83,7 +85,7 @@ def _actor(policy: Any, deterministic: bool) -> Callable[[Any, Array], Any]:
 
 
 @contextmanager
-def _frozen(venv: Any) -> Iterator[None]:
+def _frozen(venv: VecEnvLike) -> Iterator[None]:
     layers = list(normalizers(venv))
     were_training = [layer.training for layer in layers]
     try:

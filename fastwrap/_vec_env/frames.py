@@ -10,12 +10,12 @@ from gymnasium import spaces
 from fastwrap._spaces import Tree, is_channels_first, is_image, modernize
 from fastwrap._transforms import frames
 from fastwrap._transforms.frames import FrameMap
-from fastwrap._types import Array, Space
+from fastwrap._types import Array, Space, VecEnvLike
 from fastwrap._vec_env.base import VecEnvObservationWrapper
 
 
 class _VecMap(VecEnvObservationWrapper):
-    def __init__(self, venv: Any, plan: Callable[[Space], FrameMap]) -> None:
+    def __init__(self, venv: VecEnvLike, plan: Callable[[Space], FrameMap]) -> None:
         super().__init__(venv)
         self.observation_space, self._apply = plan(self.observation_space)
 
@@ -39,7 +39,7 @@ class VecTransposeImage(_VecMap):
     The memory stays channels-last, as in SB3: torch rounds differently on a contiguous copy.
     """
 
-    def __init__(self, venv: Any, skip: bool = False) -> None:
+    def __init__(self, venv: VecEnvLike, skip: bool = False) -> None:
         self.skip = skip
         unchanged = partial(frames.on_leaves, plan=lambda _path, _leaf: None)
         super().__init__(venv, unchanged if skip else partial(_on_images, _transposed))
@@ -65,7 +65,7 @@ def _transposed(space: Space) -> FrameMap:
 class VecExtractDictObs(_VecMap):
     """Keeps one entry of Dict observations."""
 
-    def __init__(self, venv: Any, key: str) -> None:
+    def __init__(self, venv: VecEnvLike, key: str) -> None:
         self.key = key
         super().__init__(venv, partial(frames.entry, key=key))
 
@@ -74,7 +74,7 @@ class VecWarpFrame(_VecMap):
     """WarpFrame for a whole batch, for simulators that are batched already."""
 
     def __init__(
-        self, venv: Any, width: int = 84, height: int = 84, grayscale: bool = True
+        self, venv: VecEnvLike, width: int = 84, height: int = 84, grayscale: bool = True
     ) -> None:
         warp = partial(frames.warp, height=height, width=width, grayscale=grayscale)
         super().__init__(venv, partial(_on_images, warp))
@@ -83,6 +83,6 @@ class VecWarpFrame(_VecMap):
 class VecScaledFloatFrame(_VecMap):
     """Divides images by 255, to float32 or float16."""
 
-    def __init__(self, venv: Any, dtype: Any = np.float32) -> None:
+    def __init__(self, venv: VecEnvLike, dtype: Any = np.float32) -> None:
         scale = partial(frames.unit_float, dtype=np.dtype(dtype).type)
         super().__init__(venv, partial(_on_images, scale))

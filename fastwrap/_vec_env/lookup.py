@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from fastwrap._sb3 import class_key, find_layer
+from fastwrap._types import VecEnvLike
 
 
 def unwrap_vec_wrapper(env: Any, vec_wrapper_class: type) -> Any:
@@ -21,7 +22,7 @@ def unwrap_vec_normalize(env: Any) -> Any:
     return next(normalizers(env), None)
 
 
-def get_vec_normalize(venv: Any) -> Any:
+def get_vec_normalize(venv: VecEnvLike) -> Any:
     """Another name for ``unwrap_vec_normalize``."""
     return unwrap_vec_normalize(venv)
 
@@ -44,7 +45,7 @@ def sync_envs_normalization(env: Any, eval_env: Any) -> None:
             setattr(target, name, copy.deepcopy(getattr(source, name)))
 
 
-def get_render_func(venv: Any) -> Callable[[], Any] | None:
+def get_render_func(venv: VecEnvLike) -> Callable[[], Any] | None:
     """A function that renders the first env, or None if there is no way to."""
     base = getattr(venv, "unwrapped", venv)
     if hasattr(base, "envs"):

@@ -14,13 +14,13 @@ from fastwrap._checks import alias, require
 from fastwrap._engine.engine import env_id_of
 from fastwrap._logs.writer import EpisodeLog
 from fastwrap._sb3 import find_layer
-from fastwrap._types import Array, Info, StrPath, VecStep
+from fastwrap._types import Array, Info, StrPath, VecEnvLike, VecStep
 from fastwrap._vec_env.base import VecEnvWrapper
 from fastwrap._wrappers.monitor import Monitor
 
 
 class _CountEpisodes(VecEnvWrapper):
-    def __init__(self, venv: Any) -> None:
+    def __init__(self, venv: VecEnvLike) -> None:
         super().__init__(venv)
         self._totals = _core.EpisodeTotals(self.num_envs)
 
@@ -39,7 +39,7 @@ class VecMonitor(_CountEpisodes, EpisodeLog):
 
     def __init__(
         self,
-        venv: Any,
+        venv: VecEnvLike,
         filename: StrPath | None = None,
         info_keywords: Sequence[str] = (),
         *,
@@ -103,7 +103,9 @@ class VecTensorboardMonitor(_CountEpisodes, EpisodeLog):
     so that returns are whole and unscaled.
     """
 
-    def __init__(self, venv: Any, logdir: StrPath, info_keywords: Sequence[str] = ()) -> None:
+    def __init__(
+        self, venv: VecEnvLike, logdir: StrPath, info_keywords: Sequence[str] = ()
+    ) -> None:
         _CountEpisodes.__init__(self, venv)
         EpisodeLog.__init__(self, None, None, info_keywords)
         self._has_monitor = has_monitor(self)
@@ -132,7 +134,7 @@ class VecTensorboardMonitor(_CountEpisodes, EpisodeLog):
             self.writer.add_scalar(f"episode/{name}", float(value), self.num_steps)
 
 
-def has_monitor(venv: Any) -> bool:
+def has_monitor(venv: VecEnvLike) -> bool:
     """Whether a Monitor or a VecMonitor, ours or SB3's, records the episodes of ``venv``."""
     if find_layer(venv, "VecMonitor", "venv") is not None:
         return True

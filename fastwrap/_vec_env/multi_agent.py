@@ -245,7 +245,7 @@ class VecAgentsAsEnvs(VecEnvWrapper):
         return flat
 
 
-def _check_multi(venv: Any) -> None:
+def _check_multi(venv: object) -> None:
     if not isinstance(venv, VecMultiEnv):
         raise TypeError(f"expected a VecMultiEnv; got {type(venv).__name__}")
 

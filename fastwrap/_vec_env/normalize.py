@@ -13,7 +13,7 @@ from fastwrap._checks import UNSET, alias, either, fraction, one_of, positive
 from fastwrap._spaces import float_box, modernize, shape_of
 from fastwrap._transforms.moments import RunningMeanStd, moments_of, observe
 from fastwrap._transforms.normalize import track_returns
-from fastwrap._types import Array, Space, StrPath, VecStep
+from fastwrap._types import Array, Space, StrPath, VecEnvLike, VecStep
 from fastwrap._vec_env import statistics
 from fastwrap._vec_env.base import VecEnvWrapper, map_terminals
 
@@ -36,7 +36,7 @@ class VecNormalize(VecEnvWrapper):
 
     def __init__(
         self,
-        venv: Any,
+        venv: VecEnvLike,
         *,
         training: bool = True,
         norm_obs: bool = UNSET,
@@ -198,7 +198,7 @@ class VecNormalize(VecEnvWrapper):
         statistics.write(self.state_dict(), save_path)
 
     @classmethod
-    def load(cls: type[_Self], load_path: StrPath, venv: Any) -> _Self:
+    def load(cls: type[_Self], load_path: StrPath, venv: VecEnvLike) -> _Self:
         """Wrap ``venv`` with statistics that fastwrap or SB3 saved. No code in the file is run."""
         wrapper = cls.__new__(cls)
         try:
@@ -208,7 +208,7 @@ class VecNormalize(VecEnvWrapper):
             raise ValueError(f"cannot load {load_path}: {error}") from error
         return wrapper
 
-    def set_venv(self, venv: Any) -> None:
+    def set_venv(self, venv: VecEnvLike) -> None:
         """Give an unpickled wrapper its env."""
         if self.venv is not None:
             raise ValueError("this VecNormalize has an env already")
@@ -239,7 +239,7 @@ class VecNormalize(VecEnvWrapper):
             for key in self.norm_obs_keys
         }
 
-    def _attach(self, venv: Any) -> None:
+    def _attach(self, venv: VecEnvLike) -> None:
         self.returns = np.zeros(venv.num_envs)
         self.old_reward = np.zeros(0)
         self._describe_output()

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastwrap import _core
 from fastwrap._spaces import Tree
-from fastwrap._types import VecStep
+from fastwrap._types import VecEnvLike, VecStep
 from fastwrap._vec_env.base import VecEnvWrapper
 
 
@@ -19,7 +19,7 @@ class VecRewardModel(VecEnvWrapper):
     ``info["original_reward"]``.
     """
 
-    def __init__(self, venv: Any, r_model: Callable[[Any, Any, Any], Any]) -> None:
+    def __init__(self, venv: VecEnvLike, r_model: Callable[[Any, Any, Any], Any]) -> None:
         super().__init__(venv)
         self.r_model = r_model
         self._tree = Tree(self.observation_space)

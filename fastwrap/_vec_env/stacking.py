@@ -11,7 +11,7 @@ from fastwrap import _core
 from fastwrap._checks import UNSET, either, one_of
 from fastwrap._spaces import is_channels_first, modernize
 from fastwrap._transforms.stack import Stacker, zeros
-from fastwrap._types import Array, Info, Space, VecStep
+from fastwrap._types import Array, Info, Space, VecEnvLike, VecStep
 from fastwrap._vec_env.base import VecEnvWrapper, map_terminals
 
 ChannelsOrder: TypeAlias = str | Mapping[str, str | None] | None
@@ -86,7 +86,7 @@ class VecFrameStack(VecEnvWrapper):
 
     def __init__(
         self,
-        venv: Any,
+        venv: VecEnvLike,
         n_stack: int = UNSET,
         channels_order: ChannelsOrder = None,
         *,

@@ -1,0 +1,17 @@
+"""Walking down a chain of wrappers, of any API and from any library."""
+
+from collections.abc import Iterator
+from typing import Any
+
+
+def layers(env: Any, inner: str | None = None) -> Iterator[Any]:
+    """``env`` and then each env inside it, down to the one that wraps nothing.
+
+    ``inner`` is the attribute that leads inwards: "venv" for VecEnvs, or "env" for Gymnasium's two
+    APIs. By default either does, so the walk goes on through an adapter between APIs.
+    """
+    while env is not None:
+        yield env
+        # Not getattr: a wrapper may answer that with an attribute of a layer further in.
+        own = getattr(env, "__dict__", {})
+        env = own.get(inner) if inner else own.get("venv", own.get("env"))
