@@ -1,6 +1,7 @@
 """Gymnasium's vector envs and their wrappers. Each wrapper works in every autoreset mode."""
 
-from fastwrap._pipelines.convert import from_vec_env, to_vec_env
+from fastwrap._adapters.as_vec_env import to_vec_env
+from fastwrap._adapters.as_vector_env import from_vec_env
 from fastwrap._pipelines.make import make_vector as make
 from fastwrap._vector.envs import AsyncVectorEnv, SyncVectorEnv
 from fastwrap._vector.monitor import Monitor, RecordEpisodeStatistics

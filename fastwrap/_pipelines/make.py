@@ -9,10 +9,11 @@ from typing import Any
 
 from gymnasium.vector import AutoresetMode
 
+from fastwrap._adapters.as_vec_env import to_vec_env
+from fastwrap._adapters.as_vector_env import from_vec_env
 from fastwrap._checks import require, whole_number
 from fastwrap._engine.layout import WorkerCount
 from fastwrap._pipelines import recipes
-from fastwrap._pipelines.convert import from_vec_env, to_vec_env
 from fastwrap._pipelines.planning import plan_layout
 from fastwrap._pipelines.ranks import SeedFirstReset
 from fastwrap._pipelines.sources import EnvId, Source, resolve

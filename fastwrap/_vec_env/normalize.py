@@ -11,10 +11,11 @@ from gymnasium import spaces
 from fastwrap import _core
 from fastwrap._checks import UNSET, alias, either, fraction, one_of, positive
 from fastwrap._spaces import float_box, modernize, shape_of
+from fastwrap._statistics import file
+from fastwrap._statistics.state import capture, into_existing, parse
 from fastwrap._transforms.moments import RunningMeanStd, moments_of, observe
 from fastwrap._transforms.normalize import track_returns
 from fastwrap._types import Array, Space, StrPath, VecEnvLike, VecStep
-from fastwrap._vec_env import statistics
 from fastwrap._vec_env.base import VecEnvWrapper, map_terminals
 
 _Self = TypeVar("_Self", bound="VecNormalize")
@@ -183,26 +184,26 @@ class VecNormalize(VecEnvWrapper):
 
     def state_dict(self) -> dict[str, Any]:
         """The statistics and settings as built-in types, fit for JSON or a torch checkpoint."""
-        return statistics.capture(vars(self))
+        return capture(vars(self))
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Restore what ``state_dict`` gave, but for ``training``. On ValueError nothing changes."""
-        loaded = statistics.parse(state)
+        loaded = parse(state)
         del loaded["training"]
         _check_fit(loaded.get("obs_rms"), self.observation_space)
-        vars(self).update(statistics.into_existing(loaded, vars(self)))
+        vars(self).update(into_existing(loaded, vars(self)))
         self._describe_output()
 
     def save(self, save_path: StrPath) -> None:
         """Write the statistics and settings. An interrupted save leaves the old file whole."""
-        statistics.write(self.state_dict(), save_path)
+        file.write(self.state_dict(), save_path)
 
     @classmethod
     def load(cls: type[_Self], load_path: StrPath, venv: VecEnvLike) -> _Self:
         """Wrap ``venv`` with statistics that fastwrap or SB3 saved. No code in the file is run."""
         wrapper = cls.__new__(cls)
         try:
-            wrapper.__setstate__(statistics.read(load_path))
+            wrapper.__setstate__(file.read(load_path))
             wrapper.set_venv(venv)
         except ValueError as error:
             raise ValueError(f"cannot load {load_path}: {error}") from error
@@ -224,7 +225,7 @@ class VecNormalize(VecEnvWrapper):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state.get("attributes", {}), **statistics.parse(state), venv=None)
+        vars(self).update(state.get("attributes", {}), **parse(state), venv=None)
 
     def _start_statistics(self, space: Space) -> None:
         if not isinstance(space, spaces.Dict):

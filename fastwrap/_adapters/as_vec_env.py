@@ -1,26 +1,24 @@
-"""Between the two APIs. docs/gymnasium.md says where a conversion is not exact."""
+"""A Gymnasium vector env as a VecEnv."""
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
-from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
+from gymnasium.vector.utils import concatenate, create_empty_array
 
 from fastwrap import _core
 from fastwrap._errors import AlreadySteppingError, NotSteppingError
 from fastwrap._layers import layers
 from fastwrap._sb3 import class_key, find_layer
-from fastwrap._spaces import Tree, modernize
-from fastwrap._types import Array, Info, Mask, Reset, VecEnvLike, VecStep, VectorStep
+from fastwrap._spaces import Tree
+from fastwrap._types import Array, Info, Mask, VecStep
 from fastwrap._vec_env.base import Indices, VecEnv
 from fastwrap._vector.base import (
     AnyVectorEnv,
-    Closing,
     autoreset_mode_of,
     split_infos,
-    split_reset_mask,
     spread_infos,
     whole_batch,
 )
@@ -37,11 +35,6 @@ _STATEFUL_WRAPPERS = {
 def to_vec_env(env: AnyVectorEnv) -> VecEnv:
     """A Gymnasium vector env, in any autoreset mode, as a VecEnv that SB3 can train on."""
     return _AsVecEnv(env)
-
-
-def from_vec_env(venv: VecEnvLike) -> AnyVectorEnv:
-    """A VecEnv as a Gymnasium vector env in same-step mode. It takes no partial resets."""
-    return _AsVectorEnv(venv)
 
 
 class _AsVecEnv(VecEnv):
@@ -172,59 +165,3 @@ def _survives_partial_resets(env: Any) -> bool:
     modules = {cls.__module__ for layer in _wrappers_of(env) for cls in type(layer).__mro__}
     honours_mask = isinstance(base, _OF_SEPARATE_ENVS) or bool(packages & {"ale_py", "envpool"})
     return honours_mask and not modules & _STATEFUL_WRAPPERS
-
-
-class _AsVectorEnv(Closing, VectorEnv[Any, Any, Any]):
-    def __init__(self, venv: VecEnvLike) -> None:
-        if isinstance(venv, VectorEnv) or not hasattr(venv, "step_wait"):
-            raise TypeError(f"expected a VecEnv; got {type(venv).__name__}")
-        self.venv, self.num_envs = cast(VecEnv, venv), venv.num_envs
-        self.single_observation_space = modernize(venv.observation_space)
-        self.single_action_space = modernize(venv.action_space)
-        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
-        self.action_space = batch_space(self.single_action_space, self.num_envs)
-        self.render_mode = getattr(venv, "render_mode", None)
-        self.metadata = {**getattr(venv, "metadata", {}), "autoreset_mode": AutoresetMode.SAME_STEP}
-        self._has_nested_actions = not Tree(self.single_action_space).is_leaf
-
-    def reset(self, *, seed: Any = None, options: Info | None = None) -> Reset:
-        mask, options = split_reset_mask(options, self.num_envs)
-        if not mask.all():
-            raise ValueError("a VecEnv cannot reset only some of its envs")
-        if isinstance(seed, Sequence) and all(each is None for each in seed):
-            seed = None
-        if isinstance(seed, Sequence):
-            if list(seed) != list(range(seed[0], seed[0] + self.num_envs)):
-                raise ValueError(f"a VecEnv takes one seed, and gives env i seed + i; got {seed}")
-            seed = seed[0]
-        if seed is not None:
-            self.venv.seed(seed)
-        if options:
-            self.venv.set_options(options)
-        observations = self.venv.reset()
-        return observations, _core.batch_infos(self._reset_infos())
-
-    def step(self, actions: Any) -> VectorStep:
-        if self._has_nested_actions:
-            actions = list(iterate(self.action_space, actions))
-        observations, rewards, dones, given = self.venv.step(actions)
-        infos, dones = [dict(info) for info in given], np.asarray(dones, bool)
-        truncated = dones & [bool(info.pop("TimeLimit.truncated", False)) for info in infos]
-        for row in _core.rows_where(dones):
-            last = infos[row]
-            infos[row] = {**self._reset_infos()[row], "final_info": last}
-            if "terminal_observation" in last:
-                infos[row]["final_obs"] = last.pop("terminal_observation")
-        rewards = np.array(rewards, np.float64)
-        return observations, rewards, dones & ~truncated, truncated, _core.batch_infos(infos)
-
-    def render(self) -> tuple[Any, ...]:
-        return tuple(self.venv.get_images())
-
-    def close_extras(self, **kwargs: Any) -> None:
-        self.venv.close()
-
-    def _reset_infos(self) -> list[Info]:
-        # SB3's wrappers have a list of their own, which they never fill.
-        base = getattr(self.venv, "unwrapped", self.venv)
-        return getattr(base, "reset_infos", [{}] * self.num_envs)

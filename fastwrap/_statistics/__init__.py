@@ -1,0 +1,1 @@
+"""Saved VecNormalize statistics. docs/file-formats.md describes the formats."""
