@@ -4,8 +4,9 @@ from typing import Any
 
 from fastwrap._checks import fraction, whole_number
 from fastwrap._types import Env, Reset, Step
+from fastwrap._wrappers.ale import action_meanings, check_action
 from fastwrap._wrappers.base import FrameHook, Wrapper
-from fastwrap._wrappers.emulator import action_meanings, check_action, reset_with_noops
+from fastwrap._wrappers.emulator import reset_with_noops
 
 
 class StickyActionEnv(Wrapper):

@@ -9,9 +9,10 @@ from gymnasium.envs.registration import EnvSpec
 from fastwrap._checks import fraction, whole_number
 from fastwrap._transforms import frames
 from fastwrap._types import Env, Reset, Step
+from fastwrap._wrappers.ale import action_meanings, own_frame_skip
 from fastwrap._wrappers.atari import EpisodicLifeEnv, FireResetEnv, NoopResetEnv, StickyActionEnv
 from fastwrap._wrappers.base import Wrapper
-from fastwrap._wrappers.emulator import FusedStep, action_meanings, find_emulator
+from fastwrap._wrappers.emulator import FusedStep, find_emulator
 from fastwrap._wrappers.frames import ScaledFloatFrame, WarpFrame
 from fastwrap._wrappers.rewards import ClipRewardEnv
 from fastwrap._wrappers.skipping import MaxAndSkipEnv
@@ -118,8 +119,8 @@ class AtariWrapper(Wrapper):
         fire_reset: bool = True,
     ) -> None:
         self._given = env
-        inner_skip = getattr(env.unwrapped, "_frameskip", 1)
-        if whole_number("frame_skip", frame_skip) > 1 and inner_skip != 1:
+        inner_skip = own_frame_skip(env)
+        if whole_number("frame_skip", frame_skip) > 1 and inner_skip not in (None, 1):
             warnings.warn(
                 f"the env skips {inner_skip} frames itself, and AtariWrapper repeats that "
                 f"{frame_skip} times. Make the env with frameskip=1, or use a NoFrameskip id",

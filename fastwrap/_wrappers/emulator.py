@@ -3,39 +3,39 @@
 from collections.abc import Callable
 from typing import Any
 
-import gymnasium as gym
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 
 from fastwrap import _core
+from fastwrap._layers import layers
 from fastwrap._types import Env, Info
+from fastwrap._wrappers.ale import plain_actions
 from fastwrap._wrappers.base import FrameHook
 
 
-def find_emulator(env: Any) -> _core.Emulator | None:
+def find_emulator(env: Env) -> _core.Emulator | None:
     """An Emulator that plays exactly as stepping ``env`` would, or None if none can.
 
     Each wrapper on the way must offer a FrameHook, or be one of Gymnasium's checkers.
     """
-    hooks: list[FrameHook] = []
-    while isinstance(env, gym.Wrapper) and "step" not in vars(env):
-        if type(env) not in (OrderEnforcing, PassiveEnvChecker):
-            offer = vars(type(env)).get("_frame_hook")
-            if offer is None or (hook := offer(env)) is None:
-                return None
-            hooks.append(hook)
-        env = env.env
-    is_plain_ale = (
-        (type(env).__module__, type(env).__name__) == ("ale_py.env", "AtariEnv")
-        and "step" not in vars(env)
-        and (env._frameskip, env._obs_type) == (1, "rgb")
-        and not (env.continuous or env.sound_obs)
-    )
-    if not is_plain_ale:
+    *wrappers, game = layers(env, "env")
+    actions = None if "step" in vars(game) else plain_actions(game)
+    if actions is None:
         return None
-    actions = [action.value for action in env._action_set]
+    hooks = [hook for hook in map(_frame_hook_of, wrappers) if hook is not None]
+    if len(hooks) < len(wrappers):
+        return None
     choosers = [hook.choose for hook in hooks if hook.choose]
     recorders = [hook.record for hook in reversed(hooks) if hook.record]
-    return _core.Emulator(env.ale, actions, choosers, recorders)
+    return _core.Emulator(game.ale, actions, choosers, recorders)
+
+
+def _frame_hook_of(wrapper: Any) -> FrameHook | None:
+    if "step" in vars(wrapper):
+        return None
+    if type(wrapper) in (OrderEnforcing, PassiveEnvChecker):
+        return FrameHook()
+    offer = vars(type(wrapper)).get("_frame_hook")
+    return None if offer is None else offer(wrapper)
 
 
 def reset_with_noops(
@@ -80,19 +80,3 @@ class FusedStep:
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_settings": self._settings, "emulator": None, "_ale": None}
-
-
-def action_meanings(env: Env) -> list[str]:
-    meanings = getattr(env.unwrapped, "get_action_meanings", None)
-    if meanings is None:
-        raise TypeError(f"expected an Atari env, with get_action_meanings(); got {env.unwrapped}")
-    return list(meanings())
-
-
-def check_action(env: Env, index: int, meaning: str) -> None:
-    meanings = action_meanings(env)
-    if meanings[index : index + 1] != [meaning]:
-        raise ValueError(
-            f"action {index} must be {meaning}, but this env has {meanings}. Switch that stage "
-            "off (noop_max=0, fire_reset=False), or make the env with full_action_space=True"
-        )

@@ -10,9 +10,10 @@ from fastwrap._checks import whole_number
 from fastwrap._spaces import shape_of
 from fastwrap._transforms.frames import plan_resize
 from fastwrap._types import Array, Env, Reset, Step
+from fastwrap._wrappers.ale import check_action, own_frame_skip
 from fastwrap._wrappers.atari import draw_noops
 from fastwrap._wrappers.base import Wrapper
-from fastwrap._wrappers.emulator import FusedStep, check_action, find_emulator, reset_with_noops
+from fastwrap._wrappers.emulator import FusedStep, find_emulator, reset_with_noops
 from fastwrap._wrappers.skipping import LastTwo
 
 
@@ -46,7 +47,7 @@ class AtariPreprocessing(Wrapper):
         )
         self.noop_max = whole_number("noop_max", noop_max, 0)
         self.frame_skip = whole_number("frame_skip", frame_skip)
-        if frame_skip > 1 and getattr(env.unwrapped, "_frameskip", None) != 1:
+        if frame_skip > 1 and own_frame_skip(env) != 1:
             raise ValueError("the env would skip frames too; make it with frameskip=1")
         if noop_max:
             check_action(env, 0, "NOOP")

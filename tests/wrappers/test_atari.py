@@ -1,6 +1,9 @@
 """Real Atari games, beside SB3 and Gymnasium, on the fused path and the general one."""
 
 import copy
+import dataclasses
+import inspect
+import types
 
 import ale_py
 import gymnasium as gym
@@ -212,6 +215,18 @@ def test_a_subclass_or_a_patched_step_gets_every_frame():
     env.reset()
     env.step(3)
     assert seen[-5:] == [2, 3, 3, 3, 3]
+
+
+@pytest.mark.parametrize("private", ["_frameskip", "_obs_type", "_action_set", "_get_info"])
+def test_an_ale_that_renames_a_private_attribute_gets_the_general_path(private):
+    module = types.ModuleType("ale_py.env")
+    exec(inspect.getsource(ale_py.env).replace(private, f"{private}_renamed"), vars(module))
+    spec = gym.spec("BreakoutNoFrameskip-v4")
+    renamed = dataclasses.replace(spec, entry_point=module.AtariEnv)
+    for wrap in (fastwrap.AtariWrapper, wrappers.AtariPreprocessing):
+        general = wrap(gym.make(renamed))
+        assert "fused" not in str(general).lower()
+        assert_play_alike(general, wrap(gym.make(spec)), 10, seed=0)
 
 
 def test_evaluate_plays_whole_games():

@@ -1,0 +1,61 @@
+"""All that fastwrap knows of the inside of ale-py's env.
+
+Its private attributes may change with any release. Where one is missing, the answer is None, and
+the wrappers step the env as they would any other.
+"""
+
+from typing import Any
+
+from fastwrap._types import Env
+
+# What the fused step calls on the emulator, and the info that it builds.
+_METHODS = (
+    "act",
+    "game_over",
+    "game_truncated",
+    "getEpisodeFrameNumber",
+    "getFrameNumber",
+    "getScreen",
+    "getScreenDims",
+    "lives",
+)
+_INFO_KEYS = ["lives", "episode_frame_number", "frame_number"]
+
+
+def plain_actions(game: Any) -> list[int] | None:
+    """The emulator's code for each action, if a step of ``game`` is just one RGB frame of ALE."""
+    if (type(game).__module__, type(game).__name__) != ("ale_py.env", "AtariEnv"):
+        return None
+    try:
+        is_plain = (
+            (game._frameskip, game._obs_type) == (1, "rgb")
+            and not (game.continuous or game.sound_obs)
+            and all(hasattr(game.ale, name) for name in _METHODS)
+            and list(game._get_info()) == _INFO_KEYS
+        )
+        return [action.value for action in game._action_set] if is_plain else None
+    except AttributeError:
+        return None
+
+
+def own_frame_skip(env: Env) -> Any:
+    """The ``frameskip`` of the game under ``env``, or None if it has none."""
+    game = env.unwrapped
+    made_with = getattr(game.spec, "kwargs", {})
+    return getattr(game, "_frameskip", made_with.get("frameskip"))
+
+
+def action_meanings(env: Env) -> list[str]:
+    meanings = getattr(env.unwrapped, "get_action_meanings", None)
+    if meanings is None:
+        raise TypeError(f"expected an Atari env, with get_action_meanings(); got {env.unwrapped}")
+    return list(meanings())
+
+
+def check_action(env: Env, index: int, meaning: str) -> None:
+    meanings = action_meanings(env)
+    if meanings[index : index + 1] != [meaning]:
+        raise ValueError(
+            f"action {index} must be {meaning}, but this env has {meanings}. Switch that stage "
+            "off (noop_max=0, fire_reset=False), or make the env with full_action_space=True"
+        )
