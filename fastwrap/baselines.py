@@ -21,7 +21,7 @@ from fastwrap._types import Env, StrPath
 from fastwrap._vec_env.base import VecEnv
 from fastwrap._vec_env.envs import DummyVecEnv, SubprocVecEnv
 from fastwrap._wrappers.actions import ClipActionsWrapper
-from fastwrap._wrappers.deepmind import finish_deepmind, skip_and_maybe_warp
+from fastwrap._wrappers.deepmind import deepmind_chain
 from fastwrap._wrappers.monitor import Monitor
 from fastwrap._wrappers.rewards import RewardScaler
 
@@ -53,23 +53,24 @@ def make_env(
         raise ValueError(f"subrank must be below {_SEEDS_PER_RANK}, or ranks would share seeds")
     if initializer is not None:
         initializer(mpi_rank=mpi_rank, rank=subrank)
-    env_kwargs, wrapper_kwargs, warped = dict(env_kwargs or {}), wrapper_kwargs or {}, False
+    env_kwargs, wrapper_kwargs = env_kwargs or {}, wrapper_kwargs or {}
+
+    def monitor(env: Env) -> Env:
+        if flatten_dict_observations and isinstance(env.observation_space, spaces.Dict):
+            env = FlattenObservation(env)
+        name = f"{mpi_rank}.{subrank}.{Monitor.EXT}"
+        return Monitor(env, None if logger_dir is None else os.path.join(logger_dir, name))
+
     if env_type == "atari":
-        env, warped = skip_and_maybe_warp(start_atari(resolve(env_id), **env_kwargs), 4, 84)
+        env = start_atari(resolve(env_id), **env_kwargs)
+        env = deepmind_chain(env, 4, 84, monitor, **wrapper_kwargs)
     elif env_type == "retro":
         retro = require("stable_retro", "retro")
         defaults = {"max_episode_steps": 10000, "use_restricted_actions": retro.Actions.DISCRETE}
         env = make_retro(game=str(env_id), state=gamestate, **{**defaults, **env_kwargs})
+        env = wrap_deepmind_retro(monitor(env), **{"frame_stack": 1, **wrapper_kwargs})
     else:
-        env = resolve(env_id).make(**env_kwargs)
-    if flatten_dict_observations and isinstance(env.observation_space, spaces.Dict):
-        env = FlattenObservation(env)
-    name = f"{mpi_rank}.{subrank}.{Monitor.EXT}"
-    env = Monitor(env, None if logger_dir is None else os.path.join(logger_dir, name))
-    if env_type == "atari":
-        env = finish_deepmind(env, None if warped else 84, **wrapper_kwargs)
-    elif env_type == "retro":
-        env = wrap_deepmind_retro(env, **{"frame_stack": 1, **wrapper_kwargs})
+        env = monitor(resolve(env_id).make(**env_kwargs))
     if isinstance(env.action_space, spaces.Box):
         env = ClipActionsWrapper(env)
     if reward_scale != 1:

@@ -1,6 +1,7 @@
 """The whole DeepMind chain, fused into one compiled step wherever that is exact."""
 
 import warnings
+from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
@@ -52,31 +53,31 @@ class FusedSkipAndWarp(MaxAndSkipEnv, WarpFrame):
         return fused.screens.observe(), reward, terminated, truncated, info
 
 
-def skip_and_maybe_warp(env: Env, skip: int, size: int) -> tuple[Env, bool]:
-    """``env`` with frames skipped, and whether they are warped already."""
-    if skip == 1:
-        return env, False
-    if find_emulator(env) is None:
-        return MaxAndSkipEnv(env, skip), False
-    return FusedSkipAndWarp(env, skip, size), True
-
-
-def finish_deepmind(
+def deepmind_chain(
     env: Env,
-    warp_size: int | None,
+    skip: int = 4,
+    size: int = 84,
+    monitor: Callable[[Env], Env] | None = None,
+    /,
+    *,
     episode_life: bool = True,
+    fire: bool = True,
+    scale: bool = False,
     clip_rewards: bool = True,
     frame_stack: bool = False,
-    scale: bool = False,
-    fire: bool = True,
 ) -> Env:
-    """The part of the chain outside the frame skip. ``warp_size`` is None if that is done."""
+    """Max and skip, ``monitor``, life, fire, warp, scale, clip and stack, from the inside out."""
+    fused = skip > 1 and find_emulator(env) is not None
+    if skip > 1:
+        env = FusedSkipAndWarp(env, skip, size) if fused else MaxAndSkipEnv(env, skip)
+    if monitor is not None:
+        env = monitor(env)
     if episode_life:
         env = EpisodicLifeEnv(env)
     if fire and "FIRE" in action_meanings(env):
         env = FireResetEnv(env)
-    if warp_size is not None:
-        env = WarpFrame(env, warp_size, warp_size)
+    if not fused:
+        env = WarpFrame(env, size, size)
     if scale:
         env = ScaledFloatFrame(env)
     if clip_rewards:
@@ -92,11 +93,17 @@ def wrap_deepmind(
     scale: bool = False,
 ) -> Env:
     """baselines' chain, for an env from ``make_atari``: life, fire, warp, scale, clip, stack 4."""
-    warped = False
+    skip = 1
     if type(env) is MaxAndSkipEnv and env._skip > 1 and find_emulator(env.env) is not None:
-        env, warped = skip_and_maybe_warp(env.env, env._skip, 84)
-    size = None if warped else 84
-    return finish_deepmind(env, size, episode_life, clip_rewards, frame_stack, scale)
+        skip, env = env._skip, env.env  # The chain does the same skip together with the warp.
+    return deepmind_chain(
+        env,
+        skip,
+        episode_life=episode_life,
+        scale=scale,
+        clip_rewards=clip_rewards,
+        frame_stack=frame_stack,
+    )
 
 
 class AtariWrapper(Wrapper):
@@ -130,10 +137,16 @@ class AtariWrapper(Wrapper):
             env = StickyActionEnv(env, action_repeat_probability)
         if whole_number("noop_max", noop_max, 0):
             env = NoopResetEnv(env, noop_max)
-        env, warped = skip_and_maybe_warp(env, frame_skip, screen_size)
-        size = None if warped else screen_size
+        env = deepmind_chain(
+            env,
+            frame_skip,
+            screen_size,
+            episode_life=terminal_on_life_loss,
+            fire=fire_reset,
+            clip_rewards=clip_reward,
+        )
         super().__init__(
-            finish_deepmind(env, size, terminal_on_life_loss, clip_reward, fire=fire_reset),
+            env,
             noop_max=noop_max,
             frame_skip=frame_skip,
             screen_size=screen_size,
