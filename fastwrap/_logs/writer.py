@@ -14,6 +14,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from fastwrap._logs.format import COLUMNS, ESCAPE, ESCAPE_FLAG, MAX_LINE_BYTES, SUFFIX, to_cell
+from fastwrap._logs.records import record_at, scan
 from fastwrap._types import Info, StrPath
 
 if sys.platform == "win32":
@@ -134,19 +135,15 @@ class ResultsWriter:
                 f"cannot resume {self.path}: its columns are {found!r}, not {wanted!r}"
             )
         self._escape = ESCAPE_FLAG in header
-        whole, quotes = log.tell(), 0
-        for line in log:
-            if quotes % 2 == 0:  # A line inside quotes continues a row.
-                row = line
-            quotes += line.count(b'"')
-            if quotes % 2 == 0 and line.endswith(b"\n"):
-                whole = log.tell()
+        whole = log.tell()
+        for record in scan(log.getvalue(), whole, record_at):
+            # A line of a quoted cell that was cut short is no row, and seldom ends as rows do.
+            is_row = len(record.cells or ()) == len(self._columns)
+            if record.ending.endswith(b"\r\n") or (is_row and record.ending):
+                whole = record.stop
                 with suppress(ValueError, IndexError):
-                    self.elapsed = float(row.split(b",")[2])
+                    self.elapsed = float((record.cells or [])[2])
         cut = log.getvalue()[whole:]
-        if b"\r\n" in cut:  # Rows end so: a stray quote, not a cut, has hidden whole ones.
-            whole = log.getvalue().rindex(b"\n") + 1
-            cut = log.getvalue()[whole:]
         if cut:
             warnings.warn(
                 f"{self.path}: removed a last row that was cut short: {cut[:80]!r}", stacklevel=2

@@ -3,6 +3,7 @@
 import os
 import random
 import warnings
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -201,6 +202,11 @@ FORMS = {
     "padded": HEADER.strip() + ",,\n" + BODY.replace("\r\n", ",\r\n"),
     "quoted": '"#{""t_start"": 100.0"," ""env_id"": ""X-v0""}",\n' + BODY.replace("10", '"10"'),
     "semicolons": '"#{""t_start"": 100.0";" ""env_id"": ""X-v0""}";\n' + SEMICOLONS,
+    "capitals": LOG.replace("r,l,t", "R,L,T"),
+    "title": "PPO on X, seed 1,,\n2024-05-01\n,,\n" + LOG,
+    "title under the header": HEADER + "PPO on X\n" + BODY,
+    "sep": "\ufeffsep=;\r\n" + HEADER + SEMICOLONS,
+    "spaces": HEADER + BODY.replace(",", ", ").replace("10", '"10" '),
     "tabs": HEADER + BODY.replace(",", "\t"),
     "json": HEADER[1:] + "".join(f'{{"r": {r}, "l": {n}, "t": {t}}}\n' for r, n, t in ROWS),
 }
@@ -244,10 +250,56 @@ def test_a_log_that_is_being_written(ending):
         assert rows() == ROWS
 
 
-def test_a_stray_byte_or_comma_spoils_only_its_own_row():
-    put((HEADER + "r;l;t;k\n1.5;2;0.5;日本\n2.5;2;1.5;3,4\n").encode() + b"3.5;2;2.5;\xff\n")
-    with pytest.warns(UserWarning, match="1 damaged row.*line 5"):
-        assert load_results(".")[["r", "k"]].to_numpy().tolist() == [[1.5, "日本"], [2.5, "3,4"]]
+def test_a_comma_in_text_is_no_decimal_mark():
+    put(HEADER + "r;l;t;k\n1.5;2;0.5;日本\n2.5;2;1.5;3,4\n")
+    assert load_results(".")[["r", "k"]].to_numpy().tolist() == [[1.5, "日本"], [2.5, "3,4"]]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("text", ["é", "5 €", "Größe", "ñ"])
+def test_short_text_is_read_in_each_encoding(text, encoding):
+    put(f"{HEADER}r,l,t,k\r\n1,2,3,{text}\r\n".encode(encoding))
+    assert load_results(".", strict=True)["k"].tolist() == [text]
+
+
+@pytest.mark.filterwarnings("ignore:.*(damaged row|cut short)")
+def test_a_log_that_is_cut_at_any_byte_loads_and_resumes(caplog):
+    notes, ends = ["é日本", 'a\n"😀",\nb', "ü"], []
+    writer = ResultsWriter("whole/0", extra_keys=["note"])
+    for t, note in enumerate(notes):
+        writer.write_row({"r": 1.5, "l": 2, "t": t, "note": note})
+        ends.append(os.path.getsize(writer.path) - len("\n"))
+    writer.close()
+    whole = Path(writer.path).read_bytes()
+    for size in [0, *range(whole.index(b"\n"), len(whole))]:
+        put(whole[:size])
+        kept = [note for note, end in zip(notes, ends, strict=True) if end <= size]
+        assert list(load_results(".").get("note", ())) == kept
+        with closing(ResultsWriter("0", extra_keys=["note"], override_existing=False)) as writer:
+            writer.write_row({"r": 1.5, "l": 2, "t": 9, "note": "ß"})
+        assert load_results(".", strict=True)["note"].tolist() == [*kept, "ß"]
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("ending", ["\r\n", "\n"])
+def test_resuming_keeps_the_rows_after_a_stray_quote(ending):
+    log = LOG.replace("-2.25", '"1,2,3\r\n-2.25').replace("\r\n", ending)
+    put(log)
+    with closing(ResultsWriter("0", override_existing=False)) as writer:
+        assert writer.elapsed == 2.5
+    assert Path(writer.path).read_bytes() == log.encode()
+
+
+def test_a_keyword_in_capitals_stays_itself():
+    put(HEADER + "r,l,t,T\n1,2,3,4\n")
+    assert load_results(".")[["t", "T"]].to_numpy().tolist() == [[3, 4]]
+
+
+@pytest.mark.parametrize("log", ["1,2,3\n" + LOG, HEADER + "1,2,3\n" + BODY])
+def test_an_episode_is_not_passed_over_as_a_title(log):
+    put(log)
+    with pytest.raises(LoadMonitorResultsError, match=r"line [12] .*1,2,3"):
+        rows()
 
 
 def test_odd_files_among_good_ones():
