@@ -16,7 +16,7 @@ from fastwrap._checks import require, whole_number
 from fastwrap._pipelines import ranks
 from fastwrap._pipelines.factories import start_atari
 from fastwrap._pipelines.retro import make_retro, wrap_deepmind_retro
-from fastwrap._pipelines.sources import resolve
+from fastwrap._pipelines.sources import module_of, resolve
 from fastwrap._types import Env, StrPath
 from fastwrap._vec_env.base import VecEnv
 from fastwrap._vec_env.envs import DummyVecEnv, SubprocVecEnv
@@ -131,11 +131,8 @@ def get_env_type(args: Any) -> tuple[str, str]:
     if getattr(args, "env_type", None) is not None:
         return args.env_type, env_id
     source = resolve(env_id)
-    if source.kind != "other":
-        return source.kind, env_id
-    entry = source.target.entry_point
-    module = entry.partition(":")[0] if isinstance(entry, str) else entry.__module__
-    return module.removeprefix("gymnasium.envs.").partition(".")[0], env_id
+    env_type = source.name or module_of(source.target).removeprefix("gymnasium.envs.")
+    return env_type.partition(".")[0], env_id
 
 
 def set_global_seeds(i: int | None) -> None:

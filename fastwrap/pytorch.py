@@ -13,7 +13,7 @@ from fastwrap._pipelines import torch_envs
 from fastwrap._pipelines.sources import resolve
 from fastwrap._spaces import Tree, shape_of
 from fastwrap._transforms.stack import stacked_space
-from fastwrap._types import StrPath
+from fastwrap._types import StrPath, VecEnvLike
 from fastwrap._vec_env.base import VecEnv, VecEnvWrapper, map_terminals
 from fastwrap._vec_env.envs import DummyVecEnv, SubprocVecEnv
 from fastwrap._vec_env.normalize import VecNormalize
@@ -33,7 +33,7 @@ class VecPyTorch(VecEnvWrapper):
     the shape (N, 1).
     """
 
-    def __init__(self, venv: Any, device: "torch.device | str") -> None:
+    def __init__(self, venv: VecEnvLike, device: "torch.device | str") -> None:
         super().__init__(venv)
         self.device = torch.device(device)
         self._tree = Tree(self.observation_space)
@@ -67,7 +67,9 @@ class VecPyTorchFrameStack(VecEnvWrapper):
     It goes over VecPyTorch. The stack stays on the device, so one frame a step crosses to it.
     """
 
-    def __init__(self, venv: Any, nstack: int, device: "torch.device | str | None" = None) -> None:
+    def __init__(
+        self, venv: VecEnvLike, nstack: int, device: "torch.device | str | None" = None
+    ) -> None:
         super().__init__(venv)
         self.nstack = whole_number("nstack", nstack)
         self._width = shape_of(self.observation_space)[0]

@@ -12,7 +12,9 @@ import fastwrap
 from fastwrap._cli import peers
 from fastwrap._cli.timing import race, ratio, stepping
 from fastwrap._engine.system import usable_cores
-from fastwrap._pipelines.sources import Source, resolve
+from fastwrap._pipelines.simulators import Source
+from fastwrap._pipelines.sources import resolve
+from fastwrap._wrappers.ale import plain_actions
 
 # Above this, a process per env takes more memory than a comparison is worth.
 _MAX_PROCESSES = 64
@@ -70,15 +72,16 @@ def bench(env_id: str, num_envs: int, rounds: int, as_json: bool) -> None:
 
 def bare_simulator(source: Source, stack: ExitStack) -> Callable[[], None]:
     """One agent step's worth of one bare env, with its resets."""
-    is_atari = source.kind == "atari"
-    env: Any = stack.enter_context(source.make(**({"frameskip": 1} if is_atari else {})))
+    recipe = source.recipe()
+    env: Any = stack.enter_context(source.make(**source.settings(recipe, 0)))
     env.reset(seed=0)
     actions = itertools.cycle([env.action_space.sample() for _ in range(997)])
-    frames = range(4 if source.kind in ("atari", "retro", "doom") else 1)
+    frames = range(getattr(recipe, "frame_skip", 1))
     game = env.unwrapped
+    ale_actions = plain_actions(game) or []
 
     def step_atari() -> None:
-        action = game._action_set[next(actions)]
+        action = ale_actions[next(actions)]
         for _ in frames:
             game.ale.act(action)
         if game.ale.game_over():
@@ -89,12 +92,12 @@ def bare_simulator(source: Source, stack: ExitStack) -> Callable[[], None]:
         if any(any(env.step(action)[2:4]) for _ in frames):
             env.reset()
 
-    return step_atari if is_atari else step
+    return step_atari if ale_actions else step
 
 
 def _layouts(source: Source, num_envs: int) -> dict[str, Any]:
     counts: list[Any] = ["auto"]
-    if source.kind != "retro" and not source.is_batched:
+    if not (source.recipe.needs_own_process or source.is_batched):
         per_core = min(usable_cores(), num_envs)
         counts += [0, per_core, *([num_envs] if num_envs <= _MAX_PROCESSES else [])]
     return {f"n_workers={count!r}": count for count in counts}

@@ -9,17 +9,17 @@ from typing import Any
 import gymnasium as gym
 
 from fastwrap._engine.system import usable_cores
-from fastwrap._pipelines.sources import Source
+from fastwrap._pipelines.simulators import Atari, Mujoco, Source
 
 _ATARI_FRAME_LIMIT = 108_000
 
 
 def available(source: Source, num_envs: int) -> dict[str, Callable[[], Any]]:
     """By name, a function that builds each installed peer that has a pipeline for this env."""
-    if source.kind not in ("atari", "mujoco", "other"):
+    if type(source) not in (Atari, Mujoco, Source):
         return {}
-    has = importlib.util.find_spec
-    can_wrap = source.kind != "atari" or has("cv2")
+    has, is_atari = importlib.util.find_spec, isinstance(source, Atari)
+    can_wrap = not is_atari or has("cv2")
     peers: dict[str, Callable[[], Any]] = {}
     if can_wrap and has("stable_baselines3"):
         peers["SB3 DummyVecEnv"] = partial(sb3, source, num_envs, "DummyVecEnv")
@@ -27,9 +27,9 @@ def available(source: Source, num_envs: int) -> dict[str, Callable[[], Any]]:
     if can_wrap:
         peers["Gymnasium Sync"] = partial(gymnasium, source, num_envs, gym.vector.SyncVectorEnv)
         peers["Gymnasium Async"] = partial(gymnasium, source, num_envs, gym.vector.AsyncVectorEnv)
-    if source.kind == "atari":
+    if is_atari:
         peers["ALE AtariVectorEnv"] = partial(ale_vector, source, num_envs)
-    if source.kind == "atari" and has("envpool"):
+    if is_atari and has("envpool"):
         peers["EnvPool"] = partial(envpool_atari, source, num_envs)
     return peers
 
@@ -39,7 +39,7 @@ def sb3(source: Source, num_envs: int, class_name: str) -> Any:
     vec = importlib.import_module("stable_baselines3.common.vec_env")
     options = {"seed": 0, "vec_env_cls": getattr(vec, class_name)}
     make = partial(gym.make, source.target)
-    if source.kind == "atari":
+    if isinstance(source, Atari):
         venv = factories.make_atari_env(partial(make, frameskip=1), num_envs, **options)
         return vec.VecTransposeImage(vec.VecFrameStack(venv, 4))
     venv = factories.make_vec_env(make, num_envs, **options)
@@ -47,7 +47,7 @@ def sb3(source: Source, num_envs: int, class_name: str) -> Any:
 
 
 def gymnasium(source: Source, num_envs: int, vector_class: Any) -> Any:
-    make = _gymnasium_atari if source.kind == "atari" else gym.make
+    make = _gymnasium_atari if isinstance(source, Atari) else gym.make
     env = vector_class([partial(make, source.target)] * num_envs)
     env = gym.wrappers.vector.RecordEpisodeStatistics(env)
     if _is_flat(env.single_observation_space):

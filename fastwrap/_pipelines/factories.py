@@ -9,7 +9,8 @@ from gymnasium.wrappers import TimeLimit
 
 from fastwrap._checks import UNSET, either, whole_number
 from fastwrap._pipelines.ranks import SeedFirstReset, mpi_rank
-from fastwrap._pipelines.sources import EnvId, Source, resolve
+from fastwrap._pipelines.simulators import Atari, Source
+from fastwrap._pipelines.sources import EnvId, resolve
 from fastwrap._types import Env, StrPath
 from fastwrap._vec_env.base import VecEnv
 from fastwrap._vec_env.envs import DummyVecEnv
@@ -71,7 +72,7 @@ def make_atari_env(
     num_env: int = UNSET,
 ) -> VecEnv:
     """``make_vec_env`` with AtariWrapper. If that skips frames, the emulator is told not to."""
-    if resolve(env_id).kind == "atari" and (wrapper_kwargs or {}).get("frame_skip", 4) > 1:
+    if isinstance(resolve(env_id), Atari) and (wrapper_kwargs or {}).get("frame_skip", 4) > 1:
         env_kwargs = {"frameskip": 1, **(env_kwargs or {})}
     return make_vec_env(
         env_id,
@@ -95,7 +96,7 @@ def make_atari(env_id: str, max_episode_steps: int | None = None) -> Env:
 
 
 def start_atari(source: Source, **env_kwargs: Any) -> Env:
-    if source.kind != "atari":
+    if not isinstance(source, Atari):
         raise ValueError(f"{getattr(source.target, 'id', source.target)} is not an Atari game")
     return NoopResetEnv(source.make(**{"frameskip": 1, **env_kwargs}), 30)
 

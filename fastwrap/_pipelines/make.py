@@ -11,16 +11,16 @@ from gymnasium.vector import AutoresetMode
 
 from fastwrap._adapters.as_vec_env import to_vec_env
 from fastwrap._adapters.as_vector_env import from_vec_env
-from fastwrap._checks import require, whole_number
+from fastwrap._checks import whole_number
 from fastwrap._engine.layout import WorkerCount
 from fastwrap._pipelines import recipes
 from fastwrap._pipelines.planning import plan_layout
 from fastwrap._pipelines.ranks import SeedFirstReset
-from fastwrap._pipelines.sources import EnvId, Source, resolve
+from fastwrap._pipelines.simulators import Source
+from fastwrap._pipelines.sources import EnvId, resolve
 from fastwrap._types import Env, StrPath
 from fastwrap._vec_env.base import VecEnv
 from fastwrap._vec_env.envs import EngineVecEnv
-from fastwrap._vec_env.frames import VecExtractDictObs
 from fastwrap._vec_env.monitor import VecMonitor
 from fastwrap._vector import monitor as vector_monitor
 from fastwrap._vector.base import AnyVectorEnv, autoreset_mode_of
@@ -142,7 +142,7 @@ class _Plan:
         vector: bool,
     ) -> "_Plan":
         source, env_kwargs = resolve(env_id), dict(env_kwargs or {})
-        recipe = recipes.choose(pipeline, source.kind, env_kwargs, options, vector=vector)
+        recipe = recipes.choose(pipeline, source.usual_recipe(env_kwargs), options, vector=vector)
         if log_dir is not None and not recipe.monitor:
             raise ValueError("log_dir needs the monitor, but monitor=False")
         seed = None if seed is None else whole_number("seed", seed, 0)
@@ -156,11 +156,7 @@ class _Plan:
         return replace(self, log_dir=None).make_env(0)
 
     def make_env(self, index: int) -> Env:
-        settings = self.recipe.env_kwargs(index)
-        if self.source.kind != "atari":  # A user's function sets up its own emulator.
-            settings.pop("frameskip", None)
-        if str(getattr(self.source.target, "entry_point", "")).startswith("gymnasium.envs."):
-            settings["disable_env_checker"] = True  # It has nothing to say of Gymnasium's own.
+        settings = self.source.settings(self.recipe, index)
         env = self.source.make(**{**settings, **self.env_kwargs})
         env = self.recipe.inside_monitor(env if self.wrapper is None else self.wrapper(env))
         if not self.vector:
@@ -181,16 +177,10 @@ class _Plan:
         per_env = any(getattr(self.recipe, name, False) for name in stages)
         if n_workers not in ("auto", 0) or timeout or restart or self.wrapper or per_env:
             raise ValueError(
-                f"{self.source.kind} steps its own envs, so n_workers, timeout, restart, wrapper "
+                f"{self.source.name} steps its own envs, so n_workers, timeout, restart, wrapper "
                 "and stages that wrap each env do not apply; set its threads in env_kwargs"
             )
-        seed_name = "rand_seed" if self.source.kind == "procgen" else "seed"
-        kwargs = {**({} if self.seed is None else {seed_name: self.seed}), **self.env_kwargs}
-        if self.source.kind == "envpool":
-            envpool = require("envpool", "envpool")
-            return envpool.make(self.source.target, "gymnasium", num_envs=num_envs, **kwargs)
-        game = require("procgen", "procgen").ProcgenEnv(num_envs, self.source.target, **kwargs)
-        return VecExtractDictObs(game, "rgb")
+        return self.source.make_batch(num_envs, self.seed, self.env_kwargs)
 
 
 @contextmanager

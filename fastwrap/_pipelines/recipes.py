@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from gymnasium import spaces
-from gymnasium.wrappers import FlattenObservation
+from gymnasium.wrappers import FlattenObservation, TimeLimit
 
 from fastwrap._checks import UNSET, one_of
-from fastwrap._pipelines.retro import skip_and_limit
 from fastwrap._spaces import Tree, is_channels_first, is_image, shape_of
 from fastwrap._transforms import frames
 from fastwrap._types import Env, Space
@@ -28,7 +27,7 @@ from fastwrap._wrappers.deepmind import AtariWrapper
 from fastwrap._wrappers.frames import ExtractDictObs, WarpFrame
 from fastwrap._wrappers.preprocessing import AtariPreprocessing
 from fastwrap._wrappers.rewards import ClipRewardEnv
-from fastwrap._wrappers.skipping import SkipWrapper
+from fastwrap._wrappers.skipping import SkipWrapper, StochasticFrameSkip
 
 
 @dataclass(frozen=True)
@@ -43,6 +42,10 @@ class Raw:
     needs_own_process: ClassVar[bool] = False
 
     def env_kwargs(self, index: int) -> dict[str, Any]:
+        return {}
+
+    def ale_kwargs(self) -> dict[str, Any]:
+        """Further arguments, for an id of ALE's. A user's function sets up its own emulator."""
         return {}
 
     def inside_monitor(self, env: Env) -> Env:
@@ -162,7 +165,7 @@ class _Game(Pixels):
 class _Atari(_Game):
     noop_max: int = 30
 
-    def env_kwargs(self, index: int) -> dict[str, Any]:
+    def ale_kwargs(self) -> dict[str, Any]:
         return {"frameskip": 1}  # The wrappers do the skipping.
 
 
@@ -221,7 +224,8 @@ class Retro(_Game):
         return {"state": states[index % len(states)]} if states else {}
 
     def inside_monitor(self, env: Env) -> Env:
-        env = skip_and_limit(env, self.max_episode_steps, self.frame_skip, self.stickprob)
+        env = StochasticFrameSkip(env, self.frame_skip, self.stickprob)
+        env = env if self.max_episode_steps is None else TimeLimit(env, self.max_episode_steps)
         env = env if self.combos is None else Discretizer(env, self.combos)
         return WarpFrame(env, self.screen_size, self.screen_size)
 
@@ -249,13 +253,11 @@ _RECIPES: dict[str, type[Raw]] = {
 NAMES = ("auto", *_RECIPES)
 
 
-def choose(
-    pipeline: str, kind: str, env_kwargs: dict[str, Any], options: dict[str, Any], *, vector: bool
-) -> Raw:
-    """The recipe called ``pipeline``, or for "auto" the one for this kind of env."""
+def choose(pipeline: str, usual: type[Raw], options: dict[str, Any], *, vector: bool) -> Raw:
+    """The recipe called ``pipeline``, or for "auto" the ``usual`` one, with these options."""
     name = one_of("pipeline", pipeline, *NAMES)
     if name == "auto":
-        name = kind if kind in _RECIPES and env_kwargs.get("obs_type") != "ram" else "standard"
+        name = next(name for name, recipe in _RECIPES.items() if recipe is usual)
     recipe = GymnasiumAtari if vector and name == "atari" else _RECIPES[name]
     known = {field.name for field in dataclasses.fields(recipe)}
     known -= {"channels_first"} if vector else set()

@@ -4,7 +4,7 @@ from typing import Any
 
 from gymnasium.wrappers import TimeLimit
 
-from fastwrap._pipelines.sources import Source
+from fastwrap._pipelines.simulators import Retro
 from fastwrap._types import Env
 from fastwrap._wrappers.frames import ScaledFloatFrame, WarpFrame
 from fastwrap._wrappers.rewards import ClipRewardEnv
@@ -18,13 +18,7 @@ def make_retro(
     """A Retro game with a sticky skip of 4 frames and a time limit. A process can hold one."""
     if state is not None:
         kwargs["state"] = state
-    return skip_and_limit(Source("retro", game).make(**kwargs), max_episode_steps)
-
-
-def skip_and_limit(
-    env: Env, max_episode_steps: int | None, frame_skip: int = 4, stickprob: float = 0.25
-) -> Env:
-    env = StochasticFrameSkip(env, frame_skip, stickprob)
+    env: Env = StochasticFrameSkip(Retro(game).make(**kwargs), 4, 0.25)
     return env if max_episode_steps is None else TimeLimit(env, max_episode_steps)
 
 

@@ -4,7 +4,7 @@ import os
 from functools import partial
 
 from fastwrap._pipelines.factories import start_atari
-from fastwrap._pipelines.sources import Source
+from fastwrap._pipelines.simulators import Atari, Source
 from fastwrap._types import Env
 from fastwrap._wrappers.deepmind import deepmind_chain
 from fastwrap._wrappers.frames import ExtractDictObs, PreprocessImage, TransposeImage
@@ -24,9 +24,11 @@ def make_env(
 ) -> Env:
     path = log_dir and os.path.join(log_dir, f"{rank}.{Monitor.EXT}")
     monitor = partial(Monitor, filename=path, allow_early_resets=allow_early_resets)
-    if source.kind == "atari":
+    if isinstance(source, Atari):
         return TransposeImage(deepmind_chain(start_atari(source), 4, 84, monitor))
-    env = ExtractDictObs(source.make(), "screen") if source.kind == "doom" else source.make()
+    env = source.make()
+    if source.screen_key is not None:
+        env = ExtractDictObs(env, source.screen_key)
     if len(env.observation_space.shape or ()) != 3:
         return monitor(env)
     env = monitor(SkipWrapper(env, skip_frame))
