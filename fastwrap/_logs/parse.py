@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 from fastwrap._checks import require
 from fastwrap._logs.format import COLUMNS, ESCAPE_FLAG, MAX_LINE_BYTES
 from fastwrap._logs.records import Record, count_lines, line_at, record_at, scan
-from fastwrap._logs.table import PADDING, Problems, Table, episode_numbers
+from fastwrap._logs.table import PADDING, Layout, Problems, Table, episode_numbers
 
 T = TypeVar("T")
 
@@ -91,14 +91,14 @@ def _header(line: bytes) -> dict[str, Any] | None:
     return None
 
 
-def _column_names(line: bytes) -> tuple[list[str], bytes] | None:
-    """The names, and the delimiter between them."""
+def _layout(line: bytes) -> Layout | None:
     for delimiter in _DELIMITERS:
-        names = [cell.decode().strip() for cell in record_at(line, 0, delimiter).cells or ()]
+        cells = [cell.decode() for cell in record_at(line, 0, delimiter).cells or ()]
+        names = [cell.strip() for cell in cells]
         capitals = {name.upper(): name for name in COLUMNS if name not in names}
         names = [capitals.get(name, name) for name in names]
         if set(COLUMNS) <= set(names):
-            return names, delimiter
+            return Layout(names, delimiter, spaced=cells[1].startswith(" "))
     return None
 
 
@@ -106,11 +106,9 @@ def _read_csv(data: bytes, lines: Iterator[Record], *, escaped: bool) -> tuple[A
     first = next(lines, None)
     if first is None or (not first.ending and b"r,l,t".startswith(first.content[:5])):
         return None, []
-    line, (names, delimiter) = _find(
-        data, first, lines, _column_names, "does not name the columns r, l and t"
-    )
-    table = Table(data, line.stop, names, delimiter, escaped=escaped)
-    if len(table.columns) < sum(map(bool, names)):
+    line, layout = _find(data, first, lines, _layout, "does not name the columns r, l and t")
+    table = Table(data, line.stop, layout, escaped=escaped)
+    if len(table.columns) < sum(map(bool, layout.names)):
         raise NotALogError(f"line {_line_number(data, line)} names a column twice: {line.excerpt}")
     return table.read()
 

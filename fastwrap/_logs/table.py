@@ -9,7 +9,7 @@ import io
 import math
 import warnings
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastwrap import _core
 from fastwrap._checks import require
@@ -34,17 +34,24 @@ def episode_numbers(cells: list[str]) -> dict[str, Any]:
     return {"r": total, "l": int(length), "t": time}
 
 
-class Table:
-    """The rows under the column names ``names``, which start at ``start`` in UTF-8 ``data``."""
+class Layout(NamedTuple):
+    """What the line of column names says about the rows."""
 
-    def __init__(
-        self, data: bytes, start: int, names: list[str], delimiter: bytes, *, escaped: bool
-    ) -> None:
-        self.data, self.start = data, start
-        self.delimiter, self.width, self.escaped = delimiter, len(names), escaped
+    names: list[str]
+    delimiter: bytes
+    #: Whether a space follows each delimiter.
+    spaced: bool
+
+
+class Table:
+    """The rows that begin at ``start`` in ``data``, which is UTF-8."""
+
+    def __init__(self, data: bytes, start: int, layout: Layout, *, escaped: bool) -> None:
+        self.data, self.start, self.escaped = data, start, escaped
+        self.delimiter, self.spaced, self.width = layout.delimiter, layout.spaced, len(layout.names)
         # A spreadsheet pads rows to the width of the header line, under columns with no name.
-        self.columns = {name: index for index, name in enumerate(names) if name}
-        self.decimal = "." if delimiter == b"," else self._decimal_mark()
+        self.columns = {name: index for index, name in enumerate(layout.names) if name}
+        self.decimal = "." if self.delimiter == b"," else self._decimal_mark()
 
     def read(self) -> tuple[Any, Problems]:
         """A DataFrame of the sound rows, and what was wrong with the others."""
@@ -73,6 +80,7 @@ class Table:
             io.BytesIO(body),
             sep=self.delimiter.decode(),
             decimal=self.decimal,
+            skipinitialspace=self.spaced,
             names=range(self.width),
             usecols=list(self.columns.values()),
             index_col=False,
