@@ -14,6 +14,9 @@ MAX_LINE_BYTES = 1 << 20
 ESCAPE_FLAG = "text_escape"
 ESCAPE = "'"
 
+#: The header key which says how much an agent step adds to ``l``: 4 under a frame skip of 4.
+LENGTH_PER_STEP = "l_per_step"
+
 # Text that a spreadsheet would run, or that a reader would take for something other than text.
 _NEEDS_ESCAPE = re.compile(
     r"\s*[=+\-@]|['\t\r]|\s*(true|false|nan|inf|infinity|(\d+\.?\d*|\.\d+)(e[+-]?\d+)?)?\s*\Z",

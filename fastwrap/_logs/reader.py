@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastwrap._checks import one_of, require
+from fastwrap._checks import UNSET, either, one_of, require
 from fastwrap._errors import LoadMonitorResultsError
 from fastwrap._logs.format import SUFFIX
 from fastwrap._logs.parse import Log, NotALogError, parse
@@ -22,17 +22,18 @@ def get_monitor_files(path: StrPath) -> list[str]:
     return sorted(str(file) for file in found if not file.is_dir())
 
 
-def load_results(path: StrPath, *, strict: bool = False) -> Any:
+def load_results(path: StrPath = UNSET, *, strict: bool = False, dir: StrPath = UNSET) -> Any:
     """The episodes in a folder of logs, or in one log, as a pandas DataFrame in order of time.
 
     The columns are ``index`` (the row within its file), ``r``, ``l``, ``t`` (seconds since the
     earliest log with episodes began) and any keywords. ``frame.headers`` lists the files' headers.
 
     A damaged row or file is left out with a warning that names it, or with ``strict`` raises
-    LoadMonitorResultsError. That is also raised if there is no log at all.
+    LoadMonitorResultsError. That is also raised if there is no log at all. ``dir`` is baselines'
+    name for ``path``.
     """
     pandas = require("pandas", "logs")
-    logs = _read_logs(Path(path), strict)
+    logs = _read_logs(Path(either(UNSET, path=path, dir=dir)), strict)
     filled = [log for log in logs if log.table is not None and len(log.table)]
     if filled:
         origin = min(log.header["t_start"] for log in filled)

@@ -1,74 +1,102 @@
 """Writing monitor logs."""
 
 import csv
-import gc
 import io
+import itertools
 import json
 import os
-import sys
 import time
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
-from fastwrap._logs.format import COLUMNS, ESCAPE, ESCAPE_FLAG, MAX_LINE_BYTES, SUFFIX, to_cell
-from fastwrap._logs.records import record_at, scan
+from fastwrap._logs import locks
+from fastwrap._logs.format import (
+    COLUMNS,
+    ESCAPE,
+    ESCAPE_FLAG,
+    LENGTH_PER_STEP,
+    MAX_LINE_BYTES,
+    SUFFIX,
+    to_cell,
+)
+from fastwrap._logs.progress import read_progress
 from fastwrap._types import Info, StrPath
 
-if sys.platform == "win32":
-    import msvcrt
-else:
-    import fcntl
+T = TypeVar("T")
 
-_resuming = ContextVar("resuming_logs", default=False)
+# Monitors open their logs deep inside env factories, where no argument reaches.
+_paused: ContextVar[float | None] = ContextVar("paused", default=None)
+_length_per_step: ContextVar[int | None] = ContextVar("length_per_step", default=None)
+
+
+def resuming_logs(paused: float = 0.0) -> AbstractContextManager[None]:
+    """Logs that are opened inside this block are continued, and never overwritten.
+
+    They keep time with the run's other logs, whose clock has stood still for ``paused`` seconds.
+    """
+    return _setting(_paused, paused)
+
+
+def counting_frames(length_per_step: int | None) -> AbstractContextManager[None]:
+    """Logs that are opened inside this block note how much an agent step adds to ``l``."""
+    return _setting(_length_per_step, length_per_step)
 
 
 @contextmanager
-def resuming_logs() -> Iterator[None]:
-    """Logs that are opened inside this block continue where their previous writer stopped."""
-    token = _resuming.set(True)
+def _setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _resuming.reset(token)
+        variable.reset(token)
 
 
 class ResultsWriter:
     """Writes a ``monitor.csv``. Each row reaches the operating system before ``write_row`` returns.
 
-    ``filename`` is a folder, a name that ends in ``monitor.csv``, or a prefix for one. With
-    ``override_existing=False`` an existing log is resumed, and ``elapsed`` is the time at which it
-    stopped. A path that another live writer holds is refused.
+    Parameters
+    ----------
+    filename
+        A folder, a name that ends in ``monitor.csv``, or a prefix for one. If another live writer
+        holds that file, this one warns and writes beside it.
+    header
+        What the first line holds beside ``t_start``. Text is taken as that line's JSON, or else
+        kept under the key ``comment``.
+    extra_keys
+        The columns after ``r``, ``l`` and ``t``.
+    override_existing
+        False resumes an existing log.
+
+    Attributes
+    ----------
+    path
+        The file that is being written.
+    elapsed
+        The ``t`` from which a resumed log goes on.
     """
 
     def __init__(
         self,
         filename: StrPath = "",
-        header: Mapping[str, Any] | None = None,
+        header: Mapping[str, Any] | str | None = None,
         extra_keys: Sequence[str] = (),
         override_existing: bool = True,
     ) -> None:
         self._columns = (*COLUMNS, *keywords(extra_keys))
         if len(set(self._columns)) < len(self._columns):
             raise ValueError(f"each column of a log needs its own name; got {self._columns}")
-        header = {"t_start": time.time(), **(header or {})}
-        if extra_keys:
-            header[ESCAPE_FLAG] = ESCAPE
-        preamble = f"#{json.dumps(header)}\n".encode() + _csv_line(self._columns)
         self._escape = bool(extra_keys)
+        preamble = _header_line(header, escape=self._escape) + _csv_line(self._columns)
         self.elapsed = 0.0
-        self.path = _log_path(filename)
-        os.makedirs(os.path.dirname(self.path), exist_ok=True)
-        self.file_handler = open(self.path, "a+b", buffering=0)  # noqa: SIM115 (close() closes it)
         self._owner = os.getpid()
+        resume = _paused.get() is not None or not override_existing
+        self._open(_log_path(filename), resume=resume)
         try:
-            self._lock()
-            resume = _resuming.get() or not override_existing
-            size = os.fstat(self.file_handler.fileno()).st_size
-            self._size = self._read_back() if resume and size else 0
-            if self._size < size:
+            self._size = self._resume() if resume and self._file_size() else 0
+            if self._size < self._file_size():
                 self.file_handler.truncate(self._size)
             if not self._size:
                 self._append(preamble)
@@ -92,65 +120,60 @@ class ResultsWriter:
 
     def close(self) -> None:
         # A forked child shares the lock, and would keep it after we merely closed the file.
-        if sys.platform != "win32" and not self.file_handler.closed and os.getpid() == self._owner:
-            with suppress(OSError):
-                fcntl.flock(self.file_handler, fcntl.LOCK_UN)
+        if not self.file_handler.closed and os.getpid() == self._owner:
+            locks.release(self.file_handler)
         self.file_handler.close()
 
-    def _lock(self) -> None:
-        if self._try_lock():
-            return
-        gc.collect()  # The holder may be garbage already.
-        if not self._try_lock():
-            raise FileExistsError(
-                f"another monitor is writing to {self.path}; close it, or use another path"
-            )
-
-    def _try_lock(self) -> bool:
-        try:
-            if sys.platform == "win32":  # Its locks bar readers, so lock a byte far past the end.
-                self.file_handler.seek(2**31 - 2)
-                msvcrt.locking(self.file_handler.fileno(), msvcrt.LK_NBLCK, 1)
-            else:
-                fcntl.flock(self.file_handler, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:  # Some cluster file systems have no locks. Logging goes on there.
-            return not isinstance(error, BlockingIOError | PermissionError)
-        return True
-
-    def _read_back(self) -> int:
-        """Check the log and find where it stopped. Returns the length up to its last whole row."""
-        self.file_handler.seek(0)
-        log = io.BytesIO(self.file_handler.readall())
-        first, second = log.readline(), log.readline()
-        if first.startswith(b"#") and not second.endswith(b"\n") and b"\r" not in first.rstrip():
-            return 0  # It was cut before its first row.
-        try:
-            header = json.loads(first.removeprefix(b"#"))
-            t_start = float(header["t_start"])
-        except (ValueError, LookupError, TypeError):
-            raise ValueError(f"cannot resume {self.path}: it has no monitor header") from None
-        found, wanted = second.strip(), _csv_line(self._columns).strip()
-        if found != wanted:
-            raise ValueError(
-                f"cannot resume {self.path}: its columns are {found!r}, not {wanted!r}"
-            )
-        self._escape = ESCAPE_FLAG in header
-        whole = log.tell()
-        for record in scan(log.getvalue(), whole, record_at):
-            # A line of a quoted cell that was cut short is no row, and seldom ends as rows do.
-            is_row = len(record.cells or ()) == len(self._columns)
-            if record.ending.endswith(b"\r\n") or (is_row and record.ending):
-                whole = record.stop
-                with suppress(ValueError, IndexError):
-                    self.elapsed = float((record.cells or [])[2])
-        cut = log.getvalue()[whole:]
-        if cut:
+    def _open(self, wanted: str, *, resume: bool) -> None:
+        """Open and lock ``wanted``, or else the first free name beside it."""
+        os.makedirs(os.path.dirname(wanted), exist_ok=True)
+        beside = (f"{wanted.removesuffix(SUFFIX)}writer-{n}.{SUFFIX}" for n in itertools.count(2))
+        for path in itertools.chain([wanted], beside):
+            self.path = path
+            self.file_handler = open(path, "a+b", buffering=0)  # noqa: SIM115 (close() closes it)
+            # Only the file that was asked for may be overwritten.
+            if locks.acquire(self.file_handler, collect=path == wanted) and (
+                path == wanted or resume or not self._file_size()
+            ):
+                break
+            self.file_handler.close()
+        if self.path != wanted:
             warnings.warn(
-                f"{self.path}: removed a last row that was cut short: {cut[:80]!r}", stacklevel=2
+                f"another monitor is writing to {wanted}, so this one writes to {self.path}. "
+                "load_results reads both; to keep them apart, use another folder",
+                stacklevel=3,
             )
-        if _resuming.get():  # Keep time with the logs of the other workers.
-            self.elapsed = max(self.elapsed, time.time() - t_start)
-        return whole
+
+    def _file_size(self) -> int:
+        return os.fstat(self.file_handler.fileno()).st_size
+
+    def _resume(self) -> int:
+        """Check the log and take up its time. Returns the length up to its last whole row."""
+        self.file_handler.seek(0)
+        data = self.file_handler.readall()
+        try:
+            progress = read_progress(data)
+            if progress is None:
+                return 0
+            self._check_continues(progress.columns, progress.header)
+        except ValueError as error:
+            raise ValueError(f"cannot resume {self.path}: {error}") from None
+        if cut := data[progress.size :]:
+            warnings.warn(
+                f"{self.path}: removed a last row that was cut short: {cut[:80]!r}", stacklevel=3
+            )
+        self._escape, self.elapsed = ESCAPE_FLAG in progress.header, progress.elapsed
+        if (paused := _paused.get()) is not None:
+            self.elapsed = max(self.elapsed, time.time() - paused - progress.t_start)
+        return progress.size
+
+    def _check_continues(self, columns: bytes, header: Info) -> None:
+        wanted = _csv_line(self._columns).strip()
+        if columns != wanted:
+            raise ValueError(f"its columns are {columns!r}, not {wanted!r}")
+        before, now = header.get(LENGTH_PER_STEP), _length_per_step.get()
+        if before and now and before != now:
+            raise ValueError(f"an agent step added {before} to its lengths, and would add {now}")
 
     def _append(self, data: bytes) -> None:
         if self.file_handler.closed:
@@ -217,6 +240,27 @@ def _log_path(filename: StrPath) -> str:
         is_folder = not path or os.path.isdir(path) or path.endswith(("/", os.sep))
         path = os.path.join(path, SUFFIX) if is_folder else f"{path}.{SUFFIX}"
     return os.path.abspath(path)
+
+
+def _header_line(given: Mapping[str, Any] | str | None, *, escape: bool) -> bytes:
+    if isinstance(given, str):
+        given = _header_from_text(given)
+    header = {"t_start": time.time(), **(given or {})}
+    if paused := _paused.get():
+        header["t_start"] -= paused
+    if length_per_step := _length_per_step.get():
+        header[LENGTH_PER_STEP] = length_per_step
+    if escape:
+        header[ESCAPE_FLAG] = ESCAPE
+    return f"#{json.dumps(header)}\n".encode()
+
+
+def _header_from_text(text: str) -> Info:
+    with suppress(ValueError):
+        header = json.loads(text.lstrip("# "))
+        if isinstance(header, dict):
+            return header
+    return {"comment": text} if text else {}
 
 
 def _csv_line(cells: Iterable[str]) -> bytes:

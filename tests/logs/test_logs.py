@@ -93,17 +93,39 @@ def test_a_failed_write_names_the_path_and_leaves_whole_rows():
     assert len(rows(strict=True)) > 5
 
 
-def test_a_second_live_writer_is_refused():
+def test_a_second_live_writer_writes_beside_the_first():
     first = Monitor(Counter(), "run")
-    first.reset()
-    for _ in range(3):
-        first.step(0)
-    with pytest.raises(FileExistsError, match=r"run\.monitor\.csv"):
-        Monitor(Counter(), "./run.monitor.csv")
-    assert len(rows()) == 1
+    for name in ("run.writer-2.monitor.csv", "run.writer-3.monitor.csv"):
+        with pytest.warns(UserWarning, match=f"this one writes to .*{name}"):
+            play(Monitor(Counter(2), "./run.monitor.csv"), 1)
+    play(first, 1)
+    assert load_results(".", strict=True)["l"].tolist() == [2, 2, 3]
+    assert len(sb3_monitor.load_results(".")) == 3
+
+
+@pytest.mark.filterwarnings("error:another monitor")
+def test_a_writer_that_is_closed_or_garbage_frees_its_path():
+    first = Monitor(Counter(), "run")
     with fastwrap.SubprocVecEnv([Counter], "fork"):  # The worker has inherited the descriptor.
         first.close()
-        Monitor(Counter(), "run").close()
+        second = Monitor(Counter(), "run")
+    second.cycle = second
+    del second
+    Monitor(Counter(), "run").close()
+    assert os.listdir() == ["run.monitor.csv"]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [('# {"t_start": 5, "a": 1} \n', {"a": 1}), ("", {}), ("a\nb", {"comment": "a\nb"})],
+)
+def test_baselines_spellings(text, expected):
+    with closing(ResultsWriter("0", header=text)) as writer:
+        writer.write_row({"r": 1, "l": 2, "t": 3})
+    (header,) = load_results(dir=".", strict=True).headers
+    assert (header.pop("t_start") == 5) == ("t_start" in text)
+    assert header == expected
+    assert len(sb3_monitor.load_results(".")) == 1
 
 
 @pytest.mark.parametrize(
@@ -288,6 +310,11 @@ def test_resuming_keeps_the_rows_after_a_stray_quote(ending):
     with closing(ResultsWriter("0", override_existing=False)) as writer:
         assert writer.elapsed == 2.5
     assert Path(writer.path).read_bytes() == log.encode()
+
+
+def test_a_space_after_each_comma_is_not_part_of_the_value():
+    put(HEADER + "r, l, t, won, note\n1, 2, 3, False, x\n")
+    assert load_results(".")[["won", "note"]].to_numpy().tolist() == [[False, "x"]]
 
 
 def test_a_keyword_in_capitals_stays_itself():
