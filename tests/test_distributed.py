@@ -12,7 +12,7 @@ import pytest
 
 import fastwrap
 
-from envs import Random, vector_space
+from envs import Random, Scripted, vector_space
 from support import assert_same, script_environment, write_script
 
 RANK = """
@@ -54,6 +54,29 @@ RANK = """
         venv.step([0])
     except ValueError as error:
         report["error"] = str(error)
+
+    # The rewards of the second step are sound, and are shared before its observations are refused.
+    for every_step in (True, False):
+        fault = np.nan if rank or not every_step else 5.0
+        script = partial(Scripted, [[0.0], [1.0], [fault], [3.0], [0.0]], [1 + rank, 50, 2, 0])
+        venv = fastwrap.VecNormalize(fastwrap.DummyVecEnv([script]), gamma=0.5)
+        shared = share_statistics(venv, every_step=every_step)
+        venv.reset()
+        venv.step([0])
+        before = venv.state_dict()
+        try:
+            venv.step([0])
+        except ValueError:
+            assert venv.state_dict() == before
+        venv.step([0])
+        shared.sync()
+        report[f"refused {every_step}"] = venv.state_dict()
+
+        # Statistics that are loaded replace what a rank has not yet shared.
+        venv.step([0])
+        venv.load_state_dict(report[f"refused {every_step}"])
+        shared.sync()
+        assert venv.state_dict() == report[f"refused {every_step}"]
     json.dump(report, open(f"{rank}.json", "w"))
     if sys.argv[1] == "torch":
         torch.distributed.destroy_process_group()
@@ -79,9 +102,15 @@ def test_two_ranks(library):
     alone = fastwrap.make(partial(Random, vector_space()), 4, seed=0, n_workers=0)
     alone.reset()
     last = [alone.step([0] * 4)[0] for _ in range(20)][-1]
+    scripts = [partial(Scripted, [[0.0], [1.0], [3.0], [0.0]], [first, 2, 0]) for first in (1, 2)]
+    unspoilt = fastwrap.VecNormalize(fastwrap.DummyVecEnv(scripts), gamma=0.5)
+    unspoilt.reset()
+    for _ in range(2):
+        unspoilt.step([0, 0])
     for rank in (0, 1):
         report = json.loads(Path(f"{rank}.json").read_text())
         for every_step in ("True", "False"):
             assert_same(report[every_step]["state"], alone.state_dict(), 1e-10)
+            assert_same(report[f"refused {every_step}"], unspoilt.state_dict(), 1e-10)
         assert np.allclose(report["True"]["last"], last[2 * rank : 2 * rank + 2])
         assert report["error"].startswith("on rank 1, the observation of env 0")
