@@ -75,7 +75,7 @@ class EpisodeTotals:
     @property
     def lengths(self) -> NDArray[np.int64]: ...
     def add(
-        self, rewards: ArrayLike, dones: ArrayLike, acted: ArrayLike | None = None
+        self, rewards: ArrayLike, dones: ArrayLike, acted: ArrayLike | None = None, rows: ArrayLike | None = None
     ) -> list[tuple[int, float, int]]: ...
 
 def discount(
@@ -84,6 +84,7 @@ def discount(
     gamma: float,
     forget: ArrayLike | None = None,
     acted: ArrayLike | None = None,
+    rows: ArrayLike | None = None,
 ) -> NDArray[np.float64]: ...
 def rows_where(mask: ArrayLike) -> list[int]: ...
 

@@ -1,10 +1,29 @@
 # Sums over an episode: its return and length, and the discounted return that scales rewards.
+#
+# ``rows`` lists the env that each value of a batch belongs to. The envs are distinct and in any
+# order. None means every env, in order.
 
 cdef inline cnp.ndarray as_rewards(rewards, Py_ssize_t count):
     cdef cnp.ndarray array = as_floats(rewards)
     if cnp.PyArray_SIZE(array) != count:
         raise ValueError(f"expected {count} rewards, one per env; got shape {shape_of(array)}")
     return array
+
+
+cdef inline cnp.ndarray as_rows(rows, Py_ssize_t count):
+    """``rows`` as indices into ``count`` envs, or None."""
+    if rows is None:
+        return None
+    cdef cnp.ndarray array = as_array(rows, cnp.NPY_INTP)
+    cdef Py_ssize_t i
+    for i in range(cnp.PyArray_SIZE(array)):
+        if not 0 <= row_at(array, i) < count:
+            raise IndexError(f"there are {count} envs; got env {row_at(array, i)}")
+    return array
+
+
+cdef inline Py_ssize_t row_at(cnp.ndarray rows, Py_ssize_t i) noexcept:
+    return i if rows is None else (<cnp.npy_intp*>bytes_of(rows))[i]
 
 
 @cython.final
@@ -17,12 +36,13 @@ cdef class EpisodeTotals:
         self.returns = np.zeros(count, np.float64)
         self.lengths = np.zeros(count, np.int64)
 
-    def add(self, rewards, dones, acted=None):
+    def add(self, rewards, dones, acted=None, rows=None):
         """Count a step in the envs that ``acted``, by default all.
 
         Returns ``(env, return, length)`` for each episode that ended; its totals restart at zero.
         """
-        cdef Py_ssize_t i, count = cnp.PyArray_SIZE(self.returns)
+        cdef cnp.ndarray envs = as_rows(rows, cnp.PyArray_SIZE(self.returns))
+        cdef Py_ssize_t i, env, count = cnp.PyArray_SIZE(self.returns if envs is None else envs)
         cdef cnp.ndarray values = as_rewards(rewards, count)
         cdef cnp.ndarray done_mask = as_column(dones, cnp.NPY_BOOL, count, "flags")
         cdef cnp.ndarray acted_mask = as_mask(acted, count)
@@ -35,29 +55,32 @@ cdef class EpisodeTotals:
         cdef list ended = []
         for i in range(count):
             if counted == NULL or counted[i]:
-                returns[i] += item(data, wide, i)
-                lengths[i] += 1
+                env = row_at(envs, i)
+                returns[env] += item(data, wide, i)
+                lengths[env] += 1
                 if done[i]:
-                    ended.append((i, returns[i], lengths[i]))
-                    returns[i], lengths[i] = 0, 0
+                    ended.append((env, returns[env], lengths[env]))
+                    returns[env], lengths[env] = 0, 0
         return ended
 
 
-def discount(returns, rewards, double gamma, forget=None, acted=None):
-    """``returns * gamma + rewards`` as new float64, in the envs that ``acted``, by default all.
+def discount(returns, rewards, double gamma, forget=None, acted=None, rows=None):
+    """``returns[rows] * gamma + rewards`` as new float64, in the envs that ``acted``.
 
-    Where ``forget`` is set, the old return counts as zero.
+    By default all did. Where ``forget`` is set, the old return counts as zero.
     """
     cdef cnp.ndarray old = as_array(returns, cnp.NPY_FLOAT64)
-    cdef Py_ssize_t i, count = cnp.PyArray_SIZE(old)
-    cdef cnp.ndarray values = as_rewards(rewards, count), out = empty_like(old, cnp.NPY_FLOAT64)
+    cdef cnp.ndarray envs = as_rows(rows, cnp.PyArray_SIZE(old))
+    cdef cnp.ndarray out = empty_like(old if envs is None else envs, cnp.NPY_FLOAT64)
+    cdef Py_ssize_t i, count = cnp.PyArray_SIZE(out)
+    cdef cnp.ndarray values = as_rewards(rewards, count)
     cdef cnp.ndarray forget_mask = as_mask(forget, count), acted_mask = as_mask(acted, count)
     cdef const uint8_t* forgotten = flags_of(forget_mask)
     cdef const uint8_t* counted = flags_of(acted_mask)
     cdef bint wide = cnp.PyArray_TYPE(values) == cnp.NPY_FLOAT64
     cdef double value
     for i in range(count):
-        value = doubles_of(old)[i]
+        value = doubles_of(old)[row_at(envs, i)]
         if counted == NULL or counted[i]:
             value = 0 if forgotten != NULL and forgotten[i] else value * gamma
             value += item(bytes_of(values), wide, i)

@@ -142,3 +142,28 @@ def test_episode_sums_and_discounting():
         assert np.array_equal(discounted, expected)
     with pytest.raises(ValueError, match="6 rewards"):
         totals.add(np.zeros(5), dones)
+
+
+def test_sums_for_some_of_the_envs():
+    rng, totals = np.random.default_rng(0), _core.EpisodeTotals(6)
+    returns, lengths = np.zeros(6), np.zeros(6, int)
+    for _ in range(100):
+        rows = rng.permutation(6)[: rng.integers(7)].astype(np.int32)
+        rewards = rng.normal(size=len(rows))
+        dones, acted = rng.random((2, len(rows))) < [[0.2], [0.8]]
+        expected = np.where(acted, returns[rows] * 0.9 * ~dones + rewards, returns[rows])
+        assert np.array_equal(_core.discount(returns, rewards, 0.9, dones, acted, rows), expected)
+        returns[rows] += rewards * acted
+        lengths[rows] += acted
+        ended = rows[dones & acted]
+        episodes = [(env, returns[env], lengths[env]) for env in ended]
+        assert totals.add(rewards, dones, acted, rows) == episodes
+        returns[ended] = lengths[ended] = 0
+    for rows in ([0, 6], [0, -1]):
+        with pytest.raises(IndexError, match=f"6 envs; got env {rows[1]}"):
+            totals.add(np.ones(2), [False, False], None, rows)
+        with pytest.raises(IndexError, match=f"6 envs; got env {rows[1]}"):
+            _core.discount(returns, np.ones(2), 0.9, None, None, rows)
+    assert np.array_equal(totals.returns, returns)
+    with pytest.raises(ValueError, match="2 rewards"):
+        totals.add(np.ones(6), [False, False], None, [0, 1])
