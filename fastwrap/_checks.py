@@ -1,5 +1,6 @@
 """Argument checks and optional imports, each with an error that says what would work."""
 
+import functools
 import importlib
 import operator
 from typing import Any, SupportsFloat, TypeVar
@@ -84,10 +85,16 @@ def require(module: str, extra: str) -> Any:
         ) from error
 
 
-def alias(name: str) -> Any:
-    """A property that reads and writes the attribute ``name``."""
-    return property(
-        operator.attrgetter(name),
-        lambda self, value: setattr(self, name, value),
-        doc=f"Another name for ``{name}``.",
-    )
+def alias(*paths: str) -> Any:
+    """A property for another attribute, such as "count" or "_tracker.count".
+
+    It reads the first of ``paths``, and writes them all.
+    """
+
+    def write(self: Any, value: Any) -> None:
+        for path in paths:
+            *owners, name = path.split(".")
+            setattr(functools.reduce(getattr, owners, self), name, value)
+
+    doc = "" if "." in paths[0] else f"Another name for ``{paths[0]}``."
+    return property(operator.attrgetter(paths[0]), write, doc=doc)

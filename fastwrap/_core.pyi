@@ -60,6 +60,14 @@ def absorb(
     batch: ArrayLike,
     counted: ArrayLike | None = None,
 ) -> _Moments | None: ...
+
+@final
+class MomentsUpdate:
+    def __call__(self) -> None: ...
+
+def propose_moments(
+    rms: Any, batch: ArrayLike, counted: ArrayLike | None = None
+) -> MomentsUpdate | None: ...
 def standardize(
     values: ArrayLike, mean: ArrayLike, var: ArrayLike, epsilon: float, clip: float
 ) -> NDArray[np.float32]: ...
@@ -75,7 +83,11 @@ class EpisodeTotals:
     @property
     def lengths(self) -> NDArray[np.int64]: ...
     def add(
-        self, rewards: ArrayLike, dones: ArrayLike, acted: ArrayLike | None = None, rows: ArrayLike | None = None
+        self,
+        rewards: ArrayLike,
+        dones: ArrayLike,
+        acted: ArrayLike | None = None,
+        rows: ArrayLike | None = None,
     ) -> list[tuple[int, float, int]]: ...
 
 def discount(

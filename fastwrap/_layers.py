@@ -15,3 +15,11 @@ def layers(env: Any, inner: str | None = None) -> Iterator[Any]:
         # Not getattr: a wrapper may answer that with an attribute of a layer further in.
         own = getattr(env, "__dict__", {})
         env = own.get(inner) if inner else own.get("venv", own.get("env"))
+
+
+def own_attribute(layer: Any, name: str) -> Any:
+    """An attribute of ``layer`` itself, and never of a layer further in. None if it has none."""
+    try:
+        return object.__getattribute__(layer, name)
+    except AttributeError:
+        return None

@@ -1,17 +1,17 @@
 """One set of normaliser statistics for all the ranks of a job."""
 
-import copy
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastwrap._checks import require
 from fastwrap._layers import layers
-from fastwrap._transforms.moments import RunningMeanStd, moments_of
+from fastwrap._transforms.moments import Commit, RunningMeanStd, moments_of
+from fastwrap._transforms.normalize import statistics_of
 
 __all__ = ["SharedStatistics", "share_statistics"]
 
@@ -38,16 +38,16 @@ class SharedStatistics:
         slots = list(_slots(env))
         if not slots:
             raise ValueError(f"there is no normaliser to share in {type(env).__name__}")
-        everyone = all_gather([moments_of(holder[key]) for holder, key in slots])
+        everyone = all_gather([moments_of(rms) for rms, _ in slots])
         if not all(_are_equal(theirs, everyone[0]) for theirs in everyone):
             raise ValueError(
                 "the ranks' statistics differ already, so there is no telling what they have in "
                 "common; share them before the first reset"
             )
         self._shared = []
-        for holder, key in slots:
-            holder[key] = _SharedMoments(holder[key], all_gather, every_step)
-            self._shared.append(holder[key])
+        for rms, replace in slots:
+            self._shared.append(_SharedMoments(rms, all_gather, every_step))
+            replace(self._shared[-1])
 
     def sync(self) -> None:
         """Add what each rank has seen since the last merge. All ranks must call this together."""
@@ -55,62 +55,70 @@ class SharedStatistics:
             moments.merge()
 
 
+def _moment(name: str) -> Any:
+    """``mean``, ``var`` or ``count``. Assigning one, as a load does, starts afresh from there."""
+
+    def assign(self: "_SharedMoments", value: Any) -> None:
+        start = _plain(*moments_of(self))
+        setattr(start, name, value)
+        self._agree_on(start)
+
+    return property(lambda self: getattr(self._known, name), assign)
+
+
 class _SharedMoments(RunningMeanStd):
     """Keeps what all ranks agree on apart from what only this one saw, so none counts twice."""
 
     _agreed: RunningMeanStd
     _unshared: RunningMeanStd
+    #: The two together.
+    _known: RunningMeanStd
+
+    mean, var, count = _moment("mean"), _moment("var"), _moment("count")
 
     def __init__(self, start: RunningMeanStd, all_gather: _AllGather, every_step: bool) -> None:
         self._all_gather, self._every_step = all_gather, every_step
-        self._agree_on(start)
-        self._before_update = self.mean, self._agreed, self._unshared
+        self._agree_on(_plain(*moments_of(start)))
 
     def update(self, arr: ArrayLike) -> None:
-        self._notice_changes()
-        self._before_update = self.mean, self._agreed, self._unshared
-        self._unshared = self._unshared.copy()
-        self._unshared.update(arr)
+        self._propose(arr)()
+
+    def merge(self) -> None:
+        self._agree_on(self._exchange(self._unshared))
+
+    def _propose(self, samples: ArrayLike) -> Commit:
+        try:
+            unshared = _updated(self._unshared, samples)
+        except ValueError as error:
+            self._refuse(str(error))
+            raise
         if self._every_step:
-            self.merge()
-        else:
-            super().update(arr)
-            self._published = self.mean
+            return partial(self._agree_on, self._exchange(unshared))
+        return partial(self._keep, unshared, _updated(self._known, samples))
 
-    def merge(self, failure: str | None = None) -> None:
-        self._notice_changes()
-        reports = self._all_gather((failure, moments_of(self._unshared)))
-        for rank, (their_failure, _) in enumerate(reports):
-            if their_failure is not None:
-                self._agree_on(self._agreed)
-                raise ValueError(f"on rank {rank}, {their_failure}")
-        merged = self._agreed.copy()
-        for _, moments in reports:
-            merged.update_from_moments(*moments)
-        self._agree_on(merged)
-
-    def _refuse(self, error: ValueError) -> NoReturn:
+    def _refuse(self, reason: str) -> None:
         if self._every_step:  # The others are waiting for this update.
-            self.merge(str(error))
-        raise error
+            self._exchange(self._unshared, reason)
 
-    def _notice_changes(self) -> None:
-        """Allow for ``mean``, ``var`` and ``count`` having been assigned since the last update."""
-        if self.mean is self._published:
-            return
-        if self.mean is self._before_update[0]:  # That update was taken back, as its step failed.
-            self._published, self._agreed, self._unshared = self._before_update
-        else:  # A checkpoint was loaded.
-            self._agree_on(self)
+    def _exchange(self, unshared: RunningMeanStd, failure: str | None = None) -> RunningMeanStd:
+        """What is agreed, with every rank's ``unshared`` added. If one rank failed, all raise."""
+        merged = self._agreed.copy()
+        for rank, (reason, moments) in enumerate(self._all_gather((failure, moments_of(unshared)))):
+            if reason is not None:
+                raise ValueError(f"on rank {rank}, {reason}")
+            merged.update_from_moments(*moments)
+        return merged
 
     def _agree_on(self, rms: RunningMeanStd) -> None:
-        self.mean, self.var, self.count = moments_of(rms)
-        self._published, self._agreed = self.mean, _plain(*moments_of(rms))
-        self._unshared = RunningMeanStd(0, np.shape(self.mean))
+        self._agreed = rms
+        self._keep(RunningMeanStd(0, np.shape(rms.mean)), rms)
+
+    def _keep(self, unshared: RunningMeanStd, known: RunningMeanStd) -> None:
+        self._unshared, self._known = unshared, known
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         """A copy, such as an evaluation env gets, is an ordinary RunningMeanStd."""
-        return _plain(*copy.deepcopy(moments_of(self))).__reduce_ex__(protocol)
+        return self._known.copy().__reduce_ex__(protocol)
 
 
 def _plain(mean: Any, var: Any, count: float) -> RunningMeanStd:
@@ -119,15 +127,20 @@ def _plain(mean: Any, var: Any, count: float) -> RunningMeanStd:
     return rms
 
 
-def _slots(env: Any) -> Iterator[tuple[dict[Any, Any], Any]]:
-    """The dict and the key of every RunningMeanStd in a stack of wrappers of any API."""
+def _updated(rms: RunningMeanStd, samples: ArrayLike) -> RunningMeanStd:
+    updated = _plain(*moments_of(rms))
+    updated.update(samples)
+    return updated
+
+
+def _slots(env: Any) -> Iterator[tuple[RunningMeanStd, Callable[[RunningMeanStd], None]]]:
+    """Every RunningMeanStd in a stack of wrappers of any API, and a function that replaces it."""
     for layer in layers(env):
-        attributes = vars(layer) if hasattr(layer, "__dict__") else {}
-        for name in ("obs_rms", "ret_rms", "return_rms"):
-            if isinstance(attributes.get(name), dict):
-                yield from ((attributes[name], key) for key in list(attributes[name]))
-            elif attributes.get(name) is not None:
-                yield attributes, name
+        for name, held in statistics_of(layer).items():
+            if isinstance(held, dict):
+                yield from ((rms, partial(held.__setitem__, key)) for key, rms in held.items())
+            else:
+                yield held, partial(setattr, layer, name)
 
 
 def _are_equal(ours: list[Any], theirs: list[Any]) -> bool:

@@ -71,30 +71,52 @@ cdef Py_ssize_t batch_moments(
     return count
 
 
+cdef bint merge(
+    const double* mean, const double* var, double count,
+    const double* other_mean, const double* other_var, double other_count,
+    double* new_mean, double* new_var, Py_ssize_t n,
+) noexcept nogil:
+    """Chan's formula for the moments of two samples together. Returns whether all are finite."""
+    cdef double delta, total = count + other_count
+    cdef double theirs = other_count / total if total else 0, ours = count / total if total else 1
+    cdef Py_ssize_t i
+    for i in range(n):
+        delta = other_mean[i] - mean[i]
+        new_mean[i] = mean[i] + delta * theirs
+        new_var[i] = var[i] * ours + other_var[i] * theirs + delta * delta * ours * theirs
+    for i in range(n):
+        if not isfinite(new_var[i]):
+            return False
+    return True
+
+
 cdef tuple merged(
     cnp.ndarray mean, cnp.ndarray var, double count,
     const double* other_mean, const double* other_var, double other_count,
 ):
-    """Chan's formula for the moments of two samples together. None if any is not finite."""
+    """``merge`` as a new ``(mean, var, count)``, or None if that is not finite."""
+    if cnp.PyArray_NDIM(mean) == 0:
+        return merged_scalars(
+            doubles_of(mean)[0], doubles_of(var)[0], count, other_mean, other_var, other_count
+        )
     cdef cnp.ndarray new_mean = empty_like(mean, cnp.NPY_FLOAT64)
     cdef cnp.ndarray new_var = empty_like(mean, cnp.NPY_FLOAT64)
-    cdef const double* old_means = doubles_of(mean)
-    cdef const double* old_vars = doubles_of(var)
-    cdef double* means = doubles_of(new_mean)
-    cdef double* variances = doubles_of(new_var)
-    cdef double delta, total = count + other_count
-    cdef double theirs = other_count / total if total else 0, ours = count / total if total else 1
-    cdef Py_ssize_t i, n = cnp.PyArray_SIZE(mean)
-    for i in range(n):
-        delta = other_mean[i] - old_means[i]
-        means[i] = old_means[i] + delta * theirs
-        variances[i] = old_vars[i] * ours + other_var[i] * theirs + delta * delta * ours * theirs
-    for i in range(n):
-        if not isfinite(variances[i]):
-            return None
-    if cnp.PyArray_NDIM(mean) == 0:
-        return float64_scalar(means), float64_scalar(variances), total
-    return new_mean, new_var, total
+    if not merge(
+        doubles_of(mean), doubles_of(var), count, other_mean, other_var, other_count,
+        doubles_of(new_mean), doubles_of(new_var), cnp.PyArray_SIZE(mean),
+    ):
+        return None
+    return new_mean, new_var, count + other_count
+
+
+cdef tuple merged_scalars(
+    double mean, double var, double count,
+    const double* other_mean, const double* other_var, double other_count,
+):
+    cdef double new_mean, new_var
+    if not merge(&mean, &var, count, other_mean, other_var, other_count, &new_mean, &new_var, 1):
+        return None
+    return float64_scalar(&new_mean), float64_scalar(&new_var), count + other_count
 
 
 cdef cnp.dtype FLOAT64 = np.dtype(np.float64)
@@ -123,18 +145,24 @@ def merge_moments(mean, var, double count, other_mean, other_var, double other_c
     )
 
 
-def absorb(mean, var, double count, batch, counted=None):
+cpdef tuple absorb(mean, var, double count, batch, counted=None):
     """``(mean, var, count)`` after the ``counted`` rows of ``batch``, or None if not finite."""
-    cdef cnp.ndarray means = as_array(mean, cnp.NPY_FLOAT64), values = as_floats(batch)
-    cdef cnp.ndarray variances = as_moment(var, means)
-    if (
-        cnp.PyArray_NDIM(values) != cnp.PyArray_NDIM(means) + 1
-        or not ends_with_shape(values, means, 0)
-    ):
-        raise ValueError(
-            f"expected a batch of samples of shape {shape_of(means)}; got {shape_of(values)}"
-        )
-    cdef Py_ssize_t rows = cnp.PyArray_DIM(values, 0), n = cnp.PyArray_SIZE(means)
+    cdef cnp.ndarray values = as_floats(batch), means = None, variances = None
+    # The statistics of returns are scalars. Making arrays of them would cost more than the rest.
+    cdef bint scalars = (
+        isinstance(mean, float) and isinstance(var, float) and cnp.PyArray_NDIM(values) == 1
+    )
+    if not scalars:
+        means = as_array(mean, cnp.NPY_FLOAT64)
+        variances = as_moment(var, means)
+        if (
+            cnp.PyArray_NDIM(values) != cnp.PyArray_NDIM(means) + 1
+            or not ends_with_shape(values, means, 0)
+        ):
+            raise ValueError(
+                f"expected a batch of samples of shape {shape_of(means)}; got {shape_of(values)}"
+            )
+    cdef Py_ssize_t rows = cnp.PyArray_DIM(values, 0), n = 1 if scalars else cnp.PyArray_SIZE(means)
     cdef Py_ssize_t stride = (n + 7) // 8 * 8
     cdef cnp.ndarray mask = as_mask(counted, rows)
     cdef const uint8_t* data = bytes_of(values)
@@ -148,9 +176,29 @@ def absorb(mean, var, double count, batch, counted=None):
     try:
         if rows == 0:
             return mean, var, count
+        if scalars:
+            return merged_scalars(mean, var, count, sums, sums + stride, rows)
         return merged(means, variances, count, sums, sums + stride, rows)
     finally:
         free(memory)
+
+
+@cython.final
+cdef class MomentsUpdate:
+    """New moments for a RunningMeanStd. Calling it assigns them."""
+
+    cdef object rms
+    cdef tuple moments
+
+    def __call__(self):
+        self.rms.mean, self.rms.var, self.rms.count = self.moments
+
+
+def propose_moments(rms, batch, counted=None):
+    """``absorb`` for ``rms``, as a MomentsUpdate. None if the result is not finite."""
+    cdef MomentsUpdate update = MomentsUpdate.__new__(MomentsUpdate)
+    update.rms, update.moments = rms, absorb(rms.mean, rms.var, rms.count, batch, counted)
+    return None if update.moments is None else update
 
 
 def standardize(values, mean, var, double epsilon, double clip):

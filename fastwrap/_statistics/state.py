@@ -4,29 +4,30 @@ import math
 from typing import Any
 
 from fastwrap._checks import fraction, one_of, positive
+from fastwrap._layers import own_attribute
 from fastwrap._transforms import moments
 
 NUMBERS = ("clip_obs", "clip_reward", "gamma", "epsilon")
 SWITCHES = ("training", "norm_obs", "norm_reward")
 
 
-def capture(attributes: dict[str, Any]) -> dict[str, Any]:
-    """The state of a VecNormalize with these attributes."""
-    obs_rms = attributes.get("obs_rms")
+def capture(wrapper: Any) -> dict[str, Any]:
+    """The state of a VecNormalize."""
+    obs_rms = own_attribute(wrapper, "obs_rms")
     by_key = isinstance(obs_rms, dict)
     return {
         "format": moments.STATE_FORMAT,
-        **{name: float(attributes[name]) for name in NUMBERS},
-        **{name: bool(attributes[name]) for name in SWITCHES},
-        "on_nonfinite": attributes["on_nonfinite"],
-        "ret_rms": moments.to_plain(attributes["ret_rms"]),
+        **{name: float(getattr(wrapper, name)) for name in NUMBERS},
+        **{name: bool(getattr(wrapper, name)) for name in SWITCHES},
+        "on_nonfinite": wrapper.on_nonfinite,
+        "ret_rms": moments.to_plain(wrapper.ret_rms),
         "obs_rms": None if obs_rms is None or by_key else moments.to_plain(obs_rms),
         "obs_rms_by_key": map_values(moments.to_plain, obs_rms) if by_key else None,
     }
 
 
 def parse(state: Any) -> dict[str, Any]:
-    """The inverse of ``capture``, for data from anywhere. Raises ValueError."""
+    """The attributes that a state from anywhere stands for. Raises ValueError."""
     moments.check_format(state)
     for name, kinds in [(n, (int, float)) for n in NUMBERS] + [(n, (bool, int)) for n in SWITCHES]:
         value = state.get(name)
@@ -54,18 +55,6 @@ def parse(state: Any) -> dict[str, Any]:
     elif state.get("obs_rms") is not None or attributes["norm_obs"]:
         attributes["obs_rms"] = moments.from_plain(state.get("obs_rms"))
     return attributes
-
-
-def into_existing(loaded: dict[str, Any], current: dict[str, Any]) -> dict[str, Any]:
-    """``loaded``, with its statistics written into the objects that ``current`` has for them."""
-    for name in {"obs_rms", "ret_rms"} & loaded.keys():
-        new, old = loaded[name], current.get(name)
-        if isinstance(new, dict):
-            old = old if isinstance(old, dict) else {}
-            loaded[name] = {key: moments.restored(old.get(key), rms) for key, rms in new.items()}
-        else:
-            loaded[name] = moments.restored(old, new)
-    return loaded
 
 
 def map_values(change: Any, mapping: Any) -> dict[Any, Any]:

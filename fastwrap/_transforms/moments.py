@@ -2,7 +2,9 @@
 
 import copy
 import math
-from typing import Any, NoReturn
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,8 +13,13 @@ from fastwrap import _core
 from fastwrap._sb3 import Twin
 from fastwrap._types import Array, Mask
 
+_T = TypeVar("_T")
+
 #: The version of ``state_dict()`` results and of saved statistics.
 STATE_FORMAT = 1
+
+#: An update that has been checked but not yet made. Calling it makes it.
+Commit: TypeAlias = Callable[[], None]
 
 
 def update_mean_var_count_from_moments(
@@ -59,49 +66,54 @@ class RunningMeanStd(Twin):
     def copy(self) -> "RunningMeanStd":
         return copy.deepcopy(self)
 
-    def _refuse(self, error: ValueError) -> NoReturn:
-        """Give up an update. Statistics that are shared between ranks tell the others first."""
-        raise error
+    def _propose(self, samples: Array) -> Commit:
+        """The update by finite ``samples``. Statistics that ranks share exchange them here."""
+        return partial(self.update, samples)
+
+    def _refuse(self, reason: str) -> None:
+        """Hear that an update is given up. Statistics that ranks share tell the others."""
 
 
 def moments_of(rms: RunningMeanStd) -> tuple[Any, Any, float]:
     return rms.mean, rms.var, rms.count
 
 
-def observe(
+def propose(
     rms: RunningMeanStd,
     batch: Array,
     counted: Mask | None,
     on_nonfinite: str,
     what: str,
-    envs: Array | None = None,
-) -> None:
-    """Add the ``counted`` rows of ``batch`` (default: all) to ``rms``, in one update.
+    rows: Array | None = None,
+) -> Commit:
+    """The update that adds the ``counted`` samples of ``batch`` (default: all) to ``rms``.
 
-    A row with NaN or infinity is left out or refused, as ``on_nonfinite`` says. ``what`` and
-    ``envs``, the env of each row if that is not its index, are for the error.
+    Nothing changes until the result is called. A sample with NaN or infinity is left out or
+    refused, as ``on_nonfinite`` says. ``what`` and ``rows``, each sample's env, are for the error.
     """
     if type(rms) is RunningMeanStd:
-        merged = _core.absorb(rms.mean, rms.var, rms.count, batch, counted)
-        if merged is not None:
-            rms.mean, rms.var, rms.count = merged
-            return
-    # Here for a bad value, or for statistics with an update of their own: SB3's, or a subclass.
-    batch = np.asarray(batch)
+        update = _core.propose_moments(rms, batch, counted)
+        if update is not None:
+            return update
+    # Here for a bad value, or for statistics with an update of their own: a peer's, or a subclass.
+    batch, is_ours = np.asarray(batch), issubclass(type(rms), RunningMeanStd)
     keep = np.ones(len(batch), bool) if counted is None else counted
     bad = keep & ~np.isfinite(batch).all(axis=tuple(range(1, batch.ndim)))
     if bad.any() and on_nonfinite == "raise":
-        row = int(bad.argmax())
-        error = ValueError(
-            f"the {what} of env {row if envs is None else envs[row]} holds NaN or infinity. The "
-            "statistics are unchanged; on_nonfinite='skip' would leave such rows out"
+        first = int(bad.argmax())
+        reason = (
+            f"the {what} of env {first if rows is None else rows[first]} holds NaN or infinity. "
+            "The statistics are unchanged; on_nonfinite='skip' would leave such rows out"
         )
-        if isinstance(rms, RunningMeanStd):
-            rms._refuse(error)
-        raise error
-    rows = batch[keep & ~bad]
-    if len(rows) or isinstance(rms, RunningMeanStd):
-        rms.update(rows)
+        if is_ours:
+            rms._refuse(reason)
+        raise ValueError(reason)
+    samples = batch[keep & ~bad]
+    if type(rms) is RunningMeanStd:
+        return _finite(_core.propose_moments(rms, samples))
+    if is_ours:
+        return rms._propose(samples)
+    return partial(rms.update, samples) if len(samples) else lambda: None
 
 
 def to_plain(rms: RunningMeanStd) -> dict[str, Any]:
@@ -134,9 +146,15 @@ def from_plain(state: Any, expected: tuple[int, ...] | None = None) -> RunningMe
     return rms
 
 
-def restored(current: Any, loaded: RunningMeanStd) -> RunningMeanStd:
-    """``loaded``'s values, in ``current`` if there is one, so that whoever shares it sees them."""
-    if not isinstance(current, RunningMeanStd):
+def restored(current: Any, loaded: Any) -> Any:
+    """``loaded``'s values, in ``current`` if there is one, so that whoever shares it sees them.
+
+    Each is a RunningMeanStd, or a dict of them.
+    """
+    if isinstance(loaded, dict):
+        current = current if isinstance(current, dict) else {}
+        return {key: restored(current.get(key), rms) for key, rms in loaded.items()}
+    if not issubclass(type(current), RunningMeanStd):
         return loaded
     current.mean, current.var, current.count = moments_of(loaded)
     return current
@@ -153,7 +171,7 @@ def check_format(state: Any) -> None:
         )
 
 
-def _finite(merged: tuple[Any, Any, float] | None) -> tuple[Any, Any, float]:
+def _finite(merged: _T | None) -> _T:
     if merged is None:
         raise ValueError("the update holds NaN or infinity, or overflows; nothing was changed")
     return merged

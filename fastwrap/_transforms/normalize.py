@@ -1,97 +1,128 @@
-"""Scaling observations and rewards by running statistics.
+"""Scaling observations and rewards by running statistics. Wrappers of every API own these.
 
-``track_returns`` serves every API. The two classes hold Gymnasium's state under Gymnasium's names,
-and its single-env and vector wrappers both inherit from them.
+An update is proposed first, which checks it and changes nothing, and is then committed. So a step
+that needs several updates makes all of them or none. ``rows`` lists the env that each value of a
+batch belongs to; None means every env, in order.
 """
 
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fastwrap import _core
-from fastwrap._checks import fraction, one_of, positive
+from fastwrap._layers import own_attribute
 from fastwrap._transforms import moments
-from fastwrap._transforms.moments import RunningMeanStd
+from fastwrap._transforms.moments import Commit, RunningMeanStd
 from fastwrap._types import Array, Mask
 
 
-def track_returns(
-    rms: RunningMeanStd | None,
-    returns: Array,
-    rewards: Array,
-    gamma: float,
-    on_nonfinite: str,
-    forget: Mask | None = None,
-    acted: Mask | None = None,
-) -> Array:
-    """The discounted returns after ``rewards``, as a new array. They are added to ``rms``, if any.
+@dataclass(eq=False)
+class Normalizer:
+    """The statistics and the settings that both normalisers have."""
 
-    Only the envs that ``acted`` (default: all) count. Where ``forget`` is set, history is dropped
-    before the reward is added.
-    """
-    if on_nonfinite == "skip":
-        acted = np.isfinite(rewards) if acted is None else acted & np.isfinite(rewards)
-    returns = _core.discount(returns, rewards, gamma, forget, acted)
-    if rms is not None:
-        moments.observe(rms, returns, acted, on_nonfinite, "reward")
-    return returns
+    rms: Any = None
+    epsilon: float = 1e-8
+    #: The largest magnitude of a result, or None for no limit.
+    clip: float | None = None
+    on_nonfinite: str = "raise"
+    #: False freezes ``rms``.
+    learns: bool = True
 
 
-class _Normalizer:
-    _rms_name: str
+class ObservationNormalizer(Normalizer):
+    """Centres and scales. ``rms`` is a RunningMeanStd, or a dict of them for some of a Dict."""
 
-    def _configure(self, epsilon: float, clip: float | None, on_nonfinite: str) -> None:
-        self.epsilon = positive("epsilon", epsilon)
-        self.clip = None if clip is None else positive("clip", clip)
-        self.on_nonfinite = one_of("on_nonfinite", on_nonfinite, "raise", "skip")
-        #: Set this to False to freeze the statistics.
-        self.update_running_mean = True
+    def update(self, batch: Any, counted: Mask | None = None, rows: Array | None = None) -> None:
+        """Learn from the ``counted`` observations (default: all), under every key or under none."""
+        if not self.learns:
+            return
+        if type(self.rms) is not dict:
+            moments.propose(self.rms, batch, counted, self.on_nonfinite, "observation", rows)()
+            return
+        commits = []
+        for key, rms in self.rms.items():
+            what = f"observation[{key!r}]"
+            commits.append(moments.propose(rms, batch[key], counted, self.on_nonfinite, what, rows))
+        for commit in commits:
+            commit()
 
-    def state_dict(self) -> dict[str, Any]:
-        """The statistics as built-in types, fit for JSON or a torch checkpoint."""
-        rms = moments.to_plain(getattr(self, self._rms_name))
-        return {"format": moments.STATE_FORMAT, self._rms_name: rms}
+    def scale(self, values: Array, rms: RunningMeanStd | None = None) -> Array:
+        """One array, with any leading axes, as float32. A Dict's entry comes with its ``rms``."""
+        if rms is None:
+            rms = self.rms
+        clip = math.inf if self.clip is None else self.clip
+        return _core.standardize(values, rms.mean, rms.var, self.epsilon, clip)
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Restore what ``state_dict`` gave. On ValueError nothing has changed."""
-        moments.check_format(state)
-        if self._rms_name not in state:
-            raise ValueError(f"the state has no {self._rms_name}: it is another wrapper's")
-        current = getattr(self, self._rms_name)
-        loaded = moments.from_plain(state[self._rms_name], np.shape(current.mean))
-        setattr(self, self._rms_name, moments.restored(current, loaded))
+    def unscale(self, values: Array, rms: RunningMeanStd) -> Any:
+        return values * np.sqrt(rms.var + self.epsilon) + rms.mean
 
-
-class ObservationNormalizer(_Normalizer):
-    _rms_name = "obs_rms"
-    obs_rms: RunningMeanStd
-
-    def _learn(self, batch: Array, counted: Mask | None = None, envs: Array | None = None) -> None:
-        if self.update_running_mean:
-            moments.observe(self.obs_rms, batch, counted, self.on_nonfinite, "observation", envs)
-
-    def _standardize(self, values: Array) -> Array:
-        rms = self.obs_rms
-        return _core.standardize(values, rms.mean, rms.var, self.epsilon, self.clip or np.inf)
+    def map(self, change: Callable[[Array, RunningMeanStd], Any], observations: Any) -> Any:
+        """``change(values, rms)`` for each part that has statistics, and a copy of the rest."""
+        rms = self.rms
+        if type(rms) is not dict:
+            return change(observations, rms)
+        changed = {}
+        for key, values in observations.items():
+            changed[key] = change(values, rms[key]) if key in rms else copy.deepcopy(values)
+        return changed
 
 
-class RewardNormalizer(_Normalizer):
-    _rms_name = "return_rms"
+@dataclass(eq=False)
+class RewardNormalizer(Normalizer):
+    """Divides rewards by the deviation of each env's discounted return."""
 
-    def _start_returns(self, num_envs: int, gamma: float) -> None:
-        self.gamma = fraction("gamma", gamma)
-        self.return_rms = RunningMeanStd()
-        self._returns: Array = np.zeros(num_envs)
+    rms: Any = field(default_factory=RunningMeanStd)
+    gamma: float = 0.99
+    returns: Array = field(default_factory=partial(np.zeros, 1))
 
-    def _scale(self, rewards: Array, terminated: Mask, acted: Mask | None = None) -> Array:
-        rms = self.return_rms
-        self._returns = track_returns(
-            rms if self.update_running_mean else None,
-            self._returns,
-            rewards,
-            self.gamma,
-            self.on_nonfinite,
-            terminated,
-            acted,
-        )
-        return _core.scale_rewards(rewards, rms.var, self.epsilon, self.clip or np.inf, True)
+    def propose(
+        self,
+        rewards: Array,
+        forget: Mask | None = None,
+        acted: Mask | None = None,
+        rows: Array | None = None,
+    ) -> Commit:
+        """The update that adds ``rewards`` to the returns, and those to the statistics.
+
+        Only the envs that ``acted`` (default: all) count. Where ``forget`` is set, history is
+        dropped before the reward is added. The masks have one flag for each reward.
+        """
+        if self.on_nonfinite == "skip":
+            acted = np.isfinite(rewards) if acted is None else acted & np.isfinite(rewards)
+        returns = _core.discount(self.returns, rewards, self.gamma, forget, acted, rows)
+        learn = None
+        if self.learns:
+            learn = moments.propose(self.rms, returns, acted, self.on_nonfinite, "reward", rows)
+
+        def commit() -> None:
+            if learn is not None:
+                learn()
+            if rows is None:
+                self.returns = returns
+            else:
+                self.returns[rows] = returns
+
+        return commit
+
+    def restart(self, envs: Any) -> None:
+        """Zero the returns of ``envs``, which is a mask over all envs, or their ids."""
+        self.returns[envs] = 0
+
+    def scale(self, rewards: Array, wide: bool = True) -> Array:
+        """As float64 if ``wide``, and otherwise as float32."""
+        clip = math.inf if self.clip is None else self.clip
+        return _core.scale_rewards(rewards, self.rms.var, self.epsilon, clip, wide)
+
+    def unscale(self, rewards: Array) -> Any:
+        return rewards * np.sqrt(self.rms.var + self.epsilon)
+
+
+def statistics_of(layer: Any) -> dict[str, Any]:
+    """By attribute, the statistics that one wrapper holds, be it ours or a peer's."""
+    found = {name: own_attribute(layer, name) for name in ("obs_rms", "ret_rms", "return_rms")}
+    return {name: rms for name, rms in found.items() if rms is not None}

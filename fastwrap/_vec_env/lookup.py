@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from fastwrap._sb3 import class_key, find_layer
+from fastwrap._transforms.normalize import statistics_of
 from fastwrap._types import VecEnvLike
 
 
@@ -41,8 +42,8 @@ def sync_envs_normalization(env: Any, eval_env: Any) -> None:
             f"env has {len(sources)} VecNormalize layer(s), but eval_env has {len(targets)}"
         )
     for source, target in zip(sources, targets, strict=False):
-        for name in {"obs_rms", "ret_rms"} & vars(source).keys():
-            setattr(target, name, copy.deepcopy(getattr(source, name)))
+        for name, rms in statistics_of(source).items():
+            setattr(target, name, copy.deepcopy(rms))
 
 
 def get_render_func(venv: VecEnvLike) -> Callable[[], Any] | None:

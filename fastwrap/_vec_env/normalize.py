@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,9 +13,13 @@ from fastwrap import _core
 from fastwrap._checks import UNSET, alias, either, fraction, one_of, positive
 from fastwrap._spaces import float_box, modernize, shape_of
 from fastwrap._statistics import file
-from fastwrap._statistics.state import capture, into_existing, parse
-from fastwrap._transforms.moments import RunningMeanStd, moments_of, observe
-from fastwrap._transforms.normalize import track_returns
+from fastwrap._statistics.state import capture, parse
+from fastwrap._transforms.moments import RunningMeanStd, restored
+from fastwrap._transforms.normalize import (
+    ObservationNormalizer,
+    RewardNormalizer,
+    statistics_of,
+)
 from fastwrap._types import Array, Space, StrPath, VecEnvLike, VecStep
 from fastwrap._vec_env.base import VecEnvWrapper, map_terminals
 
@@ -31,9 +36,6 @@ class VecNormalize(VecEnvWrapper):
 
     ``ob``, ``ret``, ``clipob`` and ``cliprew`` are baselines' names for four of the options.
     """
-
-    #: A RunningMeanStd, or a dict of them. Absent if observations were never to be scaled.
-    obs_rms: Any
 
     def __init__(
         self,
@@ -66,11 +68,41 @@ class VecNormalize(VecEnvWrapper):
         self.gamma, self.epsilon = fraction("gamma", gamma), epsilon
         self.on_nonfinite = one_of("on_nonfinite", on_nonfinite, "raise", "skip")
         self.norm_obs_keys = None if norm_obs_keys is None else list(norm_obs_keys)
-        self.ret_rms = RunningMeanStd()
         super().__init__(venv)
         if self.norm_obs:
             self._start_statistics(self.observation_space)
         self._attach(venv)
+
+    # These are made on first use, so that a subclass may assign a setting before it calls __init__.
+    @cached_property
+    def _observations(self) -> ObservationNormalizer:
+        return ObservationNormalizer()
+
+    @cached_property
+    def _rewards(self) -> RewardNormalizer:
+        return RewardNormalizer()
+
+    ret_rms = alias("_rewards.rms")
+    returns = alias("_rewards.returns")
+    gamma = alias("_rewards.gamma")
+    clip_obs = alias("_observations.clip")
+    clip_reward = alias("_rewards.clip")
+    epsilon = alias("_observations.epsilon", "_rewards.epsilon")
+    on_nonfinite = alias("_observations.on_nonfinite", "_rewards.on_nonfinite")
+
+    @property
+    def obs_rms(self) -> Any:
+        """A RunningMeanStd, or a dict of them. Absent if observations were never to be scaled."""
+        if self._observations.rms is None:
+            raise AttributeError("obs_rms")
+        return self._observations.rms
+
+    @obs_rms.setter
+    def obs_rms(self, rms: Any) -> None:
+        self._observations.rms = rms
+
+    def _owns(self, name: str) -> bool:
+        return self._observations.rms is not None if name == "obs_rms" else super()._owns(name)
 
     ret = alias("returns")
     clipob = alias("clip_obs")
@@ -79,7 +111,7 @@ class VecNormalize(VecEnvWrapper):
     @property
     def ob_rms(self) -> Any:
         """baselines' name for ``obs_rms``; None if observations are not scaled."""
-        return vars(self).get("obs_rms") if self.norm_obs else None
+        return self._observations.rms if self.norm_obs else None
 
     @ob_rms.setter
     def ob_rms(self, rms: Any) -> None:
@@ -101,78 +133,53 @@ class VecNormalize(VecEnvWrapper):
     def step_wait(self) -> VecStep:
         observations, rewards, dones, infos = self.venv.step_wait()
         self.old_obs, self.old_reward = observations, rewards
-        returns, rms = self.returns, self.ret_rms
-        before = rms.mean, rms.var, rms.count
-        ended = _core.rows_where(dones)
+        normalizer, ended = self._rewards, _core.rows_where(dones)
         try:
-            if self.training:
-                returns = track_returns(rms, returns, rewards, self.gamma, self.on_nonfinite)
+            commit = normalizer.propose(rewards) if self.training else None
             observations = self._obfilt(observations)
-            self.returns = returns
-        except ValueError:
-            rms.mean, rms.var, rms.count = before
-            raise
+            if commit is not None:
+                commit()
         finally:
             for row in ended:
-                self.returns[row] = 0
+                normalizer.restart(row)
         if ended:
-            infos = map_terminals(infos, dones, lambda _, final: self.normalize_obs(final))
+            infos = map_terminals(infos, dones, self._normalize_terminal)
         return observations, self.normalize_reward(rewards), dones, infos
+
+    def _normalize_terminal(self, _row: int, obs: Any) -> Any:
+        return self.normalize_obs(obs)
 
     def _obfilt(self, obs: Any) -> Any:
         """Learn from a batch, if training, and scale it. baselines' subclasses override this."""
         if self.training and self.norm_obs:
-            rms = self.obs_rms
-            if type(rms) is dict:
-                self._observe_each(rms, obs)
-            else:
-                observe(rms, obs, None, self.on_nonfinite, "observation")
+            self._observations.update(obs)
         return self.normalize_obs(obs)
-
-    def _observe_each(self, by_key: dict[str, RunningMeanStd], obs: Any) -> None:
-        before = [(rms, moments_of(rms)) for rms in by_key.values()]
-        try:
-            for key, rms in by_key.items():
-                observe(rms, obs[key], None, self.on_nonfinite, f"observation[{key!r}]")
-        except ValueError:
-            for rms, moments in before:
-                rms.mean, rms.var, rms.count = moments
-            raise
 
     def normalize_obs(self, obs: Any) -> Any:
         """Scale one observation, or a batch of any length, without learning from it."""
         if not self.norm_obs:
             return copy.deepcopy(obs)
-        rms = self.obs_rms
-        if type(rms) is dict:
-            return self._by_key(self._normalize_obs, obs)
-        return self._normalize_obs(obs, rms)
+        return self._observations.map(self._normalize_obs, obs)
 
     def unnormalize_obs(self, obs: Any) -> Any:
         """The inverse of ``normalize_obs``, but for clipping."""
         if not self.norm_obs:
             return copy.deepcopy(obs)
-        if type(self.obs_rms) is dict:
-            return self._by_key(self._unnormalize_obs, obs)
-        return self._unnormalize_obs(obs, self.obs_rms)
+        return self._observations.map(self._unnormalize_obs, obs)
 
     def _normalize_obs(self, obs: Array, obs_rms: RunningMeanStd) -> Array:
-        return _core.standardize(obs, obs_rms.mean, obs_rms.var, self.epsilon, self.clip_obs)
+        return self._observations.scale(obs, obs_rms)
 
     def _unnormalize_obs(self, obs: Array, obs_rms: RunningMeanStd) -> Any:
-        return obs * np.sqrt(obs_rms.var + self.epsilon) + obs_rms.mean
-
-    def _by_key(self, change: Any, obs: Any) -> dict[str, Any]:
-        rms = self.obs_rms
-        return {k: change(v, rms[k]) if k in rms else copy.deepcopy(v) for k, v in obs.items()}
+        return self._observations.unscale(obs, obs_rms)
 
     def normalize_reward(self, reward: Array) -> Array:
         if not self.norm_reward:
             return np.array(reward, np.float32)
-        return _core.scale_rewards(reward, self.ret_rms.var, self.epsilon, self.clip_reward, False)
+        return self._rewards.scale(reward, False)
 
     def unnormalize_reward(self, reward: Array) -> Any:
-        return reward * np.sqrt(self.ret_rms.var + self.epsilon) if self.norm_reward else reward
+        return self._rewards.unscale(reward) if self.norm_reward else reward
 
     def get_original_obs(self) -> Any:
         """A copy of the latest observations, unscaled."""
@@ -184,14 +191,17 @@ class VecNormalize(VecEnvWrapper):
 
     def state_dict(self) -> dict[str, Any]:
         """The statistics and settings as built-in types, fit for JSON or a torch checkpoint."""
-        return capture(vars(self))
+        return capture(self)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Restore what ``state_dict`` gave, but for ``training``. On ValueError nothing changes."""
         loaded = parse(state)
         del loaded["training"]
         _check_fit(loaded.get("obs_rms"), self.observation_space)
-        vars(self).update(into_existing(loaded, vars(self)))
+        for name, current in statistics_of(self).items():
+            if name in loaded:
+                loaded[name] = restored(current, loaded[name])
+        self._assign(loaded)
         self._describe_output()
 
     def save(self, save_path: StrPath) -> None:
@@ -213,19 +223,24 @@ class VecNormalize(VecEnvWrapper):
         """Give an unpickled wrapper its env."""
         if self.venv is not None:
             raise ValueError("this VecNormalize has an env already")
-        _check_fit(vars(self).get("obs_rms"), modernize(venv.observation_space))
+        _check_fit(self._observations.rms, modernize(venv.observation_space))
         VecEnvWrapper.__init__(self, venv)
         self._attach(venv)
 
     def __getstate__(self) -> dict[str, Any]:
         """As in SB3, a pickle or a copy leaves the env behind."""
         state = self.state_dict()
-        left_out = {"venv", "returns", "obs_rms", "ret_rms", *state}
+        left_out = {"venv", "_observations", "_rewards", *state}
         state["attributes"] = {k: v for k, v in vars(self).items() if k not in left_out}
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state.get("attributes", {}), **parse(state), venv=None)
+        vars(self).update(state.get("attributes", {}), venv=None)
+        self._assign(parse(state))
+
+    def _assign(self, attributes: dict[str, Any]) -> None:
+        for name, value in attributes.items():
+            setattr(self, name, value)
 
     def _start_statistics(self, space: Space) -> None:
         if not isinstance(space, spaces.Dict):

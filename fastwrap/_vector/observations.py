@@ -9,11 +9,10 @@ import numpy as np
 from fastwrap._spaces import Tree, float_box, shape_of
 from fastwrap._transforms import frames
 from fastwrap._transforms.frames import FrameMap
-from fastwrap._transforms.moments import RunningMeanStd
-from fastwrap._transforms.normalize import ObservationNormalizer
 from fastwrap._transforms.stack import gymnasium_stacker
 from fastwrap._types import Array, Mask, Space, VectorStep
 from fastwrap._vector.base import AnyVectorEnv, MaskedWrapper, Masks
+from fastwrap._wrappers.normalize import ObservationNormalizerAttributes, observation_normalizer
 
 
 class MapObservations(MaskedWrapper):
@@ -89,7 +88,7 @@ class FrameStackObservation(MaskedWrapper):
         return stacks, rewards, terminated, truncated, self._with_finals(infos, finals)
 
 
-class NormalizeObservation(MaskedWrapper, ObservationNormalizer):
+class NormalizeObservation(MaskedWrapper, ObservationNormalizerAttributes):
     """Centres and scales observations by running statistics, to float32 within ``clip``.
 
     Every observation counts once, an episode's last included.
@@ -104,19 +103,18 @@ class NormalizeObservation(MaskedWrapper, ObservationNormalizer):
         on_nonfinite: str = "raise",
     ) -> None:
         super().__init__(env)
-        self._configure(epsilon, clip, on_nonfinite)
-        shape = shape_of(env.single_observation_space)
-        self.obs_rms = RunningMeanStd(shape=shape)
-        self._observe_space(float_box(shape, clip or np.inf))
+        space = env.single_observation_space
+        self._normalizer = observation_normalizer(space, epsilon, clip, on_nonfinite)
+        self._observe_space(float_box(shape_of(space), clip or np.inf))
 
     def observations(self, observations: Array) -> Array:
         """Learn from a batch, unless frozen, and scale it."""
-        self._learn(observations)
-        return self._standardize(observations)
+        self._normalizer.update(observations)
+        return self._normalizer.scale(observations)
 
     def _after_reset(self, observations: Array, mask: Mask) -> Array:
-        self._learn(observations, mask)
-        return self._standardize(observations)
+        self._normalizer.update(observations, mask)
+        return self._normalizer.scale(observations)
 
     def _after_step(self, step: VectorStep, masks: Masks) -> VectorStep:
         observations, rewards, terminated, truncated, infos = step
@@ -124,6 +122,7 @@ class NormalizeObservation(MaskedWrapper, ObservationNormalizer):
         if not finals:
             return self.observations(observations), rewards, terminated, truncated, infos
         seen = np.concatenate([observations, list(finals.values())])
-        self._learn(seen, envs=np.array([*range(self.num_envs), *finals]))
-        infos = self._with_finals(infos, {r: self._standardize(f) for r, f in finals.items()})
-        return self._standardize(observations), rewards, terminated, truncated, infos
+        self._normalizer.update(seen, rows=np.array([*range(self.num_envs), *finals]))
+        scale = self._normalizer.scale
+        infos = self._with_finals(infos, {row: scale(final) for row, final in finals.items()})
+        return scale(observations), rewards, terminated, truncated, infos

@@ -6,9 +6,9 @@ import numpy as np
 from gymnasium.error import InvalidBound
 
 from fastwrap._checks import alias
-from fastwrap._transforms.normalize import RewardNormalizer
 from fastwrap._types import Array, Mask, VectorStep
 from fastwrap._vector.base import AnyVectorEnv, MaskedWrapper, Masks
+from fastwrap._wrappers.normalize import RewardNormalizerAttributes, reward_normalizer
 
 
 class ClipReward(MaskedWrapper):
@@ -29,7 +29,7 @@ class ClipReward(MaskedWrapper):
         return observations, self.rewards(rewards), terminated, truncated, infos
 
 
-class NormalizeReward(MaskedWrapper, RewardNormalizer):
+class NormalizeReward(MaskedWrapper, RewardNormalizerAttributes):
     """Divides rewards by the running deviation of the discounted return, within ``clip``."""
 
     def __init__(
@@ -42,18 +42,17 @@ class NormalizeReward(MaskedWrapper, RewardNormalizer):
         on_nonfinite: str = "raise",
     ) -> None:
         super().__init__(env)
-        self._configure(epsilon, clip, on_nonfinite)
-        self._start_returns(self.num_envs, gamma)
+        self._normalizer = reward_normalizer(self.num_envs, gamma, epsilon, clip, on_nonfinite)
 
-    accumulated_reward = alias("_returns")
+    accumulated_reward = alias("_normalizer.returns")
 
     def _after_reset(self, observations: Any, mask: Mask) -> Any:
-        self._returns[mask] = 0
+        self._normalizer.restart(mask)
         return observations
 
     def _after_step(self, step: VectorStep, masks: Masks) -> VectorStep:
         observations, rewards, terminated, truncated, infos = step
-        scaled = self._scale(rewards, terminated, masks.acted)
+        self._normalizer.propose(rewards, terminated, masks.acted)()
         if masks.restarted:
-            self._returns[masks.restarted] = 0
-        return observations, scaled, terminated, truncated, infos
+            self._normalizer.restart(masks.restarted)
+        return observations, self._normalizer.scale(rewards), terminated, truncated, infos

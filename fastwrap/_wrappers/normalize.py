@@ -1,19 +1,97 @@
-"""Gymnasium's single-env normalisers."""
+"""Gymnasium's single-env normalisers, and the attributes that its vector ones have too."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from fastwrap._checks import alias
+from fastwrap._checks import alias, fraction, one_of, positive
 from fastwrap._spaces import float_box, shape_of
+from fastwrap._transforms import moments
 from fastwrap._transforms.moments import RunningMeanStd
 from fastwrap._transforms.normalize import ObservationNormalizer, RewardNormalizer
-from fastwrap._types import Array, Env, Step
+from fastwrap._types import Array, Env, Space, Step
 from fastwrap._wrappers.base import Wrapper
 
 
-class NormalizeObservation(Wrapper, gym.ObservationWrapper[Any, Any, Any], ObservationNormalizer):
+class _NormalizerAttributes:
+    """Shows the wrapper's ``_normalizer`` under Gymnasium's names."""
+
+    _normalizer: Any
+    _normalizer_class: Callable[[], Any]
+    _rms_name: str
+
+    epsilon = alias("_normalizer.epsilon")
+    clip = alias("_normalizer.clip")
+    on_nonfinite = alias("_normalizer.on_nonfinite")
+    #: Set this to False to freeze the statistics.
+    update_running_mean = _update_running_mean = alias("_normalizer.learns")
+
+    def state_dict(self) -> dict[str, Any]:
+        """The statistics as built-in types, fit for JSON or a torch checkpoint."""
+        rms = moments.to_plain(self._normalizer.rms)
+        return {"format": moments.STATE_FORMAT, self._rms_name: rms}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restore what ``state_dict`` gave. On ValueError nothing has changed."""
+        moments.check_format(state)
+        if self._rms_name not in state:
+            raise ValueError(f"the state has no {self._rms_name}: it is another wrapper's")
+        current = self._normalizer.rms
+        loaded = moments.from_plain(state[self._rms_name], np.shape(current.mean))
+        self._normalizer.rms = moments.restored(current, loaded)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickle may hold what is now the normaliser's as attributes of the wrapper.
+        self._normalizer = self._normalizer_class()
+        for name, value in state.items():
+            setattr(self, name, value)
+
+
+class ObservationNormalizerAttributes(_NormalizerAttributes):
+    _normalizer: ObservationNormalizer
+    _normalizer_class = ObservationNormalizer
+    _rms_name = "obs_rms"
+
+    obs_rms = alias("_normalizer.rms")
+
+
+class RewardNormalizerAttributes(_NormalizerAttributes):
+    _normalizer: RewardNormalizer
+    _normalizer_class = RewardNormalizer
+    _rms_name = "return_rms"
+
+    return_rms = alias("_normalizer.rms")
+    gamma = alias("_normalizer.gamma")
+    _returns = alias("_normalizer.returns")
+
+
+def observation_normalizer(
+    space: Space, epsilon: float, clip: float | None, on_nonfinite: str
+) -> ObservationNormalizer:
+    rms = RunningMeanStd(shape=shape_of(space))
+    return ObservationNormalizer(rms, **_settings(epsilon, clip, on_nonfinite))
+
+
+def reward_normalizer(
+    num_envs: int, gamma: float, epsilon: float, clip: float | None, on_nonfinite: str
+) -> RewardNormalizer:
+    settings = _settings(epsilon, clip, on_nonfinite)
+    return RewardNormalizer(gamma=fraction("gamma", gamma), returns=np.zeros(num_envs), **settings)
+
+
+def _settings(epsilon: float, clip: float | None, on_nonfinite: str) -> dict[str, Any]:
+    return {
+        "epsilon": positive("epsilon", epsilon),
+        "clip": None if clip is None else positive("clip", clip),
+        "on_nonfinite": one_of("on_nonfinite", on_nonfinite, "raise", "skip"),
+    }
+
+
+class NormalizeObservation(
+    Wrapper, gym.ObservationWrapper[Any, Any, Any], ObservationNormalizerAttributes
+):
     """Centres and scales observations by running statistics, to float32 within ``clip``."""
 
     def __init__(
@@ -25,17 +103,16 @@ class NormalizeObservation(Wrapper, gym.ObservationWrapper[Any, Any, Any], Obser
         on_nonfinite: str = "raise",
     ) -> None:
         super().__init__(env, epsilon=epsilon, clip=clip, on_nonfinite=on_nonfinite)
-        self._configure(epsilon, clip, on_nonfinite)
-        shape = shape_of(env.observation_space)
-        self.obs_rms = RunningMeanStd(shape=shape)
-        self.observation_space = float_box(shape, clip or np.inf)
+        space = env.observation_space
+        self._normalizer = observation_normalizer(space, epsilon, clip, on_nonfinite)
+        self.observation_space = float_box(shape_of(space), clip or np.inf)
 
     def observation(self, observation: Any) -> Array:
-        self._learn(np.asarray(observation)[None])
-        return self._standardize(observation)
+        self._normalizer.update(np.asarray(observation)[None])
+        return self._normalizer.scale(observation)
 
 
-class NormalizeReward(Wrapper, RewardNormalizer):
+class NormalizeReward(Wrapper, RewardNormalizerAttributes):
     """Divides rewards by the running deviation of the discounted return, within ``clip``."""
 
     def __init__(
@@ -48,12 +125,12 @@ class NormalizeReward(Wrapper, RewardNormalizer):
         on_nonfinite: str = "raise",
     ) -> None:
         super().__init__(env, gamma=gamma, epsilon=epsilon, clip=clip, on_nonfinite=on_nonfinite)
-        self._configure(epsilon, clip, on_nonfinite)
-        self._start_returns(1, gamma)
+        self._normalizer = reward_normalizer(1, gamma, epsilon, clip, on_nonfinite)
 
-    discounted_reward = alias("_returns")
+    discounted_reward = alias("_normalizer.returns")
 
     def step(self, action: Any) -> Step:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        scaled = self._scale(np.array([float(reward)]), np.array([terminated]))
-        return observation, scaled[0], terminated, truncated, info
+        rewards = np.array([float(reward)])
+        self._normalizer.propose(rewards, np.array([terminated]))()
+        return observation, self._normalizer.scale(rewards)[0], terminated, truncated, info
