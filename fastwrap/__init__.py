@@ -59,6 +59,7 @@ from fastwrap._wrappers.actions import (
 from fastwrap._wrappers.atari import EpisodicLifeEnv, FireResetEnv, NoopResetEnv, StickyActionEnv
 from fastwrap._wrappers.base import is_wrapped, unwrap_wrapper
 from fastwrap._wrappers.deepmind import AtariWrapper, wrap_deepmind
+from fastwrap._wrappers.episodes import TotalEpisodeReward
 from fastwrap._wrappers.exploration import (
     AddRandomStateToInfo,
     ExtraTimeLimit,
@@ -77,7 +78,7 @@ from fastwrap._wrappers.frames import (
     WarpFrame,
     WrapPyTorch,
 )
-from fastwrap._wrappers.monitor import Monitor, TotalEpisodeReward
+from fastwrap._wrappers.monitor import Monitor
 from fastwrap._wrappers.rewards import AllowBacktracking, ClipRewardEnv, RewardScaler
 from fastwrap._wrappers.skipping import MaxAndSkipEnv, SkipWrapper, StochasticFrameSkip
 from fastwrap._wrappers.stacking import FrameStack, LazyFrames, PartialFrameStack

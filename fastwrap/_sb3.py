@@ -53,13 +53,17 @@ def class_key(cls: type) -> str:
     return f"{cls.__module__.replace('__mp_main__', '__main__')}:{cls.__qualname__}"
 
 
+def has_key(layer: object, key: str) -> bool:
+    """Whether ``layer`` is an instance of a class that has this key."""
+    return any(class_key(cls) == key for cls in type(layer).__mro__)
+
+
 def find_layer(env: Any, key: str, inner: str) -> Any:
     """The outermost wrapper of ``env`` whose class has this key, or None.
 
     ``inner`` is the attribute that leads inwards: "env" or "venv".
     """
     for layer in layers(env, inner):
-        is_wrapper = inner in getattr(layer, "__dict__", ())
-        if is_wrapper and any(class_key(cls) == key for cls in type(layer).__mro__):
+        if inner in getattr(layer, "__dict__", ()) and has_key(layer, key):
             return layer
     return None

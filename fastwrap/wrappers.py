@@ -9,6 +9,7 @@ from fastwrap._wrappers.actions import (
 )
 from fastwrap._wrappers.atari import EpisodicLifeEnv, FireResetEnv, NoopResetEnv, StickyActionEnv
 from fastwrap._wrappers.deepmind import AtariWrapper
+from fastwrap._wrappers.episodes import RecordEpisodeStatistics, TotalEpisodeReward
 from fastwrap._wrappers.exploration import (
     AddRandomStateToInfo,
     ExtraTimeLimit,
@@ -29,7 +30,7 @@ from fastwrap._wrappers.frames import (
     WarpFrame,
     WrapPyTorch,
 )
-from fastwrap._wrappers.monitor import Monitor, RecordEpisodeStatistics, TotalEpisodeReward
+from fastwrap._wrappers.monitor import Monitor
 from fastwrap._wrappers.normalize import NormalizeObservation, NormalizeReward
 from fastwrap._wrappers.preprocessing import AtariPreprocessing
 from fastwrap._wrappers.rewards import AllowBacktracking, ClipRewardEnv, RewardScaler

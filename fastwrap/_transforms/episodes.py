@@ -1,7 +1,8 @@
-"""Gymnasium's episode statistics, which its single-env and vector wrappers both inherit."""
+"""Counting episodes. Wrappers of every API own a tracker."""
 
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,37 +11,51 @@ from fastwrap import _core
 from fastwrap._types import Array, Info, Mask
 
 
-class EpisodeRecorder:
-    def _start_recording(self, num_envs: int, buffer_length: int, stats_key: str) -> None:
-        self.episode_count = 0
-        self.return_queue: deque[float] = deque(maxlen=buffer_length)
-        self.length_queue: deque[int] = deque(maxlen=buffer_length)
-        self.time_queue: deque[float] = deque(maxlen=buffer_length)
-        self._stats_key = stats_key
-        self._totals = _core.EpisodeTotals(num_envs)
-        self._start_times = np.full(num_envs, time.perf_counter())
+class EpisodeTracker:
+    """The episode under way in each env, and the last ``keep`` that ended.
 
-    def _begin_episodes(self, rows: Any) -> None:
-        self._totals.returns[rows] = 0
-        self._totals.lengths[rows] = 0
-        self._start_times[rows] = time.perf_counter()
+    Sums are kept in float64 and int64, and are reported as the two ``types``.
+    """
 
-    def _count_step(self, rewards: Array, dones: Mask, acted: Mask | None) -> dict[int, Info]:
-        """By env, the return ``r``, length ``l`` and duration ``t`` of the episodes that ended."""
-        records = {}
-        for row, total, length in self._totals.add(rewards, dones, acted):
-            seconds = round(time.perf_counter() - float(self._start_times[row]), 6)
-            records[row] = {"r": total, "l": length, "t": seconds}
-            self.return_queue.append(total)
-            self.length_queue.append(length)
-            self.time_queue.append(seconds)
-            self.episode_count += 1
-            self._begin_episodes(row)
+    def __init__(
+        self,
+        num_envs: int,
+        keep: int | None = 0,
+        types: tuple[Callable[[float], Any], Callable[[int], Any]] = (float, int),
+    ) -> None:
+        self.totals = _core.EpisodeTotals(num_envs)
+        self.start_times = np.full(num_envs, time.perf_counter())
+        self.count = 0
+        self.returns: deque[Any] = deque(maxlen=keep)
+        self.lengths: deque[Any] = deque(maxlen=keep)
+        self.durations: deque[float] = deque(maxlen=keep)
+        self._types = types
+
+    def restart(self, envs: Any = slice(None)) -> None:
+        """Begin an episode in ``envs``: a mask over all envs, or their ids. By default in all."""
+        self.totals.returns[envs] = self.totals.lengths[envs] = 0
+        self.start_times[envs] = time.perf_counter()
+
+    def step(
+        self, rewards: Array, dones: Mask, acted: Mask | None = None, rows: Array | None = None
+    ) -> dict[int, Info]:
+        """Count a step in the envs that ``acted`` (default: all). Returns what ``finish`` does.
+
+        ``rows`` lists the env that each reward and flag belongs to; None means every env.
+        """
+        ended = self.totals.add(rewards, dones, acted, rows)
+        return self.finish(ended) if ended else {}
+
+    def finish(self, ended: list[tuple[int, float, int]]) -> dict[int, Info]:
+        """By env id, the return ``r``, length ``l`` and duration ``t`` of each of ``ended``."""
+        records, now = {}, time.perf_counter()
+        as_return, as_length = self._types
+        for env, total, length in ended:
+            seconds = round(now - float(self.start_times[env]), 6)
+            record = records[env] = {"r": as_return(total), "l": as_length(length), "t": seconds}
+            self.returns.append(record["r"])
+            self.lengths.append(record["l"])
+            self.durations.append(seconds)
+            self.start_times[env] = now
+        self.count += len(ended)
         return records
-
-    def _check_key_is_free(self, info: Info) -> None:
-        if self._stats_key in info:
-            raise ValueError(
-                f"the info already has {self._stats_key!r}: remove the other wrapper that records "
-                "episodes, or give this one another stats_key"
-            )

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastwrap import _core
 from fastwrap._checks import whole_number
 from fastwrap._types import Array, VecEnvLike
 from fastwrap._vec_env.lookup import normalizers
-from fastwrap._vec_env.monitor import has_monitor
+from fastwrap._vec_env.scores import Scores
 
 
 class Evaluation(NamedTuple):
@@ -41,25 +40,19 @@ def evaluate(
     whole_number("n_episodes", n_episodes)
     count = venv.num_envs
     owed = np.array([(n_episodes + row) // count for row in reversed(range(count))])
-    act, innermost = _actor(policy, deterministic), [None, *normalizers(venv)][-1]
-    monitored = has_monitor(venv if innermost is None else innermost.venv)
-    records_are_scaled = not monitored and has_monitor(venv)  # It lies outside the normaliser.
+    act, scores = _actor(policy, deterministic), Scores(venv)
     if hasattr(venv, "has_attr") and hasattr(venv, "env_method") and venv.has_attr("was_real_done"):
         # Under EpisodicLifeEnv, a reset would otherwise go on with a half-played game.
         venv.env_method("set_wrapper_attr", "was_real_done", True)
-    totals, episodes = _core.EpisodeTotals(count), []
+    episodes = []
     with _frozen(venv):
         observations, dones = venv.reset(), np.ones(count, bool)
         while owed.any():
             observations, rewards, dones, infos = venv.step(act(observations, dones))
-            raw = rewards if innermost is None else innermost.get_original_reward()
-            for row, total, length in totals.add(raw, dones):
-                record = None if records_are_scaled else infos[row].get("episode")
-                if record is None and not monitored:
-                    record = {"r": total, "l": length}
-                if record is not None and owed[row]:
+            for row, score in scores.step(rewards, dones, infos).items():
+                if owed[row]:
                     owed[row] -= 1
-                    episodes.append((record["r"], record["l"]))
+                    episodes.append((score["r"], score["l"]))
     returns, lengths = zip(*episodes, strict=True)
     return Evaluation(np.array(returns, np.float64), np.array(lengths, np.int64))
 

@@ -4,7 +4,8 @@ import copy
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from fastwrap._sb3 import class_key, find_layer
+from fastwrap._layers import layers
+from fastwrap._sb3 import class_key, find_layer, has_key
 from fastwrap._transforms.normalize import statistics_of
 from fastwrap._types import VecEnvLike
 
@@ -29,9 +30,7 @@ def get_vec_normalize(venv: VecEnvLike) -> Any:
 
 
 def normalizers(env: Any) -> Iterator[Any]:
-    while (layer := find_layer(env, "VecNormalize", "venv")) is not None:
-        yield layer
-        env = layer.venv
+    return (layer for layer in layers(env, "venv") if has_key(layer, "VecNormalize"))
 
 
 def sync_envs_normalization(env: Any, eval_env: Any) -> None:

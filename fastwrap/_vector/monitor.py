@@ -7,12 +7,13 @@ import numpy as np
 
 from fastwrap._engine.engine import env_id_of
 from fastwrap._logs.writer import EpisodeLog
-from fastwrap._transforms.episodes import EpisodeRecorder
+from fastwrap._transforms.episodes import EpisodeTracker
 from fastwrap._types import Array, Info, Mask, StrPath, VectorStep
 from fastwrap._vector.base import AnyVectorEnv, MaskedWrapper, Masks, split_infos
+from fastwrap._wrappers.episodes import TrackerAttributes
 
 
-class RecordEpisodeStatistics(MaskedWrapper, EpisodeRecorder):
+class RecordEpisodeStatistics(MaskedWrapper, TrackerAttributes):
     """When episodes end, puts arrays of ``r``, ``l`` and duration ``t`` in ``infos[stats_key]``.
 
     ``return_queue``, ``length_queue`` and ``time_queue`` keep the last ``buffer_length``.
@@ -22,7 +23,7 @@ class RecordEpisodeStatistics(MaskedWrapper, EpisodeRecorder):
         self, env: AnyVectorEnv, buffer_length: int = 100, stats_key: str = "episode"
     ) -> None:
         super().__init__(env)
-        self._start_recording(self.num_envs, buffer_length, stats_key)
+        self._tracker, self._stats_key = EpisodeTracker(self.num_envs, buffer_length), stats_key
 
     @property
     def episode_returns(self) -> Array:
@@ -35,12 +36,12 @@ class RecordEpisodeStatistics(MaskedWrapper, EpisodeRecorder):
         return self._totals.lengths
 
     def _after_reset(self, observations: Any, mask: Mask) -> Any:
-        self._begin_episodes(mask)
+        self._tracker.restart(mask)
         return observations
 
     def _after_step(self, step: VectorStep, masks: Masks) -> VectorStep:
         observations, rewards, terminated, truncated, infos = step
-        records = self._count_step(rewards, masks.dones, masks.acted)
+        records = self._tracker.step(rewards, masks.dones, masks.acted)
         if not records:
             return step
         self._on_episodes(records, infos, masks)

@@ -1,15 +1,12 @@
-"""Wrappers that record episodes."""
+"""The monitor of a single env."""
 
 import time
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from fastwrap._logs.format import SUFFIX
 from fastwrap._logs.writer import EpisodeLog, keywords
 from fastwrap._sb3 import Twin
-from fastwrap._transforms.episodes import EpisodeRecorder
 from fastwrap._types import Env, Info, Reset, Step, StrPath
 from fastwrap._wrappers.base import FrameHook, Wrapper
 
@@ -113,61 +110,3 @@ class Monitor(Twin, Wrapper, EpisodeLog):
             self.episode_times.append(time.time() - self.t_start)
             known = self.current_reset_info
             info["episode"] = self._log_episode(round(total, 6), length, info, **known)
-
-
-class _RecordBatchOfOne(Wrapper, EpisodeRecorder):
-    def reset(self, **kwargs: Any) -> Reset:
-        result = self.env.reset(**kwargs)
-        self._begin_episodes(0)
-        return result
-
-    def step(self, action: Any) -> Step:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        done = np.array([terminated or truncated])
-        for record in self._count_step(np.array([float(reward)]), done, None).values():
-            info = self._report(info, record)
-        return observation, reward, terminated, truncated, info
-
-    def _report(self, info: Info, record: Info) -> Info:
-        self._check_key_is_free(info)
-        return {**info, self._stats_key: record}
-
-
-class RecordEpisodeStatistics(_RecordBatchOfOne):
-    """Puts ``r``, ``l`` and the episode's duration ``t`` in ``info[stats_key]`` when it ends.
-
-    ``return_queue``, ``length_queue`` and ``time_queue`` keep the last ``buffer_length``.
-    """
-
-    def __init__(self, env: Env, buffer_length: int = 100, stats_key: str = "episode") -> None:
-        super().__init__(env, buffer_length=buffer_length, stats_key=stats_key)
-        self._start_recording(1, buffer_length, stats_key)
-
-    @property
-    def episode_returns(self) -> float:
-        """The return of the episode under way."""
-        return float(self._totals.returns[0])
-
-    @property
-    def episode_lengths(self) -> int:
-        """The length of the episode under way."""
-        return int(self._totals.lengths[0])
-
-    def _frame_hook(self) -> FrameHook:
-        return FrameHook(record=self._count_frames)
-
-    def _count_frames(self, rewards: list[float], done: bool, info: Info) -> None:
-        self._totals.lengths[0] += len(rewards) - 1  # The rest are counted as one step.
-        for record in self._count_step(np.array([sum(rewards)]), np.array([done]), None).values():
-            info.update(self._report(info, record))
-
-
-class TotalEpisodeReward(_RecordBatchOfOne):
-    """Puts ``r`` and ``l`` in ``info["episode"]`` when an episode ends."""
-
-    def __init__(self, env: Env) -> None:
-        super().__init__(env)
-        self._start_recording(1, 0, "episode")
-
-    def _report(self, info: Info, record: Info) -> Info:
-        return {**info, "episode": {"r": record["r"], "l": record["l"]}}

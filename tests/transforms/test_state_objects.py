@@ -1,4 +1,4 @@
-"""The normalisers that the wrappers of every API own."""
+"""The normalisers and the episode tracker that the wrappers of every API own."""
 
 import pickle
 
@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from fastwrap import RunningMeanStd
+from fastwrap._transforms.episodes import EpisodeTracker
 from fastwrap._transforms.normalize import ObservationNormalizer, RewardNormalizer
 from fastwrap.wrappers import NormalizeReward
 
@@ -53,3 +54,11 @@ def test_a_pickle_that_has_the_state_as_the_wrappers_attributes_opens():
     opened.__setstate__(pickle.loads(pickle.dumps(flat)))
     again = pickle.loads(pickle.dumps(env))
     assert opened.step(0)[1] == again.step(0)[1] == env.step(0)[1]
+
+
+def test_the_tracker_reports_episodes_by_env_id():
+    tracker = EpisodeTracker(4, keep=9)
+    assert tracker.step([1.0, 2.0], [False, False], rows=np.array([3, 1])) == {}
+    records = tracker.step([4.0, 8.0], [False, True], rows=np.array([0, 3]))
+    assert [(env, record["r"], record["l"]) for env, record in records.items()] == [(3, 9, 2)]
+    assert (tracker.totals.returns.tolist(), list(tracker.returns)) == ([4, 2, 0, 0], [9])

@@ -1,0 +1,58 @@
+"""The one rule for what an episode's true score is."""
+
+import warnings
+
+from fastwrap._layers import layers
+from fastwrap._sb3 import has_key
+from fastwrap._transforms.episodes import EpisodeTracker
+from fastwrap._types import Array, Info, VecEnvLike
+from fastwrap._vec_env.lookup import normalizers
+from fastwrap._wrappers.monitor import Monitor
+
+
+class Scores:
+    """Follows the steps of ``venv``, and gives the score of each game that ends.
+
+    That is the record of a monitor that lies inside every normaliser, which knows of lives and of
+    clipped rewards. Failing that, it is the sum of the rewards before any normaliser.
+    """
+
+    def __init__(self, venv: VecEnvLike) -> None:
+        self._tracker = EpisodeTracker(venv.num_envs)
+        self._normalizer = [None, *normalizers(venv)][-1]
+        inside = venv if self._normalizer is None else self._normalizer.venv
+        self._is_monitored = has_monitor(inside)
+        self._records_are_scaled = _count_vec_monitors(venv) > _count_vec_monitors(inside)
+        if self._is_monitored and self._records_are_scaled:
+            self._is_monitored = False
+            warnings.warn(
+                "a VecMonitor outside VecNormalize overwrites the true scores of the monitor "
+                "inside, so rewards are summed instead, and may be clipped or per life. Remove it",
+                stacklevel=3,
+            )
+
+    def restart(self) -> None:
+        self._tracker.restart()
+
+    def step(self, rewards: Array, dones: Array, infos: list[Info]) -> dict[int, Info]:
+        """By env, the return ``r`` and the length ``l`` of the games that this step ended."""
+        if self._normalizer is not None:
+            rewards = self._normalizer.get_original_reward()
+        scores = {}
+        for row, summed in self._tracker.step(rewards, dones).items():
+            if "episode" in infos[row] and not self._records_are_scaled:
+                scores[row] = infos[row]["episode"]
+            elif not self._is_monitored:
+                scores[row] = summed
+        return scores
+
+
+def has_monitor(venv: VecEnvLike) -> bool:
+    """Whether a Monitor or a VecMonitor, ours or SB3's, records the episodes of ``venv``."""
+    if _count_vec_monitors(venv):
+        return True
+    return hasattr(venv, "env_is_wrapped") and any(venv.env_is_wrapped(Monitor))
+
+
+def _count_vec_monitors(venv: VecEnvLike) -> int:
+    return sum(has_key(layer, "VecMonitor") for layer in layers(venv, "venv"))

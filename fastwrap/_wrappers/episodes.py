@@ -1,0 +1,95 @@
+"""Gymnasium's episode statistics, and the attributes that its vector wrapper has too."""
+
+from typing import Any
+
+import numpy as np
+
+from fastwrap._checks import alias
+from fastwrap._transforms.episodes import EpisodeTracker
+from fastwrap._types import Env, Info, Reset, Step
+from fastwrap._wrappers.base import FrameHook, Wrapper
+
+
+class TrackerAttributes:
+    """Shows the wrapper's ``_tracker`` under Gymnasium's names."""
+
+    _tracker: EpisodeTracker
+    _stats_key: str
+
+    episode_count = alias("_tracker.count")
+    return_queue = alias("_tracker.returns")
+    length_queue = alias("_tracker.lengths")
+    time_queue = alias("_tracker.durations")
+    _totals = alias("_tracker.totals")
+    _start_times = alias("_tracker.start_times")
+
+    def _check_key_is_free(self, info: Info) -> None:
+        if self._stats_key in info:
+            raise ValueError(
+                f"the info already has {self._stats_key!r}: remove the other wrapper that records "
+                "episodes, or give this one another stats_key"
+            )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickle may hold what is now the tracker's as attributes of the wrapper.
+        self._tracker = EpisodeTracker(0)
+        for name, value in state.items():
+            setattr(self, name, value)
+
+
+class _RecordBatchOfOne(Wrapper, TrackerAttributes):
+    def reset(self, **kwargs: Any) -> Reset:
+        result = self.env.reset(**kwargs)
+        self._tracker.restart()
+        return result
+
+    def step(self, action: Any) -> Step:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        done = np.array([terminated or truncated])
+        for record in self._tracker.step(np.array([float(reward)]), done).values():
+            info = self._report(info, record)
+        return observation, reward, terminated, truncated, info
+
+    def _report(self, info: Info, record: Info) -> Info:
+        self._check_key_is_free(info)
+        return {**info, self._stats_key: record}
+
+
+class RecordEpisodeStatistics(_RecordBatchOfOne):
+    """Puts ``r``, ``l`` and the episode's duration ``t`` in ``info[stats_key]`` when it ends.
+
+    ``return_queue``, ``length_queue`` and ``time_queue`` keep the last ``buffer_length``.
+    """
+
+    def __init__(self, env: Env, buffer_length: int = 100, stats_key: str = "episode") -> None:
+        super().__init__(env, buffer_length=buffer_length, stats_key=stats_key)
+        self._tracker, self._stats_key = EpisodeTracker(1, buffer_length), stats_key
+
+    @property
+    def episode_returns(self) -> float:
+        """The return of the episode under way."""
+        return float(self._totals.returns[0])
+
+    @property
+    def episode_lengths(self) -> int:
+        """The length of the episode under way."""
+        return int(self._totals.lengths[0])
+
+    def _frame_hook(self) -> FrameHook:
+        return FrameHook(record=self._count_frames)
+
+    def _count_frames(self, rewards: list[float], done: bool, info: Info) -> None:
+        self._totals.lengths[0] += len(rewards) - 1  # The rest are counted as one step.
+        for record in self._tracker.step(np.array([sum(rewards)]), np.array([done])).values():
+            info.update(self._report(info, record))
+
+
+class TotalEpisodeReward(_RecordBatchOfOne):
+    """Puts ``r`` and ``l`` in ``info["episode"]`` when an episode ends."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        self._tracker = EpisodeTracker(1)
+
+    def _report(self, info: Info, record: Info) -> Info:
+        return {**info, "episode": {"r": record["r"], "l": record["l"]}}
