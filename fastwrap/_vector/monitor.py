@@ -28,12 +28,12 @@ class RecordEpisodeStatistics(MaskedWrapper, TrackerAttributes):
     @property
     def episode_returns(self) -> Array:
         """The returns of the episodes under way."""
-        return self._totals.returns
+        return self._tracker.totals.returns
 
     @property
     def episode_lengths(self) -> Array:
         """The lengths of the episodes under way."""
-        return self._totals.lengths
+        return self._tracker.totals.lengths
 
     def _after_reset(self, observations: Any, mask: Mask) -> Any:
         self._tracker.restart(mask)

@@ -68,18 +68,18 @@ class RecordEpisodeStatistics(_RecordBatchOfOne):
     @property
     def episode_returns(self) -> float:
         """The return of the episode under way."""
-        return float(self._totals.returns[0])
+        return float(self._tracker.totals.returns[0])
 
     @property
     def episode_lengths(self) -> int:
         """The length of the episode under way."""
-        return int(self._totals.lengths[0])
+        return int(self._tracker.totals.lengths[0])
 
     def _frame_hook(self) -> FrameHook:
         return FrameHook(record=self._count_frames)
 
     def _count_frames(self, rewards: list[float], done: bool, info: Info) -> None:
-        self._totals.lengths[0] += len(rewards) - 1  # The rest are counted as one step.
+        self._tracker.totals.lengths[0] += len(rewards) - 1  # The rest are counted as one step.
         for record in self._tracker.step(np.array([sum(rewards)]), np.array([done])).values():
             info.update(self._report(info, record))
 
