@@ -2,12 +2,14 @@
 
 import math
 import os
+import re
 import subprocess
+import sys
 import tempfile
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -22,6 +24,15 @@ _ENCODERS = {
 }
 FORMATS = tuple(_ENCODERS)
 _FINISH_SECONDS = 60
+# Some versions of ffmpeg say this and still exit with 0.
+_FAILED_TO_FINISH = re.compile("Error (writing trailer|closing file)")
+
+# Ctrl-C goes to a whole process group, and must not cut the file short.
+_OUT_OF_CTRL_C: dict[str, Any]
+if sys.platform == "win32":
+    _OUT_OF_CTRL_C = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+else:
+    _OUT_OF_CTRL_C = {"start_new_session": True}
 
 
 def tile_images(images_nhwc: Sequence[Array] | Array) -> Array:
@@ -63,46 +74,72 @@ def ffmpeg_path() -> str:
 
 
 class VideoFile:
-    """A video being written. ffmpeg encodes each frame as it comes, so memory stays flat."""
+    """A video being written. ffmpeg encodes each frame as it comes, so memory stays flat.
+
+    Frames are RGB, RGBA or gray. ``write`` and ``close`` raise OSError if ffmpeg fails.
+    """
 
     def __init__(self, path: str, shape: tuple[int, ...], fps: float) -> None:
-        if len(shape) != 3 or shape[2] != 3:
-            raise ValueError(f"a video needs RGB frames, of shape (H, W, 3); got {shape}")
+        if len(shape) < 2 or shape[2:] not in ((), (1,), (3,), (4,)):
+            raise ValueError(f"a frame must be (H, W), or (H, W, 1, 3 or 4); got {shape}")
         self.path, self._shape = path, shape
         source = ["-f", "rawvideo", "-pix_fmt", "rgb24", "-s", f"{shape[1]}x{shape[0]}"]
         command = [ffmpeg_path(), "-y", "-v", "error", *source, "-r", str(fps), "-i", "-"]
         errors = tempfile.TemporaryFile()  # noqa: SIM115 (_finish closes it)
-        self._ffmpeg = subprocess.Popen(
+        ffmpeg = subprocess.Popen(
             [*command, *_ENCODERS[path.rpartition(".")[2]], os.path.abspath(path)],
+            bufsize=0,  # A forked child would flush its copy of a buffer into the video.
             stdin=subprocess.PIPE,
             stderr=errors,
-            start_new_session=True,  # So that Ctrl-C does not cut the file short.
+            **_OUT_OF_CTRL_C,
         )
+        assert ffmpeg.stdin is not None
+        self._pipe = ffmpeg.stdin
         # Also runs at exit, which finishes the file after an error that nobody caught.
-        self.close = weakref.finalize(self, _finish, self._ffmpeg, errors, path)
+        self._finalizer = weakref.finalize(self, _finish, ffmpeg, errors, path)
+        _videos.add(self)
 
     def write(self, frame: Array) -> None:
         if frame.shape != self._shape:
             raise ValueError(f"{self.path} has frames of shape {self._shape}; got {frame.shape}")
-        assert self._ffmpeg.stdin is not None
+        rgb = np.broadcast_to(np.atleast_3d(frame)[..., :3], (*frame.shape[:2], 3))
+        data = np.ascontiguousarray(rgb, np.uint8).data.cast("B")
         try:
-            self._ffmpeg.stdin.write(np.ascontiguousarray(frame, np.uint8).data)
-        except BrokenPipeError:
+            while data:
+                data = data[self._pipe.write(data) :]
+        except OSError:  # ffmpeg is gone: EPIPE, or EINVAL on Windows. Closing raises its reason.
             self.close()
             raise
+
+    def close(self) -> None:
+        self._finalizer()
+
+
+_videos: "weakref.WeakSet[VideoFile]" = weakref.WeakSet()
+
+
+def _leave_videos_to_parent() -> None:
+    """ffmpeg finishes a file only when every copy of its pipe is closed."""
+    for video in _videos:
+        video._finalizer.detach()
+        video._pipe.close()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_leave_videos_to_parent)
 
 
 def _finish(ffmpeg: "subprocess.Popen[bytes]", errors: IO[bytes], path: str) -> None:
     with errors:
         assert ffmpeg.stdin is not None
-        with suppress(BrokenPipeError):
+        with suppress(OSError):
             ffmpeg.stdin.close()
         try:
-            ffmpeg.wait(_FINISH_SECONDS)
+            outcome = f"exit status {ffmpeg.wait(_FINISH_SECONDS)}"
         except subprocess.TimeoutExpired:
             ffmpeg.kill()
-        if ffmpeg.wait():
-            errors.seek(0)
-            raise OSError(
-                f"ffmpeg could not write {path}: {errors.read().decode(errors='replace')}"
-            )
+            outcome = f"it had not finished after {_FINISH_SECONDS} s"
+        errors.seek(0)
+        said = errors.read().decode(errors="replace").strip()
+    if ffmpeg.wait() or _FAILED_TO_FINISH.search(said):
+        raise OSError(f"ffmpeg could not write {path} ({outcome}). {said}".strip())
