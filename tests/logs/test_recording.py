@@ -3,15 +3,21 @@
 import json
 import os
 from functools import partial
+from pathlib import Path
 
 import imageio_ffmpeg
 import numpy as np
 import pytest
+import supersuit
+from mpe2 import simple_spread_v4
 from PIL import Image
+from stable_baselines3.common import env_util as sb3_env_util
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import fastwrap
 from fastwrap._cli.main import main
+from fastwrap._logs import video
+from fastwrap._vec_env import video as recorder
 
 from envs import Counter, Random, image_space
 from support import run_python, run_script, write_script
@@ -71,6 +77,149 @@ def test_the_file_is_finished_after_an_uncaught_error():
     """
     assert "boom" in run_python(write_script(source)).stderr
     assert levels("rl-video-step-0-to-step-200.mp4") == [0, 1]
+
+
+@pytest.mark.parametrize("leave", ["venv.close()", "sys.exit()"])
+def test_a_fork_during_a_recording(leave):
+    source = f"""
+        import os, sys, fastwrap, envs
+        fastwrap._logs.video._FINISH_SECONDS = 20
+        make = lambda: envs.Counter(9, render_mode="rgb_array")
+        venv = fastwrap.VecVideoRecorder(fastwrap.DummyVecEnv([make]), ".", lambda step: step == 0)
+        venv.reset(); venv.step([0])
+        if os.fork() == 0:
+            {leave}
+            sys.exit()
+        assert os.wait()[1] == 0
+        with fastwrap.SubprocVecEnv([make], "fork"):
+            venv.step([0]); venv.close()
+    """
+    run_script(source)
+    assert levels("rl-video-step-0-to-step-200.mp4") == [0, 1, 2]
+
+
+@pytest.mark.parametrize("steps", [1, 3000])
+@pytest.mark.parametrize("video_format", ["mp4", "gif"])
+def test_a_full_disk_is_an_error(video_format, steps):
+    os.mkdir("films")
+    os.symlink("/dev/full", f"films/rl-video-step-0-to-step-inf.{video_format}")
+    options = {"video_length": np.inf, "video_format": video_format}
+    with pytest.raises(OSError, match=r"(?s)could not write .*inf.*No space"):
+        record(steps, record_video_trigger=lambda step: step == 0, **options)
+
+
+@pytest.mark.parametrize(
+    ("script", "says"),
+    [
+        ("cat >/dev/null; echo Error writing trailer >&2", "Error writing trailer"),
+        ("kill -9 $$", "exit status -9"),
+        ("exec sleep 60", "had not finished"),
+    ],
+)
+def test_an_ffmpeg_that_fails_quietly(script, says, monkeypatch):
+    Path("ffmpeg").write_text(f"#!/bin/sh\n{script}\n")
+    os.chmod("ffmpeg", 0o700)
+    monkeypatch.setenv("IMAGEIO_FFMPEG_EXE", os.path.abspath("ffmpeg"))
+    monkeypatch.setattr(video, "_FINISH_SECONDS", 1 if "sleep" in script else 60)
+    with pytest.raises(OSError, match=says):
+        record(1, record_video_trigger=bool)
+
+
+class Redrawn(fastwrap.VecCheckNan):
+    def __init__(self, draw):
+        super().__init__(fastwrap.DummyVecEnv([partial(Counter, 6, render_mode="rgb_array")] * 2))
+        self.draw = draw
+
+    def render(self):
+        return self.draw(self.venv.render())
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda frame: frame + 40,
+        lambda frame: np.dstack([frame + 40, np.zeros_like(frame[..., 0])]),
+        lambda frame: frame[..., 0] + 40,
+    ],
+    ids=["rgb", "rgba", "gray"],
+)
+def test_it_records_what_render_gives(draw):
+    (name,) = record(2, Redrawn(draw), record_video_trigger=lambda step: step == 0)
+    assert levels(f"films/{name}") == [2, 3, 4]
+
+
+def test_a_wrapper_that_changes_only_get_images_is_recorded_too():
+    class Brighter(fastwrap.VecCheckNan):
+        def get_images(self):
+            return [image + 40 for image in self.venv.get_images()]
+
+    base = fastwrap.VecCheckNan(Brighter(Redrawn(None).venv))
+    (name,) = record(1, base, record_video_trigger=lambda step: step == 0)
+    assert levels(f"films/{name}") == [2, 3]
+
+
+def test_a_render_that_gives_nothing_ends_the_video():
+    base = Redrawn(lambda frame: frame if frame[4, 4, 0] < 40 else None)
+    with pytest.warns(UserWarning, match="render.* gave None"):
+        (name,) = record(4, base, record_video_trigger=lambda step: step % 3 == 0)
+    assert levels(f"films/{name}") == [0, 1]
+
+
+@pytest.mark.filterwarnings("ignore:PettingZoo")
+def test_a_supersuit_env():
+    game = simple_spread_v4.parallel_env(render_mode="rgb_array")
+    agents = supersuit.pettingzoo_env_to_vec_env_v1(game)
+    base = supersuit.concat_vec_envs_v1(agents, 1, base_class="stable_baselines3")
+    with fastwrap.VecVideoRecorder(base, "films", lambda step: step == 0) as venv:
+        venv.reset()
+        venv.step(np.zeros(3, int))
+        last = base.render()
+    frames = frames_of(venv.video_path)
+    assert frames.shape == (2, *last.shape)
+    assert np.abs(frames[1].astype(int) - last).mean() < 3
+    assert venv.frames_per_sec == agents.metadata["render_fps"]
+
+
+def test_the_peers_attributes(monkeypatch):
+    base = Redrawn(lambda frame: frame)
+    with fastwrap.VecVideoRecorder(base, "films", lambda step: step == 0, np.inf) as venv:
+        assert (venv.env, venv.recorded_frames) == (base, [])
+        venv.reset()
+        venv.step([0, 0])
+        assert [frame[4, 4, 0] for frame in venv.recorded_frames] == [0, 20]
+        venv.close_video_recorder()
+        assert (venv.recording, venv.recorded_frames) == (False, [])
+        assert levels("films/rl-video-step-0-to-step-inf.mp4") == [0, 1]
+        monkeypatch.setattr(recorder, "_KEPT_BYTES", base.render().nbytes)
+        venv.start_video_recorder()
+        venv.step([0, 0])
+        assert [frame is None for frame in venv.recorded_frames] == [True, False]
+    assert levels("films/rl-video-step-1-to-step-inf.mp4") == [1, 2]
+
+
+ATARI = "BreakoutNoFrameskip-v4"
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: fastwrap.make(ATARI, seed=0, n_workers=0),
+        lambda: fastwrap.make(ATARI, seed=0, n_workers=0, monitor=False),
+        lambda: fastwrap.VecMonitor(fastwrap.make(ATARI, seed=0, n_workers=0)),
+        lambda: sb3_env_util.make_atari_env(ATARI, seed=0),
+    ],
+    ids=["ours", "no monitor", "under VecMonitor", "SB3's"],
+)
+@pytest.mark.filterwarnings("ignore:VecMonitor will")
+def test_an_atari_video_runs_the_whole_game(make):
+    options = {"episode_trigger": lambda game: game == 0, "video_length": np.inf}
+    with fastwrap.VecVideoRecorder(make(), "films", **options) as venv:
+        venv.reset()
+        lives = [venv.step([1])[3][0]["lives"]]
+        while venv.recording:
+            lives.append(venv.step([1])[3][0]["lives"])
+    assert (lives[0], lives[-2:], venv.episode_id) == (5, [1, 0], 1)
+    assert len(frames_of(venv.video_path)) == len(lives)
 
 
 def test_tensorboard_without_torch():
