@@ -1,6 +1,6 @@
 """Compiled, hang-free wrappers and vector envs, under the names of SB3 and baselines."""
 
-from fastwrap import kernels, vector, wrappers
+from fastwrap import kernels, results_plotter, vector, wrappers
 from fastwrap._engine.launch import CloudpickleWrapper
 from fastwrap._engine.system import clear_mpi_env_vars
 from fastwrap._errors import (
@@ -82,10 +82,25 @@ from fastwrap._wrappers.monitor import Monitor
 from fastwrap._wrappers.rewards import AllowBacktracking, ClipRewardEnv, RewardScaler
 from fastwrap._wrappers.skipping import MaxAndSkipEnv, SkipWrapper, StochasticFrameSkip
 from fastwrap._wrappers.stacking import FrameStack, LazyFrames, PartialFrameStack
+from fastwrap.results_plotter import (
+    EPISODES_WINDOW,
+    POSSIBLE_X_AXES,
+    X_EPISODES,
+    X_TIMESTEPS,
+    X_WALLTIME,
+    plot_curves,
+    rolling_window,
+    window_func,
+)
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "EPISODES_WINDOW",
+    "POSSIBLE_X_AXES",
+    "X_EPISODES",
+    "X_TIMESTEPS",
+    "X_WALLTIME",
     "ActionSubset",
     "AddRandomStateToInfo",
     "AllowBacktracking",
@@ -168,7 +183,10 @@ __all__ = [
     "make_mujoco_env",
     "make_retro",
     "make_vec_env",
+    "plot_curves",
     "plot_results",
+    "results_plotter",
+    "rolling_window",
     "sync_envs_normalization",
     "tile_images",
     "ts2xy",
@@ -177,6 +195,7 @@ __all__ = [
     "unwrap_wrapper",
     "update_mean_var_count_from_moments",
     "vector",
+    "window_func",
     "wrap_deepmind",
     "wrap_deepmind_retro",
     "wrappers",

@@ -13,7 +13,15 @@ import pytest
 pytestmark = pytest.mark.light
 
 RECORD = Path(__file__).with_name("public_api.txt")
-LIGHT_MODULES = ["", ".baselines", ".distributed", ".kernels", ".vector", ".wrappers"]
+LIGHT_MODULES = [
+    "",
+    ".baselines",
+    ".distributed",
+    ".kernels",
+    ".results_plotter",
+    ".vector",
+    ".wrappers",
+]
 
 
 def signature(function):

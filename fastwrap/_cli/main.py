@@ -11,6 +11,7 @@ import fastwrap
 from fastwrap._checks import require
 from fastwrap._cli.bench import bench
 from fastwrap._cli.run import run
+from fastwrap._logs.plot import picture_path
 from fastwrap._pipelines import recipes
 
 _EXAMPLES = {
@@ -20,7 +21,11 @@ _EXAMPLES = {
         "ALE/Pong-v5 --steps 2000 --video pong.mp4 --preview pong.png",
     ],
     "bench": ["HalfCheetah-v5 --num-envs 16", "my_package:MyEnv-v0 --json"],
-    "plot": ["runs/a runs/b -o curves.png", "runs/a --x episodes --window 20"],
+    "plot": [
+        "runs/a runs/b -o curves.png",
+        "runs/a --x episodes --window 20",
+        "runs/ppo runs/a2c --labels PPO A2C --title Pong --x-max 1e7 -o pong.pdf --csv pong.csv",
+    ],
 }
 
 
@@ -52,10 +57,12 @@ def _say(level: str, message: object) -> None:
     print(f"fastwrap: {level}: {' '.join(str(message).split())}", file=sys.stderr)
 
 
-def _plot(dirs: list[str], output: str, x: str, window: int) -> None:
+def _plot(dirs: list[str], output: str, x: str, title: str, **options: Any) -> None:
     require("matplotlib", "plot").use("Agg")
-    fastwrap.plot_results(dirs, x_axis=x, window=window).savefig(output, dpi=150)
-    print(f"wrote {output}")
+    picture = picture_path(output)
+    fastwrap.plot_results(dirs, x_axis=x, task_name=title, output=picture, **options)
+    for path in filter(None, (picture, options["csv_output"])):
+        print(f"wrote {path}")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -89,10 +96,21 @@ def _parser() -> argparse.ArgumentParser:
     option("--json", dest="as_json", action="store_true", help="print JSON for scripts")
 
     option = add("plot", _plot, "Draw learning curves from monitor logs.")
-    option("dirs", metavar="DIR", nargs="+", help="a run's folder of logs, or one log")
-    option("-o", "--output", metavar="FILE", default="curves.png", help="default: curves.png")
-    option("--x", choices=["timesteps", "episodes", "walltime"], default="timesteps")
+    option("dirs", metavar="DIR", nargs="+", help="a run's logs, or a folder of one for each seed")
+    option(
+        "-o",
+        "--output",
+        metavar="FILE",
+        default="curves.png",
+        help=".png, .pdf or .svg; default: curves.png",
+    )
+    option("--x", choices=["timesteps", "agent_steps", "episodes", "walltime"], default="timesteps")
     option("--window", type=_at_least(1), default=100, help="episodes to average; default: 100")
+    option("--labels", metavar="LABEL", nargs="+", help="one for each DIR; default: their names")
+    option("--title", default="", help="above the plot")
+    option("--x-max", metavar="X", type=float, help="where the x axis ends, such as 1e6")
+    option("--frame-skip", type=_at_least(1), help="frames in a step, if the logs do not say")
+    option("--csv", dest="csv_output", metavar="FILE", help="also write the curves' points")
     return parser
 
 

@@ -1,17 +1,19 @@
-"""Learning curves."""
+"""Drawing learning curves, and writing them to files."""
 
+import csv
 import os
+import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fastwrap._checks import require, whole_number
-from fastwrap._logs.reader import load_results, ts2xy
-from fastwrap._types import Array, StrPath
-
-# More points than a figure has pixels only make it slow to draw.
-_MAX_POINTS = 2000
+from fastwrap._checks import one_of, positive, require, whole_number
+from fastwrap._logs.curves import Curve, Options, load_curve
+from fastwrap._logs.format import to_cell
+from fastwrap._logs.reader import X_AXES
+from fastwrap._types import StrPath
 
 
 def plot_results(
@@ -22,58 +24,163 @@ def plot_results(
     figsize: tuple[float, float] = (8, 4.5),
     *,
     window: int = 100,
+    labels: Sequence[str] | None = None,
+    x_max: float | None = None,
+    frame_skip: int | None = None,
+    output: StrPath | None = None,
+    csv_output: StrPath | None = None,
 ) -> Any:
-    """Draw one curve for each run, and return the matplotlib figure.
+    """Draw one learning curve for each folder.
 
-    A curve is the mean return of the last ``window`` episodes, and its band their 10th to 90th
-    percentile. ``x_axis`` is as for ``ts2xy``. Episodes after ``num_timesteps`` are left out.
+    A folder with logs of its own is one run: its curve is the mean return of the last ``window``
+    episodes, in a band from their 10th to their 90th percentile. Any other folder holds a subfolder
+    for each seed: its curve is the mean of the seeds' curves, in a 95% confidence interval
+    (Student's t), as far as the shortest seed goes.
+
+    Parameters
+    ----------
+    dirs
+        The folders, or single logs.
+    num_timesteps
+        Leave out the episodes after this sum of the logs' ``l``.
+    x_axis
+        "timesteps" (the sum of ``l``), "agent_steps", "episodes" or "walltime_hrs".
+    task_name
+        The title. If pyplot has a figure of this name, the curves go on that.
+    figsize
+        The width and height of a new figure, in inches.
+    window
+        How many episodes to average.
+    labels
+        The legend's entry for each folder. By default, its name and its number of seeds.
+    x_max
+        Where the x axis ends, in its own unit.
+    frame_skip
+        How much an agent step adds to ``l``, for logs whose header does not say.
+    output
+        Save the figure here, as PNG, PDF or SVG. A name with no ending gets ".png".
+    csv_output
+        Write the curves' points here.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        It is pyplot's current figure too.
     """
-    whole_number("window", window)
+    options = Options(
+        one_of("x_axis", x_axis, *X_AXES, "agent_steps"),
+        whole_number("window", window),
+        num_timesteps,
+        None if x_max is None else positive("x_max", x_max),
+        None if frame_skip is None else whole_number("frame_skip", frame_skip),
+    )
     pyplot = require("matplotlib.pyplot", "plot")
-    runs = [dirs] if isinstance(dirs, str | os.PathLike) else list(dirs)
-    curves = []
-    for run in runs:
-        frame = load_results(run)
-        if num_timesteps is not None:
-            frame = frame[frame["l"].cumsum() <= num_timesteps]
-        curves.append(ts2xy(frame, x_axis))
-    if not any(len(returns) for _, returns in curves):
-        raise ValueError(f"there is no finished episode to plot in {', '.join(map(str, runs))}")
+    paths = [dirs] if isinstance(dirs, str | os.PathLike) else list(dirs)
+    given = [labels] if isinstance(labels, str) else labels
+    if given is not None and len(given) != len(paths):
+        raise ValueError(f"expected a label for each of {len(paths)} folder(s); got {list(given)}")
+    picture = None if output is None else picture_path(output)
+    curves = [load_curve(path, options) for path in paths]
+    if not any(len(curve.x) or curve.tails for curve in curves):
+        where = ", ".join(map(str, paths)) + (f" up to x = {x_max:g}" if x_max else "")
+        raise ValueError(f"there is no finished episode to plot in {where}")
+    names = _short_names(paths) if given is None else list(map(str, given))
+    x_label = _x_label(x_axis, curves)
 
-    figure, axes = pyplot.subplots(figsize=figsize, layout="constrained")
-    lines = []
-    for x, returns in curves:
-        shown = np.linspace(0, len(x) - 1, min(len(x), _MAX_POINTS)).round().astype(int)
-        mean, low, high = _smooth(returns, shown, window)
-        lines += axes.plot(x[shown], mean, marker="o" if len(x) == 1 else None)
-        axes.fill_between(x[shown], low, high, color=lines[-1].get_color(), alpha=0.15, linewidth=0)
-    labels = _labels(runs)
-    for line, label, (x, _) in zip(lines, labels, curves, strict=True):
-        line.set_label(label if len(x) else f"{label} (no episodes)")
-    axes.legend(lines, [line.get_label() for line in lines])
-    axes.set_xlabel("wall time (hours)" if x_axis.startswith("walltime") else x_axis)
-    axes.set_ylabel(f"episode return (mean of last {window})")
-    axes.set_title(task_name)
+    if task_name and task_name in pyplot.get_figlabels():
+        figure = pyplot.figure(task_name)
+    else:
+        figure = pyplot.figure(figsize=figsize, layout="constrained")
+    axes = figure.gca()
+    legend = list(map(_default_label, names, curves)) if given is None else names
+    lines = [_draw(axes, curve, label) for curve, label in zip(curves, legend, strict=True)]
+    axes.legend(lines, legend, title=_bands(curves), title_fontsize="small")
+    axes.set(title=task_name, xlabel=x_label, ylabel=f"episode return (mean of last {window})")
+    if x_max is not None:
+        axes.set_xlim(0, x_max)
     axes.grid(alpha=0.3)
+
+    if picture is not None:
+        picture.parent.mkdir(parents=True, exist_ok=True)
+        with pyplot.rc_context({"pdf.fonttype": 42}):  # Many publishers refuse Type 3 fonts.
+            figure.savefig(picture, dpi=150)
+    if csv_output is not None:
+        _write_csv(Path(csv_output), x_axis, names, curves)
     return figure
 
 
-def _smooth(returns: Array, shown: Array, window: int) -> Array:
-    """The mean, low and high of the window that ends at each shown episode, as three rows."""
-    rows = np.full((3, len(shown)), np.nan)
-    for column, end in enumerate(shown):
-        recent = returns[max(0, end + 1 - window) : end + 1]
-        recent = recent[np.isfinite(recent)]
-        if len(recent):
-            rows[:, column] = recent.mean(), *np.percentile(recent, [10, 90])
-    return rows
+def picture_path(output: StrPath) -> Path:
+    """The file that ``output`` stands for. It may be a folder, or lack an ending."""
+    path = Path(output)
+    if os.fspath(output).endswith(("/", os.sep)) or path.is_dir():
+        return path / "curves.png"
+    if not path.suffix[1:].isalpha():  # Such as "lr-0.001".
+        return path.with_name(f"{path.name}.png")
+    canvas = require("matplotlib.backend_bases", "plot").FigureCanvasBase
+    one_of(f"the ending of {path}", path.suffix[1:].lower(), *canvas.get_supported_filetypes())
+    return path
 
 
-def _labels(runs: list[StrPath]) -> list[str]:
-    """The shortest endings of the paths that tell the runs apart."""
-    parts = [os.path.abspath(run).split(os.sep) for run in runs]
+def _draw(axes: Any, curve: Curve, label: str) -> Any:
+    (line,) = axes.plot(curve.x, curve.mean, marker="o" if len(curve.x) == 1 else None, label=label)
+    color = line.get_color()
+    axes.fill_between(curve.x, curve.low, curve.high, color=color, alpha=0.15, linewidth=0)
+    for tail in curve.tails:
+        axes.plot(tail.x, tail.mean, color=color, linewidth=0.6, alpha=0.7)
+    return line
+
+
+def _x_label(x_axis: str, curves: list[Curve]) -> str:
+    if x_axis != "timesteps":
+        return "wall time (hours)" if x_axis.startswith("walltime") else x_axis.replace("_", " ")
+    per_step = set().union(*(curve.lengths_per_step for curve in curves))
+    if per_step <= {1}:
+        return "timesteps"
+    if None not in per_step and 1 not in per_step:
+        return "emulator frames"
+    if {1} < per_step - {None}:
+        warnings.warn(
+            "some of these logs count emulator frames, and others agent steps. To compare them, "
+            "pass x_axis='agent_steps' (--x agent_steps)",
+            stacklevel=3,
+        )
+    return "timesteps as logged (emulator frames or agent steps)"
+
+
+def _bands(curves: list[Curve]) -> str | None:
+    """What the shading means. Where there are only single runs, the legend has no title."""
+    if not any((curve.seeds or 0) > 1 for curve in curves):
+        return None
+    single = "\nor a single run's 10th to 90th percentile"
+    has_single = any(curve.seeds is None for curve in curves)
+    return "shaded: 95% interval over seeds" + (single if has_single else "")
+
+
+def _default_label(name: str, curve: Curve) -> str:
+    name = name.replace("$", r"\$")
+    if curve.seeds:
+        return f"{name} ({curve.seeds} seed{'s' * (curve.seeds > 1)})"
+    return name if len(curve.x) else f"{name} (no episodes)"
+
+
+def _short_names(paths: list[StrPath]) -> list[str]:
+    """The shortest endings of the paths that tell them apart."""
+    parts = [os.path.abspath(path).split(os.sep) for path in paths]
     for length in range(1, max(map(len, parts)) + 1):
-        labels = ["/".join(path[-length:]) for path in parts]
-        if len(set(labels)) == len(set(map(tuple, parts))):
+        names = ["/".join(path[-length:]) for path in parts]
+        if len(set(names)) == len(set(map(tuple, parts))):
             break
-    return [label.replace("$", r"\$") for label in labels]
+    return names
+
+
+def _write_csv(path: Path, x_axis: str, names: list[str], curves: list[Curve]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["label", x_axis, "mean", "low", "high", "seeds", "band"])
+        for name, curve in zip(names, curves, strict=True):
+            label = to_cell(name, escape=True)
+            band = "percentiles" if curve.seeds is None else "confidence"
+            for point in np.column_stack([curve.x, curve.mean, curve.low, curve.high]).tolist():
+                numbers = ["" if np.isnan(value) else value for value in point]
+                writer.writerow([label, *numbers, curve.seeds or 1, band])

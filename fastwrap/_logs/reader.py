@@ -12,6 +12,8 @@ from fastwrap._logs.format import SUFFIX
 from fastwrap._logs.parse import Log, NotALogError, parse
 from fastwrap._types import Array, StrPath
 
+X_AXES = ("timesteps", "episodes", "walltime_hrs", "walltime")
+
 _PATTERNS = (f"*{SUFFIX}", "*monitor.json")
 _LINES_NAMED = 5
 
@@ -48,12 +50,18 @@ def load_results(path: StrPath = UNSET, *, strict: bool = False, dir: StrPath = 
     return frame
 
 
+def load_until(path: StrPath, num_timesteps: float | None) -> Any:
+    """The episodes that had ended when the sum of ``l`` reached ``num_timesteps``."""
+    frame = load_results(path)
+    return frame if num_timesteps is None else frame[frame["l"].cumsum() <= num_timesteps]
+
+
 def ts2xy(data_frame: Any, x_axis: str) -> tuple[Array, Array]:
     """Each episode's place on an axis, and its return.
 
     ``x_axis`` is "timesteps", "episodes", or "walltime_hrs" (also "walltime"), in hours.
     """
-    one_of("x_axis", x_axis, "timesteps", "episodes", "walltime_hrs", "walltime")
+    one_of("x_axis", x_axis, *X_AXES)
     returns = data_frame["r"].to_numpy()
     if x_axis == "timesteps":
         return np.cumsum(data_frame["l"].to_numpy()), returns

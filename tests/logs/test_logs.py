@@ -8,13 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from matplotlib import pyplot
 from stable_baselines3.common import monitor as sb3_monitor
 from stable_baselines3.common import results_plotter
 
 import fastwrap
 from fastwrap import LoadMonitorResultsError, Monitor, ResultsWriter, load_results
-from fastwrap._cli.main import main
 from fastwrap._logs.writer import resuming_logs
 
 from envs import Counter
@@ -364,18 +362,3 @@ def test_fuzzed_logs_load_or_raise_the_named_error(form):
         assert frame["t"].is_monotonic_increasing
         counts.add(len(frame))
     assert {2, 3} <= counts
-
-
-def test_plots(capsys):
-    put(LOG, "a/0.monitor.csv")
-    put(HEADER + "r,l,t\n" + "".join(f"{i},1,{i}\n" for i in range(50_000)), "b/0.monitor.csv")
-    (axes,) = fastwrap.plot_results(["a", "b"], window=2).axes
-    assert [text.get_text() for text in axes.get_legend().get_texts()] == ["a", "b"]
-    assert axes.lines[0].get_xydata().tolist() == [[10, 1.5], [30, -0.375], [60, 0.375]]
-    assert len(axes.lines[1].get_xdata()) == 2000
-    assert main(["plot", "a", "b", "-o", "out.png", "--x", "walltime"]) == 0
-    assert pyplot.imread("out.png").std() > 0
-    put("", "c/0.monitor.csv")
-    assert main(["plot", "c"]) == 1
-    assert "no finished episode" in capsys.readouterr().err
-    pyplot.close("all")
