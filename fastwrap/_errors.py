@@ -5,6 +5,9 @@ from typing import Any
 
 from gymnasium.error import ClosedEnvironmentError
 
+#: Why a wrapper raises Gymnasium's ResetNeeded.
+MISSED_STEP = "an earlier step or reset was cut short, so the wrappers are behind: call reset()"
+
 
 class WorkerError(RuntimeError):
     """An env raised an exception, or the process that ran it was lost.

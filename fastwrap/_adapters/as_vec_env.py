@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium.error import ResetNeeded
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from fastwrap import _core
-from fastwrap._errors import AlreadySteppingError, NotSteppingError
+from fastwrap._errors import MISSED_STEP, AlreadySteppingError, NotSteppingError
 from fastwrap._layers import layers
 from fastwrap._sb3 import class_key, find_layer
 from fastwrap._spaces import Tree
@@ -23,6 +24,7 @@ from fastwrap._vector.base import (
     whole_batch,
 )
 from fastwrap._vector.envs import EngineVectorEnv
+from fastwrap._vector.guard import raised_in
 
 _OF_SEPARATE_ENVS = (EngineVectorEnv, SyncVectorEnv, AsyncVectorEnv)
 _QUERIES = ("get_wrapper_attr", "has_wrapper_attr", "compute_reward")
@@ -47,21 +49,25 @@ class _AsVecEnv(VecEnv):
             self._mode is AutoresetMode.NEXT_STEP and _survives_partial_resets(env)
         )
         self._actions: list[Any] = []
+        self._needs_reset = False
         super().__init__(env.num_envs, env.single_observation_space, env.single_action_space)
 
     def reset(self) -> Any:
         if not all(data_equivalence(each, self._options[0], exact=True) for each in self._options):
             raise ValueError("a Gymnasium vector env takes one dict of options for all its envs")
-        self._actions = []
+        self._actions, self._needs_reset = [], True
         observations, infos = self.env.reset(seed=self._seeds[0], options=self._options[0] or None)
         self.reset_infos = split_infos(infos, self.num_envs)
         self._reset_seeds()
         self._reset_options()
+        self._needs_reset = False
         return self._tree.copy(observations)
 
     def step_async(self, actions: Any) -> None:
         if self._actions:
             raise AlreadySteppingError
+        if self._needs_reset and not self.closed:
+            raise ResetNeeded(MISSED_STEP)
         space = self.action_space
         if Tree(space).is_leaf:
             actions = np.array(actions)
@@ -73,7 +79,14 @@ class _AsVecEnv(VecEnv):
     def step_wait(self) -> VecStep:
         if not self._actions:
             raise NotSteppingError
-        observations, rewards, terminated, truncated, batched = self.env.step(self._actions.pop())
+        try:
+            return self._step(self._actions.pop())
+        except BaseException as error:  # Envs whose episodes ended may not have been reset.
+            self._needs_reset = not raised_in(error, self.env.unwrapped, "step")
+            raise
+
+    def _step(self, actions: Any) -> VecStep:
+        observations, rewards, terminated, truncated, batched = self.env.step(actions)
         observations, infos = self._tree.copy(observations), split_infos(batched, self.num_envs)
         dones = np.logical_or(terminated, truncated)
         for row, info in enumerate(infos):

@@ -13,12 +13,12 @@ from fastwrap._engine.engine import env_id_of
 from fastwrap._logs.writer import EpisodeLog
 from fastwrap._transforms.episodes import EpisodeTracker
 from fastwrap._types import Array, Info, StrPath, VecEnvLike, VecStep
-from fastwrap._vec_env.base import VecEnvWrapper
 from fastwrap._vec_env.scores import Scores
+from fastwrap._vec_env.stateful import StatefulVecEnvWrapper
 from fastwrap._wrappers.monitor import Monitor
 
 
-class VecMonitor(VecEnvWrapper, EpisodeLog):
+class VecMonitor(StatefulVecEnvWrapper, EpisodeLog):
     """Puts ``info["episode"]``, with ``r``, ``l`` and ``t``, on each episode's last step.
 
     With a ``filename`` it also writes one log for all envs; see ResultsWriter. Returns are summed
@@ -34,7 +34,7 @@ class VecMonitor(VecEnvWrapper, EpisodeLog):
         keep_buf: int = 0,
         override_existing: bool = True,
     ) -> None:
-        VecEnvWrapper.__init__(self, venv)
+        StatefulVecEnvWrapper.__init__(self, venv)
         if self.env_is_wrapped(Monitor)[0]:
             warnings.warn(
                 "VecMonitor will overwrite the records of the envs' Monitor", stacklevel=2
@@ -68,16 +68,18 @@ class VecMonitor(VecEnvWrapper, EpisodeLog):
     epret_buf = alias("_tracker.returns")
     eplen_buf = alias("_tracker.lengths")
 
-    def reset(self) -> Any:
-        observations = self.venv.reset()
+    def _after_reset(self, observations: Any) -> Any:
         self._tracker.restart()
         return observations
 
     def step_wait(self) -> VecStep:
-        observations, rewards, dones, infos = self.venv.step_wait()
-        ended = self._tracker.totals.add(rewards, dones)
-        if ended:
-            infos = self._with_records(infos, ended)
+        try:  # Spelled out, as a call to _after_step would show beside so little work.
+            observations, rewards, dones, infos = self.venv.step_wait()
+            if ended := self._tracker.totals.add(rewards, dones):
+                infos = self._with_records(infos, ended)
+        except BaseException as error:
+            self._step_failed(error)
+            raise
         return observations, rewards, dones, infos
 
     def _with_records(self, infos: list[Info], ended: list[tuple[int, float, int]]) -> list[Info]:
@@ -91,7 +93,7 @@ class VecMonitor(VecEnvWrapper, EpisodeLog):
         self._close_log()
 
 
-class VecTensorboardMonitor(VecEnvWrapper, EpisodeLog):
+class VecTensorboardMonitor(StatefulVecEnvWrapper, EpisodeLog):
     """Writes ``episode/return``, ``episode/length`` and ``episode/<keyword>`` for TensorBoard.
 
     The x value is the steps taken in all envs. Returns are the game's own, as ``evaluate`` reports
@@ -101,19 +103,19 @@ class VecTensorboardMonitor(VecEnvWrapper, EpisodeLog):
     def __init__(
         self, venv: VecEnvLike, logdir: StrPath, info_keywords: Sequence[str] = ()
     ) -> None:
-        VecEnvWrapper.__init__(self, venv)
+        StatefulVecEnvWrapper.__init__(self, venv)
         EpisodeLog.__init__(self, None, None, info_keywords)
         self._scores = Scores(venv)
         self.writer = require("tensorboardX", "tensorboard").SummaryWriter(os.fspath(logdir))
         self.num_steps = 0
 
-    def reset(self) -> Any:
-        observations = self.venv.reset()
+    def _after_reset(self, observations: Any) -> Any:
         self._scores.restart()
         return observations
 
-    def step_wait(self) -> VecStep:
-        observations, rewards, dones, infos = self.venv.step_wait()
+    def _after_step(
+        self, observations: Any, rewards: Array, dones: Array, infos: list[Info]
+    ) -> VecStep:
         self.num_steps += self.num_envs
         for row, score in self._scores.step(rewards, dones, infos).items():
             self._write(self._log_episode(score["r"], score["l"], infos[row]))

@@ -15,6 +15,7 @@ from fastwrap._transforms.stack import zeros
 from fastwrap._types import Array, Info, Reset, Step, VecStep
 from fastwrap._vec_env.base import Indices, VecEnv, VecEnvWrapper
 from fastwrap._vec_env.envs import EngineVecEnv
+from fastwrap._vec_env.stateful import StatefulVecEnvWrapper
 
 
 class _Game(gym.Env[Any, Any]):
@@ -145,7 +146,7 @@ class SubprocVecMultiEnv(_EngineVecMultiEnv):
         super().__init__(env_fns, Layout(n_workers, caller_steps, start_method, timeout, restart))
 
 
-class VecGameOutcome(VecMultiWrapper):
+class VecGameOutcome(StatefulVecEnvWrapper, VecMultiWrapper):
     """Counts one agent's games in ``outcomes``, under "win", "loss" and "draw".
 
     It wins if its return is above every other agent's, and draws if it ties with the best.
@@ -163,12 +164,13 @@ class VecGameOutcome(VecMultiWrapper):
     def num_games(self) -> int:
         return self.outcomes.total()
 
-    def reset(self) -> Any:
+    def _after_reset(self, observations: Any) -> Any:
         self._returns[:] = 0
-        return self.venv.reset()
+        return observations
 
-    def step_wait(self) -> VecStep:
-        observations, rewards, dones, infos = self.venv.step_wait()
+    def _after_step(
+        self, observations: Any, rewards: Array, dones: Array, infos: list[Info]
+    ) -> VecStep:
         self._returns += rewards
         for row in np.flatnonzero(dones):
             returns = self._returns[:, row]

@@ -22,11 +22,12 @@ from fastwrap._transforms.normalize import (
 )
 from fastwrap._types import Array, Space, StrPath, VecEnvLike, VecStep
 from fastwrap._vec_env.base import VecEnvWrapper, map_terminals
+from fastwrap._vec_env.stateful import StatefulVecEnvWrapper
 
 _Self = TypeVar("_Self", bound="VecNormalize")
 
 
-class VecNormalize(VecEnvWrapper):
+class VecNormalize(StatefulVecEnvWrapper):
     """Scales observations, and rewards, by running statistics. Both come out as float32.
 
     Rewards are divided by the deviation of the return discounted by ``gamma``. ``norm_obs_keys``
@@ -126,12 +127,19 @@ class VecNormalize(VecEnvWrapper):
         self.training = False
 
     def reset(self) -> Any:
-        self.old_obs = self.venv.reset()
-        self.returns = np.zeros(self.num_envs)
-        return self._obfilt(self.old_obs)
+        return self._obfilt(super().reset())
+
+    def _after_reset(self, observations: Any) -> Any:
+        self.old_obs, self.returns = observations, np.zeros(self.num_envs)
+        return observations
 
     def step_wait(self) -> VecStep:
-        observations, rewards, dones, infos = self.venv.step_wait()
+        try:
+            observations, rewards, dones, infos = self.venv.step_wait()
+        except BaseException as error:
+            self._step_failed(error)
+            raise
+        # An error from here on needs no reset: it only leaves this step out of the statistics.
         self.old_obs, self.old_reward = observations, rewards
         normalizer, ended = self._rewards, _core.rows_where(dones)
         try:

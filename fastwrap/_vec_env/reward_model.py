@@ -8,11 +8,11 @@ import numpy as np
 
 from fastwrap import _core
 from fastwrap._spaces import Tree
-from fastwrap._types import VecEnvLike, VecStep
-from fastwrap._vec_env.base import VecEnvWrapper
+from fastwrap._types import Array, Info, VecEnvLike, VecStep
+from fastwrap._vec_env.stateful import StatefulVecEnvWrapper
 
 
-class VecRewardModel(VecEnvWrapper):
+class VecRewardModel(StatefulVecEnvWrapper):
     """Replaces rewards by ``r_model(observations, actions, next_observations)``, as float32.
 
     Where an episode ends, the next observation is its terminal one. The env's own reward stays in
@@ -25,19 +25,19 @@ class VecRewardModel(VecEnvWrapper):
         self._tree = Tree(self.observation_space)
         self._observations: Any = None
 
-    def reset(self) -> Any:
-        observations = self.venv.reset()
+    def _after_reset(self, observations: Any) -> Any:
         self._observations = self._tree.copy(observations)
         return observations
 
     def step_async(self, actions: Any) -> None:
         if self._observations is None:
             raise RuntimeError("call reset() before the first step")
-        self.venv.step_async(actions)
+        super().step_async(actions)
         self._actions = deepcopy(actions)
 
-    def step_wait(self) -> VecStep:
-        observations, rewards, dones, infos = self.venv.step_wait()
+    def _after_step(
+        self, observations: Any, rewards: Array, dones: Array, infos: list[Info]
+    ) -> VecStep:
         tree, previous = self._tree, self._observations
         self._observations, following = tree.copy(observations), tree.copy(observations)
         for row in _core.rows_where(dones):

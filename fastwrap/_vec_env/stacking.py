@@ -12,7 +12,8 @@ from fastwrap._checks import UNSET, either, one_of
 from fastwrap._spaces import is_channels_first, modernize
 from fastwrap._transforms.stack import Stacker, zeros
 from fastwrap._types import Array, Info, Space, VecEnvLike, VecStep
-from fastwrap._vec_env.base import VecEnvWrapper, map_terminals
+from fastwrap._vec_env.base import map_terminals
+from fastwrap._vec_env.stateful import StatefulVecEnvWrapper
 
 ChannelsOrder: TypeAlias = str | Mapping[str, str | None] | None
 
@@ -81,7 +82,7 @@ def _axis(space: Space, order: str | None) -> str:
     return order or ("first" if is_channels_first(space) else "last")
 
 
-class VecFrameStack(VecEnvWrapper):
+class VecFrameStack(StatefulVecEnvWrapper):
     """Stacks the last ``n_stack`` observations; see StackedObservations. ``nstack`` also works."""
 
     def __init__(
@@ -104,10 +105,11 @@ class VecFrameStack(VecEnvWrapper):
         """A copy of the current stacks."""
         return self.stacked_obs.stacked_obs
 
-    def reset(self) -> Any:
-        return self.stacked_obs.reset(self.venv.reset())
+    def _after_reset(self, observations: Any) -> Any:
+        return self.stacked_obs.reset(observations)
 
-    def step_wait(self) -> VecStep:
-        observations, rewards, dones, infos = self.venv.step_wait()
+    def _after_step(
+        self, observations: Any, rewards: Array, dones: Array, infos: list[Info]
+    ) -> VecStep:
         observations, infos = self.stacked_obs.update(observations, dones, infos)
         return observations, rewards, dones, infos

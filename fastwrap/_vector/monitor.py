@@ -9,11 +9,12 @@ from fastwrap._engine.engine import env_id_of
 from fastwrap._logs.writer import EpisodeLog
 from fastwrap._transforms.episodes import EpisodeTracker
 from fastwrap._types import Array, Info, Mask, StrPath, VectorStep
-from fastwrap._vector.base import AnyVectorEnv, MaskedWrapper, Masks, split_infos
+from fastwrap._vector.base import AnyVectorEnv, Masks, split_infos
+from fastwrap._vector.guard import GuardedWrapper
 from fastwrap._wrappers.episodes import TrackerAttributes
 
 
-class RecordEpisodeStatistics(MaskedWrapper, TrackerAttributes):
+class RecordEpisodeStatistics(GuardedWrapper, TrackerAttributes):
     """When episodes end, puts arrays of ``r``, ``l`` and duration ``t`` in ``infos[stats_key]``.
 
     ``return_queue``, ``length_queue`` and ``time_queue`` keep the last ``buffer_length``.

@@ -12,6 +12,7 @@ from fastwrap._transforms.frames import FrameMap
 from fastwrap._transforms.stack import gymnasium_stacker
 from fastwrap._types import Array, Mask, Space, VectorStep
 from fastwrap._vector.base import AnyVectorEnv, MaskedWrapper, Masks
+from fastwrap._vector.guard import GuardedWrapper
 from fastwrap._wrappers.normalize import ObservationNormalizerAttributes, observation_normalizer
 
 
@@ -63,7 +64,7 @@ class WarpFrame(MapObservations):
         super().__init__(env, partial(frames.warp, height=height, width=width, grayscale=grayscale))
 
 
-class FrameStackObservation(MaskedWrapper):
+class FrameStackObservation(GuardedWrapper):
     """Each env's last ``stack_size`` observations, on a new axis after the batch's.
 
     ``padding_type`` is "reset" to repeat an episode's first, "zero", or an observation.
@@ -88,11 +89,13 @@ class FrameStackObservation(MaskedWrapper):
         return stacks, rewards, terminated, truncated, self._with_finals(infos, finals)
 
 
-class NormalizeObservation(MaskedWrapper, ObservationNormalizerAttributes):
+class NormalizeObservation(GuardedWrapper, ObservationNormalizerAttributes):
     """Centres and scales observations by running statistics, to float32 within ``clip``.
 
     Every observation counts once, an episode's last included.
     """
+
+    _survives_own_errors = True
 
     def __init__(
         self,

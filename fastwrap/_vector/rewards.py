@@ -8,6 +8,7 @@ from gymnasium.error import InvalidBound
 from fastwrap._checks import alias
 from fastwrap._types import Array, Mask, VectorStep
 from fastwrap._vector.base import AnyVectorEnv, MaskedWrapper, Masks
+from fastwrap._vector.guard import GuardedWrapper
 from fastwrap._wrappers.normalize import RewardNormalizerAttributes, reward_normalizer
 
 
@@ -29,8 +30,10 @@ class ClipReward(MaskedWrapper):
         return observations, self.rewards(rewards), terminated, truncated, infos
 
 
-class NormalizeReward(MaskedWrapper, RewardNormalizerAttributes):
+class NormalizeReward(GuardedWrapper, RewardNormalizerAttributes):
     """Divides rewards by the running deviation of the discounted return, within ``clip``."""
+
+    _survives_own_errors = True
 
     def __init__(
         self,
@@ -52,7 +55,9 @@ class NormalizeReward(MaskedWrapper, RewardNormalizerAttributes):
 
     def _after_step(self, step: VectorStep, masks: Masks) -> VectorStep:
         observations, rewards, terminated, truncated, infos = step
-        self._normalizer.propose(rewards, terminated, masks.acted)()
-        if masks.restarted:
-            self._normalizer.restart(masks.restarted)
+        try:
+            self._normalizer.propose(rewards, terminated, masks.acted)()
+        finally:
+            if masks.restarted:
+                self._normalizer.restart(masks.restarted)
         return observations, self._normalizer.scale(rewards), terminated, truncated, infos
