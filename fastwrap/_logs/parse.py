@@ -37,14 +37,14 @@ class Log(NamedTuple):
     problems: list[tuple[int, str]]
 
 
-def parse(content: bytes) -> Log | None:
+def parse(data: bytes) -> Log | None:
     """None for a file with nothing in it."""
     # A killed writer can stop inside a character. That row is lost, but must not spoil the rest.
-    content = content.rstrip(_NOT_ASCII)
-    if not content:
+    data = data.rstrip(_NOT_ASCII)
+    if not data:
         return None
-    text = require("bs4", "logs").UnicodeDammit(content, user_encodings=_ENCODINGS).unicode_markup
-    data = text.encode()
+    bs4 = require("bs4", "logs")
+    data = bs4.UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup.encode()
     lines = (line for line in scan(data, 0, line_at) if line.content.strip(PADDING))
     first = next(lines, None)
     if first is None:
