@@ -5,6 +5,8 @@ import importlib
 import operator
 from typing import Any, SupportsFloat, TypeVar
 
+from fastwrap._errors import OutOfRangeError
+
 T = TypeVar("T")
 
 #: The default of an option that has two spellings, so that "not given" can be told apart.
@@ -41,19 +43,19 @@ def number(name: str, value: float) -> float:
 
 def fraction(name: str, value: float) -> float:
     if not 0 <= number(name, value) <= 1:
-        raise ValueError(f"{name} must be from 0 to 1; got {value!r}")
+        raise OutOfRangeError(f"{name} must be from 0 to 1; got {value!r}")
     return value
 
 
 def positive(name: str, value: float) -> float:
     if not number(name, value) > 0:
-        raise ValueError(f"{name} must be above zero; got {value!r}")
+        raise OutOfRangeError(f"{name} must be above zero; got {value!r}")
     return value
 
 
 def not_negative(name: str, value: float) -> float:
     if not number(name, value) >= 0:
-        raise ValueError(f"{name} must be zero or more; got {value!r}")
+        raise OutOfRangeError(f"{name} must be zero or more; got {value!r}")
     return value
 
 
@@ -98,3 +100,13 @@ def alias(*paths: str) -> Any:
 
     doc = "" if "." in paths[0] else f"Another name for ``{paths[0]}``."
     return property(operator.attrgetter(paths[0]), write, doc=doc)
+
+
+def array_alias(path: str, doc: str) -> Any:
+    """A property for the array at ``path``. Assigning to it copies the values in."""
+    array = operator.attrgetter(path)
+
+    def write(self: Any, values: Any) -> None:
+        array(self)[...] = values
+
+    return property(array, write, doc=doc)

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from gymnasium.error import ClosedEnvironmentError
+from gymnasium.error import ClosedEnvironmentError, InvalidBound
 
 #: Why a wrapper raises Gymnasium's ResetNeeded.
 MISSED_STEP = "an earlier step or reset was cut short, so the wrappers are behind: call reset()"
@@ -52,3 +52,11 @@ class ClosedError(ClosedEnvironmentError, RuntimeError):
 
 class LoadMonitorResultsError(ValueError):
     """There is no monitor log to load, or under ``strict=True`` a log is damaged."""
+
+
+class OutOfRangeError(InvalidBound, ValueError):
+    """A number is outside its range. Gymnasium's users catch one base, and ours the other."""
+
+
+class ShapelessSpaceError(TypeError, ValueError):
+    """A space of arrays was needed. Gymnasium's users catch ValueError, and ours TypeError."""

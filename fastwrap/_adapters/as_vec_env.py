@@ -18,6 +18,7 @@ from fastwrap._types import Array, Info, Mask, VecStep
 from fastwrap._vec_env.base import Indices, VecEnv
 from fastwrap._vector.base import (
     AnyVectorEnv,
+    MaskedWrapper,
     autoreset_mode_of,
     split_infos,
     spread_infos,
@@ -175,6 +176,7 @@ def _survives_partial_resets(env: Any) -> bool:
     """Many envs ignore a reset_mask. Gymnasium's stateful wrappers refuse one, or wipe all."""
     base = env.unwrapped
     packages = {cls.__module__.partition(".")[0] for cls in type(base).__mro__}
-    modules = {cls.__module__ for layer in _wrappers_of(env) for cls in type(layer).__mro__}
+    strangers = [layer for layer in _wrappers_of(env) if not isinstance(layer, MaskedWrapper)]
+    modules = {cls.__module__ for layer in strangers for cls in type(layer).__mro__}
     honours_mask = isinstance(base, _OF_SEPARATE_ENVS) or bool(packages & {"ale_py", "envpool"})
     return honours_mask and not modules & _STATEFUL_WRAPPERS

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastwrap._checks import alias, require
+from fastwrap._checks import alias, array_alias, require
 from fastwrap._engine.engine import env_id_of
 from fastwrap._logs.writer import EpisodeLog
 from fastwrap._transforms.episodes import EpisodeTracker
@@ -44,24 +44,8 @@ class VecMonitor(StatefulVecEnvWrapper, EpisodeLog):
         self.keep_buf = keep_buf
         self._tracker = EpisodeTracker(self.num_envs, keep_buf, (np.float32, np.int32))
 
-    @property
-    def episode_returns(self) -> Array:
-        """The returns of the episodes under way."""
-        return self._tracker.totals.returns
-
-    @episode_returns.setter
-    def episode_returns(self, values: Array) -> None:
-        self._tracker.totals.returns[:] = values
-
-    @property
-    def episode_lengths(self) -> Array:
-        """The lengths of the episodes under way."""
-        return self._tracker.totals.lengths
-
-    @episode_lengths.setter
-    def episode_lengths(self, values: Array) -> None:
-        self._tracker.totals.lengths[:] = values
-
+    episode_returns = array_alias("_tracker.totals.returns", "The returns so far, by env.")
+    episode_lengths = array_alias("_tracker.totals.lengths", "The lengths so far, by env.")
     eprets = alias("episode_returns")
     eplens = alias("episode_lengths")
     episode_count = epcount = alias("_tracker.count")

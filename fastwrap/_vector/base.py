@@ -64,7 +64,8 @@ class MaskedWrapper(Closing, VectorWrapper):
                 f"expected a Gymnasium VectorEnv; got {type(env).__name__}. "
                 "fastwrap.vector.from_vec_env converts a VecEnv"
             )
-        super().__init__(env)
+        # Not super(): Gymnasium's wrapper of the same name may be next, for isinstance alone.
+        VectorWrapper.__init__(self, env)
         self._mode = autoreset_mode_of(env)
         self._tree = Tree(env.single_observation_space)
         self._ended = np.zeros(env.num_envs, bool)

@@ -17,7 +17,7 @@ class GuardedWrapper(MaskedWrapper):
     #: Whether the state is still right after ``_after_step`` has raised an exception.
     _survives_own_errors = False
 
-    def reset(self, *, seed: Any = None, options: Info | None = None) -> Reset:
+    def reset(self, seed: Any = None, options: Info | None = None) -> Reset:
         mask, _ = split_reset_mask(options, self.num_envs)
         try:
             result = super().reset(seed=seed, options=options)

@@ -4,17 +4,19 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium.wrappers import vector as theirs
 
+from fastwrap._checks import alias, array_alias
 from fastwrap._engine.engine import env_id_of
 from fastwrap._logs.writer import EpisodeLog
 from fastwrap._transforms.episodes import EpisodeTracker
-from fastwrap._types import Array, Info, Mask, StrPath, VectorStep
+from fastwrap._types import Info, Mask, StrPath, VectorStep
 from fastwrap._vector.base import AnyVectorEnv, Masks, split_infos
 from fastwrap._vector.guard import GuardedWrapper
 from fastwrap._wrappers.episodes import TrackerAttributes
 
 
-class RecordEpisodeStatistics(GuardedWrapper, TrackerAttributes):
+class RecordEpisodeStatistics(TrackerAttributes, GuardedWrapper, theirs.RecordEpisodeStatistics):
     """When episodes end, puts arrays of ``r``, ``l`` and duration ``t`` in ``infos[stats_key]``.
 
     ``return_queue``, ``length_queue`` and ``time_queue`` keep the last ``buffer_length``.
@@ -26,15 +28,10 @@ class RecordEpisodeStatistics(GuardedWrapper, TrackerAttributes):
         super().__init__(env)
         self._tracker, self._stats_key = EpisodeTracker(self.num_envs, buffer_length), stats_key
 
-    @property
-    def episode_returns(self) -> Array:
-        """The returns of the episodes under way."""
-        return self._tracker.totals.returns
-
-    @property
-    def episode_lengths(self) -> Array:
-        """The lengths of the episodes under way."""
-        return self._tracker.totals.lengths
+    episode_returns = array_alias("_tracker.totals.returns", "The returns so far, by env.")
+    episode_lengths = array_alias("_tracker.totals.lengths", "The lengths so far, by env.")
+    episode_start_times = array_alias("_tracker.start_times", "By ``time.perf_counter``.")
+    prev_dones = alias("_ended")
 
     def _after_reset(self, observations: Any, mask: Mask) -> Any:
         self._tracker.restart(mask)

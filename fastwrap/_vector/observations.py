@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from gymnasium.wrappers import vector as theirs
 
 from fastwrap._spaces import Tree, float_box, shape_of
 from fastwrap._transforms import frames
@@ -41,14 +42,14 @@ class MapObservations(MaskedWrapper):
         return Tree(self.single_observation_space).row(batch, 0)
 
 
-class GrayscaleObservation(MapObservations):
+class GrayscaleObservation(MapObservations, theirs.GrayscaleObservation):
     """Gymnasium's gray, as (H, W), or with ``keep_dim`` as (H, W, 1)."""
 
     def __init__(self, env: AnyVectorEnv, keep_dim: bool = False) -> None:
         super().__init__(env, partial(frames.grayscale, luma=True, keep_channel=keep_dim))
 
 
-class ResizeObservation(MapObservations):
+class ResizeObservation(MapObservations, theirs.ResizeObservation):
     """Area resize to ``shape``, which is (height, width)."""
 
     def __init__(self, env: AnyVectorEnv, shape: tuple[int, int]) -> None:
@@ -89,7 +90,9 @@ class FrameStackObservation(GuardedWrapper):
         return stacks, rewards, terminated, truncated, self._with_finals(infos, finals)
 
 
-class NormalizeObservation(GuardedWrapper, ObservationNormalizerAttributes):
+class NormalizeObservation(
+    ObservationNormalizerAttributes, GuardedWrapper, theirs.NormalizeObservation
+):
     """Centres and scales observations by running statistics, to float32 within ``clip``.
 
     Every observation counts once, an episode's last included.

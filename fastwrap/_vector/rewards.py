@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium.error import InvalidBound
+from gymnasium.wrappers import vector as theirs
 
 from fastwrap._checks import alias
 from fastwrap._types import Array, Mask, VectorStep
@@ -12,7 +13,7 @@ from fastwrap._vector.guard import GuardedWrapper
 from fastwrap._wrappers.normalize import RewardNormalizerAttributes, reward_normalizer
 
 
-class ClipReward(MaskedWrapper):
+class ClipReward(MaskedWrapper, theirs.ClipReward):
     """Clamps rewards between two bounds, of which one may be None."""
 
     def __init__(self, env: AnyVectorEnv, min_reward: Any = None, max_reward: Any = None) -> None:
@@ -30,7 +31,7 @@ class ClipReward(MaskedWrapper):
         return observations, self.rewards(rewards), terminated, truncated, infos
 
 
-class NormalizeReward(GuardedWrapper, RewardNormalizerAttributes):
+class NormalizeReward(RewardNormalizerAttributes, GuardedWrapper, theirs.NormalizeReward):
     """Divides rewards by the running deviation of the discounted return, within ``clip``."""
 
     _survives_own_errors = True
@@ -48,6 +49,12 @@ class NormalizeReward(GuardedWrapper, RewardNormalizerAttributes):
         self._normalizer = reward_normalizer(self.num_envs, gamma, epsilon, clip, on_nonfinite)
 
     accumulated_reward = alias("_normalizer.returns")
+
+    def normalize(self, reward: Any) -> Any:
+        """Scale ``reward``. Unless frozen, the statistics first take in the returns once more."""
+        if self.update_running_mean:
+            self.return_rms.update(self.accumulated_reward)
+        return self._normalizer.scale(reward)[()]
 
     def _after_reset(self, observations: Any, mask: Mask) -> Any:
         self._normalizer.restart(mask)

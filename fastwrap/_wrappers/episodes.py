@@ -1,7 +1,9 @@
 """Gymnasium's episode statistics, and the attributes that its vector wrapper has too."""
 
+import operator
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from fastwrap._checks import alias
@@ -37,7 +39,15 @@ class TrackerAttributes:
             setattr(self, name, value)
 
 
-class _RecordBatchOfOne(Wrapper, TrackerAttributes):
+def _of_the_env(path: str, doc: str) -> Any:
+    """A property for the one number in the array at ``path``."""
+    array = operator.attrgetter(path)
+    return property(
+        lambda self: array(self).item(), lambda self, value: array(self).fill(value), doc=doc
+    )
+
+
+class _RecordBatchOfOne(TrackerAttributes, Wrapper):
     def reset(self, **kwargs: Any) -> Reset:
         result = self.env.reset(**kwargs)
         self._tracker.restart()
@@ -55,7 +65,7 @@ class _RecordBatchOfOne(Wrapper, TrackerAttributes):
         return {**info, self._stats_key: record}
 
 
-class RecordEpisodeStatistics(_RecordBatchOfOne):
+class RecordEpisodeStatistics(_RecordBatchOfOne, gym.wrappers.RecordEpisodeStatistics[Any, Any]):
     """Puts ``r``, ``l`` and the episode's duration ``t`` in ``info[stats_key]`` when it ends.
 
     ``return_queue``, ``length_queue`` and ``time_queue`` keep the last ``buffer_length``.
@@ -65,15 +75,9 @@ class RecordEpisodeStatistics(_RecordBatchOfOne):
         super().__init__(env, buffer_length=buffer_length, stats_key=stats_key)
         self._tracker, self._stats_key = EpisodeTracker(1, buffer_length), stats_key
 
-    @property
-    def episode_returns(self) -> float:
-        """The return of the episode under way."""
-        return float(self._tracker.totals.returns[0])
-
-    @property
-    def episode_lengths(self) -> int:
-        """The length of the episode under way."""
-        return int(self._tracker.totals.lengths[0])
+    episode_returns = _of_the_env("_tracker.totals.returns", "The return of the episode under way.")
+    episode_lengths = _of_the_env("_tracker.totals.lengths", "The length of the episode under way.")
+    episode_start_time = _of_the_env("_tracker.start_times", "Its start, by ``time.perf_counter``.")
 
     def _frame_hook(self) -> FrameHook:
         return FrameHook(record=self._count_frames)

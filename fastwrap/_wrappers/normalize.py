@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from fastwrap._checks import alias, fraction, one_of, positive
+from fastwrap._errors import ShapelessSpaceError
 from fastwrap._spaces import float_box, shape_of
 from fastwrap._transforms import moments
 from fastwrap._transforms.moments import RunningMeanStd
@@ -70,8 +71,10 @@ class RewardNormalizerAttributes(_NormalizerAttributes):
 def observation_normalizer(
     space: Space, epsilon: float, clip: float | None, on_nonfinite: str
 ) -> ObservationNormalizer:
-    rms = RunningMeanStd(shape=shape_of(space))
-    return ObservationNormalizer(rms, **_settings(epsilon, clip, on_nonfinite))
+    settings = _settings(epsilon, clip, on_nonfinite)
+    if space.shape is None:
+        raise ShapelessSpaceError(f"only a space with a shape can be normalised; got {space}")
+    return ObservationNormalizer(RunningMeanStd(shape=space.shape), **settings)
 
 
 def reward_normalizer(
@@ -90,7 +93,7 @@ def _settings(epsilon: float, clip: float | None, on_nonfinite: str) -> dict[str
 
 
 class NormalizeObservation(
-    Wrapper, gym.ObservationWrapper[Any, Any, Any], ObservationNormalizerAttributes
+    ObservationNormalizerAttributes, Wrapper, gym.wrappers.NormalizeObservation[Any, Any, Any]
 ):
     """Centres and scales observations by running statistics, to float32 within ``clip``."""
 
@@ -108,11 +111,14 @@ class NormalizeObservation(
         self.observation_space = float_box(shape_of(space), clip or np.inf)
 
     def observation(self, observation: Any) -> Array:
-        self._normalizer.update(np.asarray(observation)[None])
-        return self._normalizer.scale(observation)
+        values = np.asarray(observation)
+        if values.ndim == 0:  # A number will do for a Box of one.
+            values = values.reshape(shape_of(self.observation_space))
+        self._normalizer.update(values[None])
+        return self._normalizer.scale(values)
 
 
-class NormalizeReward(Wrapper, RewardNormalizerAttributes):
+class NormalizeReward(RewardNormalizerAttributes, Wrapper, gym.wrappers.NormalizeReward[Any, Any]):
     """Divides rewards by the running deviation of the discounted return, within ``clip``."""
 
     def __init__(
