@@ -1,70 +1,76 @@
 # The fused Atari step: emulator frames in a compiled loop, and screens read as palette indices.
 #
 # An index screen is 25 times cheaper to read than an RGB one, and little of it changes from frame
-# to frame. So the gray screen and its resized form are kept, and only what changed is redone.
+# to frame. So the pooled screen and its resized form are kept, and only what changed is redone.
 
 cdef enum:
     SPAN = 8  # As wide as a sprite, and as a machine word. ALE's screens are 160 wide.
+    SPANS_AT_ONCE = 80  # Most of a screen is unchanged, so this many are compared in one call.
+
+
+@functools.lru_cache(maxsize=64)
+def screen_buffer(_thread, shape):
+    """Where all the games of one thread read their screens, so that it stays in the cache."""
+    return np.zeros(shape, np.uint8)
 
 
 @cython.final
 @cython.auto_pickle(False)
 cdef class Screens:
-    """The last two screens of an ALE, pooled, made gray and resized on demand.
+    """The last two screens of an ALE, pooled and resized on demand.
 
-    With ``gray_first`` each screen takes ALE's own gray before the maximum, as in Gymnasium.
-    Otherwise the maximum is taken in RGB and OpenCV's gray follows, as in SB3.
+    With ``ale_gray`` each screen takes ALE's own gray before the maximum, as in Gymnasium.
+    Otherwise the maximum is taken in RGB, and OpenCV's gray may follow, as in SB3.
     """
 
     cdef object ale, read_indices
-    cdef cnp.ndarray newest, older, gray, changed_rows, resized
-    # A flag for each span: it differs between the two screens; its gray may not match them.
+    # Of ``older``, only the spans marked in ``differing`` are kept. The rest equal ``newest``.
+    cdef cnp.ndarray newest, older, incoming, pooled, changed_rows, result
+    cdef size_t thread
+    # A flag for each span: it differs between the two screens; ``pooled`` may not match them.
     cdef cnp.ndarray differing, outdated
     cdef Resampler resampler
-    cdef bint gray_first
+    cdef tuple shape
+    cdef bint ale_gray, gray
     cdef uint8_t known[256]
     cdef uint8_t levels[256]
     cdef uint8_t colours[256][3]
 
-    def __init__(self, ale, size, bint gray_first, bint channel_axis):
+    def __init__(self, ale, bint ale_gray):
         height, width = ale.getScreenDims()
         if width % SPAN:
             raise ValueError(f"expected a screen width that {SPAN} divides; got {width}")
-        self.ale, self.read_indices, self.gray_first = ale, ale.getScreen, gray_first
+        self.ale, self.read_indices, self.ale_gray = ale, ale.getScreen, ale_gray
         self.newest = np.zeros((height, width), np.uint8)
         self.older = np.zeros((height, width), np.uint8)
-        self.gray = np.zeros((height, width) + (1,) * channel_axis, np.uint8)
         self.differing = np.zeros(height * width // SPAN, np.uint8)
         self.outdated = np.zeros_like(self.differing)
         self.changed_rows = np.zeros(height, np.uint8)
-        self.resized = np.zeros((*size, *shape_of(self.gray)[2:]), np.uint8)
-        self.resampler = resampler((height, width, 1), size)
 
     def restart(self):
         """Forget the past: both screens become the one that the emulator shows now."""
-        self.read_indices(self.newest)
+        self.capture()
         self.learn_palette()
-        self.older[...] = self.newest
         self.differing.fill(False)
         self.outdated.fill(True)
 
     cdef int learn_palette(self) except -1:
         # ALE does not expose its palette, but one read in colour teaches the indices on screen.
         cdef cnp.ndarray shown = as_array(
-            self.ale.getScreenGrayscale() if self.gray_first else self.ale.getScreenRGB(),
+            self.ale.getScreenGrayscale() if self.ale_gray else self.ale.getScreenRGB(),
             cnp.NPY_UINT8,
         )
         cdef const uint8_t* indices = bytes_of(self.newest)
         cdef Py_ssize_t i, n = cnp.PyArray_SIZE(self.newest)
         cdef uint8_t index
-        if cnp.PyArray_SIZE(shown) != (n if self.gray_first else 3 * n):
+        if cnp.PyArray_SIZE(shown) != (n if self.ale_gray else 3 * n):
             raise ValueError(f"the emulator's screen changed shape, to {shape_of(shown)}")
         for i in range(n):
             index = indices[i]
             if self.known[index]:
                 continue
             self.known[index] = True
-            if self.gray_first:
+            if self.ale_gray:
                 self.levels[index] = bytes_of(shown)[i]
             else:
                 memcpy(self.colours[index], bytes_of(shown) + 3 * i, 3)
@@ -73,56 +79,85 @@ cdef class Screens:
 
     cdef int capture(self) except -1:
         """Take in the frame just emulated. New colours are learnt now, while they are on screen."""
-        self.newest, self.older = self.older, self.newest
-        self.read_indices(self.newest)
-        cdef const uint8_t* new = bytes_of(self.newest)
-        cdef const uint8_t* old = bytes_of(self.older)
+        cdef size_t thread = PyThread_get_thread_ident()
+        if thread != self.thread:
+            self.incoming, self.thread = screen_buffer(thread, shape_of(self.newest)), thread
+        self.read_indices(self.incoming)
+        cdef const uint8_t* shown = bytes_of(self.incoming)
+        cdef uint8_t* new = bytes_of(self.newest)
+        cdef uint8_t* old = bytes_of(self.older)
         cdef uint8_t* differing = bytes_of(self.differing)
         cdef uint8_t* outdated = bytes_of(self.outdated)
         cdef uint8_t all_known = True
-        cdef Py_ssize_t y, span, i, width = cnp.PyArray_DIM(self.newest, 1)
-        memset(differing, False, cnp.PyArray_SIZE(self.differing))
-        for y in range(cnp.PyArray_DIM(self.newest, 0)):
-            if memcmp(new + y * width, old + y * width, width) == 0:
+        cdef Py_ssize_t first, span, at, i, stop = 0, spans = cnp.PyArray_SIZE(self.differing)
+        memset(differing, False, spans)
+        while stop < spans:
+            first, stop = stop, min(stop + SPANS_AT_ONCE, spans)
+            if memcmp(shown + first * SPAN, new + first * SPAN, (stop - first) * SPAN) == 0:
                 continue
-            for span in range(y * width // SPAN, (y + 1) * width // SPAN):
-                if memcmp(new + span * SPAN, old + span * SPAN, SPAN):
+            for span in range(first, stop):
+                at = span * SPAN
+                if memcmp(shown + at, new + at, SPAN):
+                    memcpy(old + at, new + at, SPAN)
+                    memcpy(new + at, shown + at, SPAN)
                     differing[span] = outdated[span] = True
-                    for i in range(span * SPAN, (span + 1) * SPAN):
-                        all_known &= self.known[new[i]]
+                    for i in range(at, at + SPAN):
+                        all_known &= self.known[shown[i]]
         return 0 if all_known else self.learn_palette()
 
-    def observe(self):
-        """The observation for the last two frames, as a new uint8 array."""
-        cdef const uint8_t* new = bytes_of(self.newest)
-        cdef const uint8_t* old = bytes_of(self.older)
-        cdef uint8_t* gray = bytes_of(self.gray)
+    def observe(self, tuple shape not None):
+        """The last two frames pooled, as a new uint8 array: RGB for (H, W, 3), and else gray."""
+        if shape is not self.shape:
+            self.plan(shape)
         cdef uint8_t* outdated = bytes_of(self.outdated)
         cdef uint8_t* changed = bytes_of(self.changed_rows)
-        cdef Py_ssize_t span, i, spans = cnp.PyArray_SIZE(self.outdated)
+        cdef Py_ssize_t span, spans = cnp.PyArray_SIZE(self.outdated)
         cdef Images screen
-        as_images(self.gray, &screen)
+        as_images(self.pooled, &screen)
         memset(changed, False, screen.height)
         cdef uint8_t* mark = <uint8_t*>memchr(outdated, True, spans)
         while mark != NULL:
             span = mark - outdated
             changed[span * SPAN // screen.width] = True
-            for i in range(span * SPAN, (span + 1) * SPAN):
-                gray[i] = self.levels[new[i]] if new[i] == old[i] else self.pool(new[i], old[i])
+            self.pool(span)
             mark = <uint8_t*>memchr(mark + 1, True, spans - span - 1)
         # What was pooled here must be redone once the older screen has gone.
         memcpy(outdated, bytes_of(self.differing), spans)
-        self.resampler.run(&screen, NULL, bytes_of(self.resized), changed)
-        return cnp.PyArray_NewCopy(self.resized, cnp.NPY_CORDER)
+        if self.resampler is not None:
+            self.resampler.run(&screen, NULL, bytes_of(self.result), changed)
+        return cnp.PyArray_NewCopy(self.result, cnp.NPY_CORDER)
 
-    cdef inline uint8_t pool(self, uint8_t a, uint8_t b) noexcept:
-        cdef uint8_t[3] brightest
+    cdef int plan(self, tuple shape) except -1:
+        self.shape, self.gray = None, shape[2:] != (3,)
+        if self.ale_gray and not self.gray:
+            raise ValueError(f"these screens are gray, so they cannot fill shape {shape}")
+        screen = (*shape_of(self.newest), 1 if self.gray else 3)
+        self.pooled = np.zeros(screen, np.uint8)
+        self.resampler = None if shape[:2] == screen[:2] else resampler(screen, shape[:2])
+        result = np.zeros((*shape[:2], screen[2]), np.uint8) if self.resampler else self.pooled
+        self.result, self.shape = result.reshape(shape), shape
+        self.outdated.fill(True)
+        return 0
+
+    cdef inline void pool(self, Py_ssize_t span) noexcept:
+        cdef uint8_t* new = bytes_of(self.newest)
+        cdef uint8_t* old = bytes_of(self.older) if bytes_of(self.differing)[span] else new
+        cdef uint8_t* pooled = bytes_of(self.pooled)
+        cdef uint8_t[3] rgb
+        cdef Py_ssize_t i
+        for i in range(span * SPAN, (span + 1) * SPAN):
+            if not self.gray:
+                self.brighter(new[i], old[i], pooled + 3 * i)
+            elif self.ale_gray or new[i] == old[i]:
+                pooled[i] = max(self.levels[new[i]], self.levels[old[i]])
+            else:
+                self.brighter(new[i], old[i], rgb)
+                pooled[i] = gray_pixel(rgb)
+
+    cdef inline void brighter(self, uint8_t a, uint8_t b, uint8_t* rgb) noexcept:
         cdef int c
-        if self.gray_first:
-            return max(self.levels[a], self.levels[b])
         for c in range(3):
-            brightest[c] = max(self.colours[a][c], self.colours[b][c])
-        return gray_pixel(brightest)
+            rgb[c] = max(self.colours[a][c], self.colours[b][c])
 
 
 @cython.final

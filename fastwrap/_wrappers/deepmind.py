@@ -3,17 +3,16 @@
 import warnings
 from collections.abc import Callable
 from copy import deepcopy
-from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
 
 from fastwrap._checks import fraction, whole_number
 from fastwrap._transforms import frames
-from fastwrap._types import Env, Reset, Step
+from fastwrap._types import Env
 from fastwrap._wrappers.ale import action_meanings, own_frame_skip
 from fastwrap._wrappers.atari import EpisodicLifeEnv, FireResetEnv, NoopResetEnv, StickyActionEnv
 from fastwrap._wrappers.base import Wrapper
-from fastwrap._wrappers.emulator import FusedStep, find_emulator
+from fastwrap._wrappers.emulator import find_emulator
 from fastwrap._wrappers.frames import ScaledFloatFrame, WarpFrame
 from fastwrap._wrappers.rewards import ClipRewardEnv
 from fastwrap._wrappers.skipping import MaxAndSkipEnv
@@ -31,26 +30,8 @@ class FusedSkipAndWarp(MaxAndSkipEnv, WarpFrame):
         MaxAndSkipEnv.__init__(self, env, skip)
         self.width = self.height = size
         self._use(frames.warp(env.observation_space, size, size))
-        self._fused = FusedStep((size, size), gray_first=False, channel_axis=True)
 
-    def reset(self, **kwargs: Any) -> Reset:
-        observation, info = self.env.reset(**kwargs)
-        if not self._fused.begin(self.env):
-            self._seen.add(observation)
-        return self._apply(observation), info
-
-    def step(self, action: Any) -> Step:
-        fused = self._fused
-        if fused.emulator is None or self._skip < 2:
-            observation, total, terminated, truncated, info = MaxAndSkipEnv.step(self, action)
-            return self._apply(observation), total, terminated, truncated, info
-        _, reward, terminated, truncated, info = fused.emulator.play(
-            action, self._skip, fused.screens
-        )
-        if terminated or truncated:  # Stepping on is misuse, which the wrappers inside know best.
-            fused.emulator = None
-            self._seen.add(self.env.get_wrapper_attr("ale").getScreenRGB())
-        return fused.screens.observe(), reward, terminated, truncated, info
+    __str__ = Wrapper.__str__
 
 
 def deepmind_chain(
@@ -94,7 +75,7 @@ def wrap_deepmind(
 ) -> Env:
     """baselines' chain, for an env from ``make_atari``: life, fire, warp, scale, clip, stack 4."""
     skip = 1
-    if type(env) is MaxAndSkipEnv and env._skip > 1 and find_emulator(env.env) is not None:
+    if type(env) is MaxAndSkipEnv and env._is_fused() and "step" not in vars(env):
         skip, env = env._skip, env.env  # The chain does the same skip together with the warp.
     return deepmind_chain(
         env,

@@ -21,7 +21,7 @@ def find_emulator(env: Env) -> _core.Emulator | None:
     actions = None if "step" in vars(game) else plain_actions(game)
     if actions is None:
         return None
-    hooks = [hook for hook in map(_frame_hook_of, wrappers) if hook is not None]
+    hooks = [hook for hook in map(frame_hook_of, wrappers) if hook is not None]
     if len(hooks) < len(wrappers):
         return None
     choosers = [hook.choose for hook in hooks if hook.choose]
@@ -29,7 +29,7 @@ def find_emulator(env: Env) -> _core.Emulator | None:
     return _core.Emulator(game.ale, actions, choosers, recorders)
 
 
-def _frame_hook_of(wrapper: Any) -> FrameHook | None:
+def frame_hook_of(wrapper: Any) -> FrameHook | None:
     if "step" in vars(wrapper):
         return None
     if type(wrapper) in (OrderEnforcing, PassiveEnvChecker):
@@ -62,8 +62,8 @@ def reset_with_noops(
 class FusedStep:
     """A wrapper's hold on the compiled step. It is checked anew at each reset."""
 
-    def __init__(self, size: tuple[int, int], *, gray_first: bool, channel_axis: bool) -> None:
-        self._settings = size, gray_first, channel_axis
+    def __init__(self, *, ale_gray: bool = False) -> None:
+        self._ale_gray = ale_gray
         self.emulator: _core.Emulator | None = None
         self._ale = None
 
@@ -74,9 +74,9 @@ class FusedStep:
             return False
         ale = env.get_wrapper_attr("ale")
         if ale is not self._ale:
-            self._ale, self.screens = ale, _core.Screens(ale, *self._settings)
+            self._ale, self.screens = ale, _core.Screens(ale, self._ale_gray)
         self.screens.restart()
         return True
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_settings": self._settings, "emulator": None, "_ale": None}
+        return {"_ale_gray": self._ale_gray, "emulator": None, "_ale": None}

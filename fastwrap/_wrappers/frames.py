@@ -13,9 +13,10 @@ from fastwrap._transforms import frames
 from fastwrap._transforms.frames import FrameMap
 from fastwrap._types import Array, Env
 from fastwrap._wrappers.base import MapObservation
+from fastwrap._wrappers.fused_resize import FusedResize
 
 
-class WarpFrame(MapObservation):
+class WarpFrame(FusedResize):
     """Gray and area resize to uint8 (height, width, 1), with OpenCV's bytes.
 
     ``grayscale=False`` keeps the colours. ``dict_space_key`` warps one entry of a Dict.
@@ -91,7 +92,7 @@ class GrayscaleObservation(MapObservation):
         self.keep_dim = keep_dim
 
 
-class ResizeObservation(MapObservation):
+class ResizeObservation(FusedResize):
     """Area resize to ``shape``, which is (height, width)."""
 
     def __init__(self, env: Env, shape: tuple[int, int]) -> None:

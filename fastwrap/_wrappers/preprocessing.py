@@ -61,9 +61,10 @@ class AtariPreprocessing(Wrapper):
         screen = (*shape_of(env.observation_space)[:2], *channels)
         self._resize = plan_resize(screen, (height, width))
         self._seen = LastTwo(screen, np.uint8)
-        self._fused = FusedStep((height, width), gray_first=True, channel_axis=grayscale_newaxis)
+        self._fused = FusedStep(ale_gray=grayscale_obs)
+        self._shape = (height, width, *channels)
         high, dtype = (1, np.float32) if scale_obs else (255, np.uint8)
-        self.observation_space = spaces.Box(0, high, (height, width, *channels), dtype)
+        self.observation_space = spaces.Box(0, high, self._shape, dtype)
 
     @property
     def ale(self) -> Any:
@@ -75,7 +76,7 @@ class AtariPreprocessing(Wrapper):
             self.env, lambda: draw_noops(self.env, self.noop_max), 0, kwargs
         )
         self.lives = self.ale.lives()
-        if self._can_fuse():
+        if self.frame_skip > 1:
             self._fused.begin(self.env)
         self._read_screen()
         return self._finish(self._resize(self._seen.newest)), {**reset_info, **(step_info or {})}
@@ -94,14 +95,11 @@ class AtariPreprocessing(Wrapper):
         if terminated or truncated:  # Until the next reset, the wrappers inside see every frame.
             fused.emulator = None
             self._read_screen()
-        return self._finish(fused.screens.observe()), reward, terminated, truncated, info
+        return self._finish(fused.screens.observe(self._shape)), reward, terminated, truncated, info
 
     def __str__(self) -> str:
-        path = "fused" if self._can_fuse() and find_emulator(self.env) else "general"
+        path = "fused" if self.frame_skip > 1 and find_emulator(self.env) else "general"
         return f"<{type(self).__name__}[{path}]{self.env}>"
-
-    def _can_fuse(self) -> bool:
-        return self.grayscale_obs and self.frame_skip > 1
 
     def _step_each_frame(self, action: Any) -> Step:
         total = 0.0

@@ -1,7 +1,8 @@
 """Wrappers that repeat an action over several frames."""
 
 import copy
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from fastwrap._checks import fraction, whole_number
 from fastwrap._spaces import shape_of
 from fastwrap._types import Array, Env, Reset, Step
 from fastwrap._wrappers.base import Wrapper, is_wrapped
+from fastwrap._wrappers.emulator import FusedStep, find_emulator
 
 
 class LastTwo:
@@ -29,23 +31,65 @@ class LastTwo:
         return pool(self.older, self.newest)
 
 
+class View(NamedTuple):
+    """How a MaxAndSkipEnv shows its frames: resized to ``shape``, and gray unless (H, W, 3)."""
+
+    shape: tuple[int, ...]
+    #: Does the same to a full frame. None if frames are shown as they are.
+    apply: Callable[[Any], Any] | None = None
+
+    def of(self, frame: Any) -> Any:
+        return frame if self.apply is None else self.apply(frame)
+
+
 class MaxAndSkipEnv(Wrapper):
     """Repeats the action ``skip`` times, sums the rewards, and takes the maximum of two frames.
 
-    Those are the last two that the env really showed, also when the episode ends early.
+    Those are the last two that the env really showed, also when the episode ends early. Over an
+    Atari game it plays them in one compiled step, and prints as ``MaxAndSkipEnv[fused]``, unless
+    a wrapper inside it needs to see each frame.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        An env whose observations are arrays.
+    skip : int
+        The number of frames in a step.
     """
 
     def __init__(self, env: Env, skip: int = 4) -> None:
         Wrapper.__init__(self, env, skip=skip)
         self._skip = whole_number("skip", skip)
-        self._seen = LastTwo(shape_of(env.observation_space), env.observation_space.dtype)
+        shape = shape_of(env.observation_space)
+        self._seen = LastTwo(shape, env.observation_space.dtype)
+        self._fused = FusedStep()
+        self._view = View(shape)
 
     def reset(self, **kwargs: Any) -> Reset:
         observation, info = self.env.reset(**kwargs)
-        self._seen.add(observation)
-        return observation, info
+        if not (self._skip > 1 and self._fused.begin(self.env)):
+            self._seen.add(observation)
+        return self._view.of(observation), info
 
     def step(self, action: Any) -> Step:
+        fused = self._fused
+        if fused.emulator is None:
+            return self._step_each_frame(action)
+        _, reward, terminated, truncated, info = fused.emulator.play(
+            action, self._skip, fused.screens
+        )
+        if terminated or truncated:  # Stepping on is misuse, which the wrappers inside know best.
+            fused.emulator = None
+            self._seen.add(self.env.get_wrapper_attr("ale").getScreenRGB())
+        return fused.screens.observe(self._view.shape), reward, terminated, truncated, info
+
+    def __str__(self) -> str:
+        return f"<{type(self).__name__}{'[fused]' * self._is_fused()}{self.env}>"
+
+    def _is_fused(self) -> bool:
+        return self._skip > 1 and find_emulator(self.env) is not None
+
+    def _step_each_frame(self, action: Any) -> Step:
         total = 0.0
         for _ in range(self._skip):
             observation, reward, terminated, truncated, info = self.env.step(action)
@@ -54,7 +98,7 @@ class MaxAndSkipEnv(Wrapper):
             if terminated or truncated:
                 break
         pooled = self._seen.maximum() if self._skip > 1 else self._seen.newest.copy()
-        return pooled, total, terminated, truncated, info
+        return self._view.of(pooled), total, terminated, truncated, info
 
 
 class MaxAndSkipObservation(MaxAndSkipEnv):

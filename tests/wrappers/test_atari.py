@@ -148,11 +148,12 @@ def test_the_separate_wrappers_equal_sb3s():
 def test_baselines_chains_agree():
     options = {"frame_stack": True, "scale": True}
     game = "BreakoutNoFrameskip-v4"
-    general = fastwrap.wrap_deepmind(fastwrap.Monitor(fastwrap.make_atari(game, 10**6)), **options)
+    general = fastwrap.MaxAndSkipEnv(Shown(fastwrap.NoopResetEnv(gym.make(game))))
+    general = fastwrap.wrap_deepmind(Shown(fastwrap.Monitor(general)), **options)
     fused = baselines.make_env(game, "atari", wrapper_kwargs=options)
     assert "Fused" in str(fused)
     assert "Fused" in str(fastwrap.wrap_deepmind(fastwrap.make_atari(game)))
-    assert "Fused" not in str(general)
+    assert "fused" not in str(general).lower()
     assert assert_play_alike(fused, general, 300, seed=0) > 5
     assert fused.observation_space == gym.spaces.Box(0, 1, (84, 84, 4))
     assert baselines.get_env_type(game) == ("atari", game)

@@ -1,0 +1,82 @@
+"""Fusing a resize with the frame skip further inside, in a chain that was built by hand."""
+
+from typing import Any
+
+from gymnasium.wrappers import RecordEpisodeStatistics, TimeLimit
+
+from fastwrap._layers import layers
+from fastwrap._transforms.frames import FrameMap
+from fastwrap._types import Env, Reset, Step
+from fastwrap._wrappers.atari import EpisodicLifeEnv, FireResetEnv
+from fastwrap._wrappers.base import MapObservation
+from fastwrap._wrappers.emulator import frame_hook_of
+from fastwrap._wrappers.rewards import ClipRewardEnv, RewardScaler
+from fastwrap._wrappers.skipping import MaxAndSkipEnv, MaxAndSkipObservation, View
+
+# These pass frames on unseen, as does every wrapper that has a FrameHook.
+_BLIND = (
+    ClipRewardEnv,
+    EpisodicLifeEnv,
+    FireResetEnv,
+    RecordEpisodeStatistics,
+    RewardScaler,
+    TimeLimit,
+)
+
+
+class FusedResize(MapObservation):
+    """A resize that a MaxAndSkipEnv inside does for it, if nothing between them looks at frames.
+
+    The full-size frame is then never built. The skip has this wrapper's view only during calls
+    that come through here, so whoever steps the inner env directly still gets full frames.
+    """
+
+    _skipper: MaxAndSkipEnv | None = None
+
+    def _use(self, frame_map: FrameMap) -> None:
+        super()._use(frame_map)
+        self._view = View(frame_map.space.shape or (), frame_map.apply)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Reset:
+        skipper = self._skipper = self._find_skipper()
+        if skipper is None:
+            return super().reset(seed=seed, options=options)
+        own, skipper._view = skipper._view, self._view
+        try:
+            return self.env.reset(seed=seed, options=options)
+        finally:
+            skipper._view = own
+
+    def step(self, action: Any) -> Step:
+        skipper = self._skipper
+        if skipper is None:
+            observation, reward, terminated, truncated, info = self.env.step(action)
+            return self.observation(observation), reward, terminated, truncated, info
+        own, skipper._view = skipper._view, self._view
+        try:
+            return self.env.step(action)
+        finally:
+            skipper._view = own
+
+    def __str__(self) -> str:
+        skipper = self._find_skipper()
+        is_fused = skipper is not None and skipper._is_fused()
+        return f"<{type(self).__name__}{'[fused]' * is_fused}{self.env}>"
+
+    def _find_skipper(self) -> MaxAndSkipEnv | None:
+        observe = getattr(self.observation, "__func__", None)
+        if observe is not MapObservation.observation or self._apply is not self._view.apply:
+            return None  # The user's own code makes the observation.
+        for layer in layers(self.env, "env"):
+            if "step" in vars(layer) or "reset" in vars(layer):
+                break
+            if type(layer) in (MaxAndSkipEnv, MaxAndSkipObservation):
+                skipper: MaxAndSkipEnv = layer
+                return skipper
+            if not _is_blind(layer):
+                break
+        return None
+
+
+def _is_blind(wrapper: Env) -> bool:
+    return type(wrapper) in _BLIND or frame_hook_of(wrapper) is not None
