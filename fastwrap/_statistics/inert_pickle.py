@@ -1,10 +1,11 @@
-"""Reading a pickle as data. Nothing that it names is imported, and nothing is called.
+"""Pickles as data. Nothing that it names is imported, and nothing is called.
 
 ``pickle.Unpickler`` with a strict ``find_class`` would still let a small file allocate gigabytes or
 hash without end. So the opcodes are interpreted here, and each does a bounded amount of work.
 """
 
 import math
+import pickle
 import pickletools
 import re
 import warnings
@@ -42,6 +43,22 @@ def load(data: bytes) -> Any:
         return machine.stack.pop()
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
         raise ValueError(f"it is cut short, damaged, or not a pickle ({error!s:.200})") from None
+
+
+def dump(top: Instance) -> bytes:
+    """A pickle that builds ``top``: an object of the class that it names, given its ``state``."""
+    return pickle.PROTO + b"\x02" + _opcodes(top) + pickle.STOP
+
+
+def _opcodes(value: Any) -> bytes:
+    if type(value) is Instance:
+        module, _, name = value.name.rpartition(".")
+        new = pickle.GLOBAL + f"{module}\n{name}\n".encode() + pickle.EMPTY_TUPLE + pickle.NEWOBJ
+        return new + _opcodes(value.state) + pickle.BUILD
+    if type(value) is dict:  # It may hold an Instance.
+        items = b"".join(_opcodes(key) + _opcodes(member) for key, member in value.items())
+        return pickle.EMPTY_DICT + pickle.MARK + items + pickle.SETITEMS
+    return pickle.dumps(value, 2)[2:-1]  # Without its own protocol mark and stop.
 
 
 class _Machine:

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from fastwrap._checks import fraction, one_of, positive
+from fastwrap._checks import fraction, not_negative, one_of
 from fastwrap._layers import own_attribute
 from fastwrap._transforms import moments
 
@@ -17,12 +17,13 @@ def capture(wrapper: Any) -> dict[str, Any]:
     by_key = isinstance(obs_rms, dict)
     return {
         "format": moments.STATE_FORMAT,
-        **{name: float(getattr(wrapper, name)) for name in NUMBERS},
+        **{name: float(clip_as_number(name, getattr(wrapper, name))) for name in NUMBERS},
         **{name: bool(getattr(wrapper, name)) for name in SWITCHES},
         "on_nonfinite": wrapper.on_nonfinite,
-        "ret_rms": moments.to_plain(wrapper.ret_rms),
+        "ret_rms": moments.to_plain(wrapper._rewards.rms),
         "obs_rms": None if obs_rms is None or by_key else moments.to_plain(obs_rms),
         "obs_rms_by_key": map_values(moments.to_plain, obs_rms) if by_key else None,
+        **({"keep_integer_space": True} if wrapper.keep_integer_space else {}),
     }
 
 
@@ -34,12 +35,12 @@ def parse(state: Any) -> dict[str, Any]:
         if type(value) not in kinds or (abs(value) > 1e308 and value != math.inf):
             raise ValueError(f"the setting {name} is missing or damaged")
     if not 0 <= state["epsilon"] < math.inf:
-        raise ValueError(f"epsilon must be zero or more; got {state['epsilon']}")
+        raise ValueError(f"epsilon must be finite, and zero or more; got {state['epsilon']}")
     on_nonfinite = state.get("on_nonfinite")
     attributes: dict[str, Any] = {
         **{name: bool(state[name]) for name in SWITCHES},
-        "clip_obs": positive("clip_obs", state["clip_obs"]),
-        "clip_reward": positive("clip_reward", state["clip_reward"]),
+        "clip_obs": not_negative("clip_obs", state["clip_obs"]),
+        "clip_reward": not_negative("clip_reward", state["clip_reward"]),
         "gamma": fraction("gamma", state["gamma"]),
         "epsilon": state["epsilon"],
         "on_nonfinite": one_of(
@@ -48,6 +49,8 @@ def parse(state: Any) -> dict[str, Any]:
         "ret_rms": moments.from_plain(state.get("ret_rms"), ()),
         "norm_obs_keys": None,
     }
+    if state.get("keep_integer_space") is True:
+        attributes["keep_integer_space"] = True
     by_key = state.get("obs_rms_by_key")
     if isinstance(by_key, dict):
         attributes["obs_rms"] = map_values(moments.from_plain, by_key)
@@ -55,6 +58,11 @@ def parse(state: Any) -> dict[str, Any]:
     elif state.get("obs_rms") is not None or attributes["norm_obs"]:
         attributes["obs_rms"] = moments.from_plain(state.get("obs_rms"))
     return attributes
+
+
+def clip_as_number(name: str, value: Any) -> Any:
+    """A setting's value, with infinity for a limit of None."""
+    return math.inf if value is None and name.startswith("clip") else value
 
 
 def map_values(change: Any, mapping: Any) -> dict[Any, Any]:

@@ -31,6 +31,8 @@ def update_mean_var_count_from_moments(
     batch_count: float,
 ) -> tuple[Any, Any, float]:
     """The mean, population variance and count of two samples together, in float64."""
+    if np.shape(mean) != np.shape(batch_mean):
+        mean = np.broadcast_to(mean, np.broadcast_shapes(np.shape(mean), np.shape(batch_mean)))
     return _finite(_core.merge_moments(mean, var, count, batch_mean, batch_var, batch_count))
 
 
@@ -49,8 +51,18 @@ class RunningMeanStd(Twin):
         self.count = epsilon
 
     def update(self, arr: ArrayLike) -> None:
-        """Add a batch of samples, of shape (N, *shape)."""
-        self.mean, self.var, self.count = _finite(_core.absorb(*moments_of(self), arr))
+        """Add a batch of samples, of shape (N, *shape) or one that broadcasts with it."""
+        batch, shape = np.asarray(arr), np.shape(self.mean)
+        if type(self) is RunningMeanStd and batch.shape[1:] == shape:
+            _finite(_core.propose_moments(self, batch))()
+            return
+        sides = zip(reversed(shape), reversed(batch.shape[1:]), strict=False)
+        if batch.ndim == 0 or any(
+            ours != theirs and 1 not in (ours, theirs) for ours, theirs in sides
+        ):
+            raise ValueError(f"expected a batch of samples of shape {shape}; got {batch.shape}")
+        if len(batch):
+            self.update_from_moments(*_finite(_core.absorb(np.zeros(batch.shape[1:]), 1, 0, batch)))
 
     def update_from_moments(
         self, batch_mean: ArrayLike, batch_var: ArrayLike, batch_count: float

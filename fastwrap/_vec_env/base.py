@@ -313,12 +313,14 @@ class VecEnvObservationWrapper(VecEnvWrapper):
 
 def map_terminals(infos: list[Info], dones: Array, change: Callable[[int, Any], Any]) -> list[Info]:
     """``infos`` with ``change(env, observation)`` for each terminal one. The input is kept."""
+    changed = infos
     for row in _core.rows_where(dones):
         if "terminal_observation" in infos[row]:
+            if changed is infos:
+                changed = list(infos)
             final = change(row, infos[row]["terminal_observation"])
-            infos = list(infos)
-            infos[row] = {**infos[row], "terminal_observation": final}
-    return infos
+            changed[row] = {**infos[row], "terminal_observation": final}
+    return changed
 
 
 def _full_name(layer: object) -> str:

@@ -2,17 +2,16 @@
 
 import copy
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
-from gymnasium import spaces
 
 from fastwrap import _core
-from fastwrap._checks import UNSET, alias, either, fraction, one_of, positive
-from fastwrap._spaces import float_box, modernize, shape_of
-from fastwrap._statistics import file
+from fastwrap._checks import UNSET, alias, either, fraction, not_negative, one_of
+from fastwrap._spaces import modernize
+from fastwrap._statistics import file, subclass
 from fastwrap._statistics.state import capture, parse
 from fastwrap._transforms.moments import RunningMeanStd, restored
 from fastwrap._transforms.normalize import (
@@ -21,6 +20,7 @@ from fastwrap._transforms.normalize import (
     statistics_of,
 )
 from fastwrap._types import Array, Space, StrPath, VecEnvLike, VecStep
+from fastwrap._vec_env import normalized_spaces
 from fastwrap._vec_env.base import VecEnvWrapper, map_terminals
 from fastwrap._vec_env.stateful import StatefulVecEnvWrapper
 
@@ -30,13 +30,37 @@ _Self = TypeVar("_Self", bound="VecNormalize")
 class VecNormalize(StatefulVecEnvWrapper):
     """Scales observations, and rewards, by running statistics. Both come out as float32.
 
-    Rewards are divided by the deviation of the return discounted by ``gamma``. ``norm_obs_keys``
-    picks the entries of a Dict to scale; by default all. ``training=False`` freezes the statistics.
-    NaN or infinity in an update raises ValueError and changes nothing, unless ``on_nonfinite`` is
-    "skip", which leaves that env's row out.
-
-    ``ob``, ``ret``, ``clipob`` and ``cliprew`` are baselines' names for four of the options.
+    Parameters
+    ----------
+    venv
+        The VecEnv to wrap.
+    training
+        False freezes the statistics.
+    norm_obs, norm_reward
+        Whether to scale each; by default both are.
+    clip_obs, clip_reward
+        The largest magnitude of a scaled value, by default 10. None sets no limit.
+    gamma
+        Rewards are divided by the deviation of the return discounted by this.
+    epsilon
+        Is added to each variance.
+    norm_obs_keys
+        The entries of a Dict to scale; by default all.
+    on_nonfinite
+        With "raise", NaN or infinity in an update raises ValueError and changes nothing. "skip"
+        leaves that env's row out.
+    keep_integer_space
+        True leaves the space of an integer Box that is no image as it is, like SB3, so that a model
+        trained there loads. By default it becomes float32, as the observations do.
+    ob, ret, clipob, cliprew
+        baselines' names for ``norm_obs``, ``norm_reward``, ``clip_obs`` and ``clip_reward``.
+    use_tf
+        Has no effect, and warns.
     """
+
+    keep_integer_space = False
+    #: While ``ret_rms`` is None, the ``norm_reward`` that assigning statistics will bring back.
+    _shelved: bool | None = None
 
     def __init__(
         self,
@@ -45,33 +69,40 @@ class VecNormalize(StatefulVecEnvWrapper):
         training: bool = True,
         norm_obs: bool = UNSET,
         norm_reward: bool = UNSET,
-        clip_obs: float = UNSET,
-        clip_reward: float = UNSET,
+        clip_obs: float | None = UNSET,
+        clip_reward: float | None = UNSET,
         gamma: float = 0.99,
         epsilon: float = 1e-8,
         norm_obs_keys: Sequence[str] | None = None,
         on_nonfinite: str = "raise",
         ob: bool = UNSET,
         ret: bool = UNSET,
-        clipob: float = UNSET,
-        cliprew: float = UNSET,
+        clipob: float | None = UNSET,
+        cliprew: float | None = UNSET,
         use_tf: bool = False,
+        keep_integer_space: bool = False,
     ) -> None:
         if use_tf:
             warnings.warn("use_tf has no effect: checkpoint state_dict() instead", stacklevel=2)
         self.training = training
         self.norm_obs = either(True, norm_obs=norm_obs, ob=ob)
         self.norm_reward = either(True, norm_reward=norm_reward, ret=ret)
-        self.clip_obs = positive("clip_obs", either(10.0, clip_obs=clip_obs, clipob=clipob))
-        self.clip_reward = positive(
+        self.clip_obs = _limit("clip_obs", either(10.0, clip_obs=clip_obs, clipob=clipob))
+        self.clip_reward = _limit(
             "clip_reward", either(10.0, clip_reward=clip_reward, cliprew=cliprew)
         )
-        self.gamma, self.epsilon = fraction("gamma", gamma), epsilon
+        self.gamma, self.epsilon = fraction("gamma", gamma), not_negative("epsilon", epsilon)
+        self.keep_integer_space |= keep_integer_space
+        if not ret:
+            self.ret_rms = None
         self.on_nonfinite = one_of("on_nonfinite", on_nonfinite, "raise", "skip")
         self.norm_obs_keys = None if norm_obs_keys is None else list(norm_obs_keys)
         super().__init__(venv)
         if self.norm_obs:
-            self._start_statistics(self.observation_space)
+            self.obs_rms = normalized_spaces.new_statistics(
+                self.observation_space, self.norm_obs_keys
+            )
+            self.norm_obs_keys = list(self.obs_rms) if type(self.obs_rms) is dict else None
         self._attach(venv)
 
     # These are made on first use, so that a subclass may assign a setting before it calls __init__.
@@ -83,7 +114,6 @@ class VecNormalize(StatefulVecEnvWrapper):
     def _rewards(self) -> RewardNormalizer:
         return RewardNormalizer()
 
-    ret_rms = alias("_rewards.rms")
     returns = alias("_rewards.returns")
     gamma = alias("_rewards.gamma")
     clip_obs = alias("_observations.clip")
@@ -101,6 +131,24 @@ class VecNormalize(StatefulVecEnvWrapper):
     @obs_rms.setter
     def obs_rms(self, rms: Any) -> None:
         self._observations.rms = rms
+
+    @property
+    def ret_rms(self) -> Any:
+        """The statistics of the returns. As in baselines, None means that rewards stay raw."""
+        return self._rewards.rms if self._shelved is None or self.norm_reward else None
+
+    @ret_rms.setter
+    def ret_rms(self, rms: Any) -> None:
+        is_wanted = bool(self._shelved or vars(self).get("norm_reward"))
+        if rms is None:
+            self.norm_reward, self._shelved = False, is_wanted
+        else:
+            self._rewards.rms, self.norm_reward, self._shelved = rms, is_wanted, None
+
+    @cached_property
+    def obs_spaces(self) -> dict[str, Space]:
+        """The entries of a Dict observation space."""
+        return dict(getattr(self.observation_space, "spaces", {}))
 
     def _owns(self, name: str) -> bool:
         return self._observations.rms is not None if name == "obs_rms" else super()._owns(name)
@@ -143,16 +191,26 @@ class VecNormalize(StatefulVecEnvWrapper):
         self.old_obs, self.old_reward = observations, rewards
         normalizer, ended = self._rewards, _core.rows_where(dones)
         try:
-            commit = normalizer.propose(rewards) if self.training else None
-            observations = self._obfilt(observations)
-            if commit is not None:
+            if not self.training:
+                observations = self._obfilt(observations)
+            elif getattr(self._update_reward, "__func__", None) is _UPDATE_REWARD:
+                commit = normalizer.propose(rewards)  # So that a bad reward changes nothing.
+                observations = self._obfilt(observations)
                 commit()
+            else:
+                observations = self._obfilt(observations)
+                self._update_reward(rewards)
+            rewards = self.normalize_reward(rewards)
         finally:
             for row in ended:
                 normalizer.restart(row)
         if ended:
             infos = map_terminals(infos, dones, self._normalize_terminal)
-        return observations, self.normalize_reward(rewards), dones, infos
+        return observations, rewards, dones, infos
+
+    def _update_reward(self, reward: Array) -> None:
+        """Learn from a step's rewards. SB3's subclasses override this."""
+        self._rewards.propose(reward)()
 
     def _normalize_terminal(self, _row: int, obs: Any) -> Any:
         return self.normalize_obs(obs)
@@ -205,23 +263,50 @@ class VecNormalize(StatefulVecEnvWrapper):
         """Restore what ``state_dict`` gave, but for ``training``. On ValueError nothing changes."""
         loaded = parse(state)
         del loaded["training"]
-        _check_fit(loaded.get("obs_rms"), self.observation_space)
+        normalized_spaces.check_fit(loaded.get("obs_rms"), self.observation_space)
         for name, current in statistics_of(self).items():
             if name in loaded:
                 loaded[name] = restored(current, loaded[name])
         self._assign(loaded)
         self._describe_output()
 
-    def save(self, save_path: StrPath) -> None:
-        """Write the statistics and settings. An interrupted save leaves the old file whole."""
-        file.write(self.state_dict(), save_path)
+    def save(self, save_path: StrPath, *, portable: bool = False) -> None:
+        """Write the statistics and settings. An interrupted save leaves the old file whole.
+
+        Parameters
+        ----------
+        save_path
+            The file to write. It also gets those attributes of a subclass that are plain data.
+        portable
+            True writes SB3's own format, which SB3 loads where fastwrap is not installed.
+        """
+        state = self.state_dict()
+        if not _is_base(type(self)):
+            state[subclass.KEY] = subclass.describe(type(self).__name__, vars(self))
+        if portable:
+            file.write_for_sb3(state, self, save_path)
+        else:
+            file.write(state, save_path)
 
     @classmethod
-    def load(cls: type[_Self], load_path: StrPath, venv: VecEnvLike) -> _Self:
-        """Wrap ``venv`` with statistics that fastwrap or SB3 saved. No code in the file is run."""
+    def load(
+        cls: type[_Self], load_path: StrPath, venv: VecEnvLike, *, keep_integer_space: bool = False
+    ) -> _Self:
+        """Wrap an env with statistics that fastwrap or SB3 saved. No code in the file is run.
+
+        Parameters
+        ----------
+        load_path
+            The file. If a subclass wrote it, call that class's ``load``.
+        venv
+            The VecEnv to wrap.
+        keep_integer_space
+            As for the constructor. A file that was saved with it keeps it.
+        """
         wrapper = cls.__new__(cls)
         try:
             wrapper.__setstate__(file.read(load_path))
+            wrapper.keep_integer_space |= keep_integer_space
             wrapper.set_venv(venv)
         except ValueError as error:
             raise ValueError(f"cannot load {load_path}: {error}") from error
@@ -231,7 +316,7 @@ class VecNormalize(StatefulVecEnvWrapper):
         """Give an unpickled wrapper its env."""
         if self.venv is not None:
             raise ValueError("this VecNormalize has an env already")
-        _check_fit(self._observations.rms, modernize(venv.observation_space))
+        normalized_spaces.check_fit(self._observations.rms, modernize(venv.observation_space))
         VecEnvWrapper.__init__(self, venv)
         self._attach(venv)
 
@@ -245,23 +330,13 @@ class VecNormalize(StatefulVecEnvWrapper):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state.get("attributes", {}), venv=None)
         self._assign(parse(state))
+        if subclass.KEY in state:
+            subclass.restore(state[subclass.KEY], self, is_base=_is_base(type(self)))
 
     def _assign(self, attributes: dict[str, Any]) -> None:
+        self._shelved, self._rewards.rms = None, attributes.pop("ret_rms")
         for name, value in attributes.items():
             setattr(self, name, value)
-
-    def _start_statistics(self, space: Space) -> None:
-        if not isinstance(space, spaces.Dict):
-            if self.norm_obs_keys is not None:
-                raise ValueError(f"norm_obs_keys needs a Dict space; got {space}")
-            self.obs_rms = RunningMeanStd(shape=_box_shape(space, "observations"))
-            return
-        if self.norm_obs_keys is None:
-            self.norm_obs_keys = list(space.spaces)
-        self.obs_rms = {
-            key: RunningMeanStd(shape=_box_shape(space.spaces.get(key), f"observations[{key!r}]"))
-            for key in self.norm_obs_keys
-        }
 
     def _attach(self, venv: VecEnvLike) -> None:
         self.returns = np.zeros(venv.num_envs)
@@ -270,47 +345,18 @@ class VecNormalize(StatefulVecEnvWrapper):
 
     def _describe_output(self) -> None:
         space = modernize(self.venv.observation_space)
-        if self.norm_obs and isinstance(space, spaces.Dict):
-            space = spaces.Dict(
-                [(k, self._scaled(v) if k in self.obs_rms else v) for k, v in space.spaces.items()]
-            )
-        elif self.norm_obs:
-            space = self._scaled(space)
+        if self.norm_obs:
+            keep = self.keep_integer_space
+            space = normalized_spaces.scaled_space(space, self.obs_rms, self.clip_obs, keep)
         self.observation_space = space
 
-    def _scaled(self, space: Space) -> Space:
-        # A float Box keeps its bounds, wrong as they are, or SB3 would refuse its saved models.
-        if np.dtype(space.dtype).kind == "f":
-            return space
-        return float_box(shape_of(space), self.clip_obs)
+
+_UPDATE_REWARD = VecNormalize._update_reward
 
 
-def _box_shape(space: Space | None, what: str) -> tuple[int, ...]:
-    if not isinstance(space, spaces.Box):
-        raise ValueError(
-            f"only a Box can be normalised, but {what} are {space or 'absent'}. Pass "
-            "norm_obs=False, or name the Box entries of a Dict in norm_obs_keys"
-        )
-    return space.shape
+def _limit(name: str, value: float | None) -> float | None:
+    return None if value is None else not_negative(name, value)
 
 
-def _check_fit(obs_rms: Any, space: Space) -> None:
-    if obs_rms is None:
-        return
-    if isinstance(obs_rms, dict) != isinstance(space, spaces.Dict):
-        kind = f"the keys {list(obs_rms)}" if isinstance(obs_rms, dict) else "one array"
-        raise ValueError(f"the statistics are for {kind}, but the env's observations are {space}")
-    for what, rms, part in _pairs(obs_rms, space):
-        if np.shape(rms.mean) != _box_shape(part, what):
-            raise ValueError(
-                f"the statistics have shape {np.shape(rms.mean)}, but the env's {what} have "
-                f"shape {_box_shape(part, what)}"
-            )
-
-
-def _pairs(obs_rms: Any, space: Space) -> Iterator[tuple[str, RunningMeanStd, Space | None]]:
-    if isinstance(space, spaces.Dict):
-        for key, rms in obs_rms.items():
-            yield f"observations[{key!r}]", rms, space.spaces.get(key)
-    else:
-        yield "observations", obs_rms, space
+def _is_base(cls: type) -> bool:
+    return cls.__module__.startswith("fastwrap.")
