@@ -3,6 +3,7 @@
 import functools
 import importlib
 import operator
+from collections.abc import Callable
 from typing import Any, SupportsFloat, TypeVar
 
 from fastwrap._errors import OutOfRangeError
@@ -110,3 +111,13 @@ def array_alias(path: str, doc: str) -> Any:
         array(self)[...] = values
 
     return property(array, write, doc=doc)
+
+
+class Fallback:
+    """A computed attribute that gives way if a subclass or a user assigns its own of that name."""
+
+    def __init__(self, compute: Callable[[Any], Any]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else self._compute(instance)

@@ -8,6 +8,7 @@ from its classes, because importing them imports torch. But ``isinstance`` consu
 
 import copyreg
 import sys
+from abc import ABC
 from typing import Any
 
 from fastwrap._layers import layers
@@ -29,8 +30,11 @@ class VecEnvTwin:
         return type(self)
 
 
-class Twin:
-    """For SB3 classes that are no ABCs: once SB3 is imported, ``__class__`` reports theirs."""
+class Twin(ABC):
+    """For SB3 classes that are no ABCs: once SB3 is imported, ``__class__`` reports theirs.
+
+    In the other direction, SB3's class counts as a subclass of the one that names it.
+    """
 
     _sb3_class: tuple[str, str]
 
@@ -38,6 +42,12 @@ class Twin:
     def __class__(self) -> type[Any]:
         module, name = self._sb3_class
         return getattr(sys.modules.get(_SB3 + module), name, type(self))
+
+    @classmethod
+    def __subclasshook__(cls, other: type) -> Any:
+        module, name = vars(cls).get("_sb3_class", ("", ""))
+        names = ((base.__module__, base.__qualname__) for base in other.__mro__)
+        return (_SB3 + module, name) in names or NotImplemented
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         # The usual recipe insists that __class__ is the type being pickled.

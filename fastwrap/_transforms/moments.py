@@ -108,7 +108,7 @@ def propose(
         if update is not None:
             return update
     # Here for a bad value, or for statistics with an update of their own: a peer's, or a subclass.
-    batch, is_ours = np.asarray(batch), issubclass(type(rms), RunningMeanStd)
+    batch, is_ours = np.asarray(batch), RunningMeanStd in type(rms).__mro__
     keep = np.ones(len(batch), bool) if counted is None else counted
     bad = keep & ~np.isfinite(batch).all(axis=tuple(range(1, batch.ndim)))
     if bad.any() and on_nonfinite == "raise":
@@ -166,7 +166,7 @@ def restored(current: Any, loaded: Any) -> Any:
     if isinstance(loaded, dict):
         current = current if isinstance(current, dict) else {}
         return {key: restored(current.get(key), rms) for key, rms in loaded.items()}
-    if not issubclass(type(current), RunningMeanStd):
+    if not isinstance(current, RunningMeanStd):
         return loaded
     current.mean, current.var, current.count = moments_of(loaded)
     return current

@@ -10,12 +10,12 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numpy as np
 
 from fastwrap import _core
-from fastwrap._checks import require
 from fastwrap._layers import layers
 from fastwrap._logs.video import tile_images
 from fastwrap._sb3 import VecEnvTwin
 from fastwrap._spaces import Tree, describe, modernize
 from fastwrap._types import Array, Info, Space, VecEnvLike, VecStep
+from fastwrap._vec_env.viewer import Viewer
 
 Indices: TypeAlias = int | Iterable[int] | None
 _Self = TypeVar("_Self", bound="VecEnv")
@@ -46,6 +46,7 @@ class VecEnv(VecEnvTwin, ABC):
             self.render_mode = self.get_attr("render_mode")[0]
         except (AttributeError, NotImplementedError):
             self.render_mode = None
+        self.viewer: Any = getattr(self, "viewer", None)
         if not hasattr(self, "metadata"):
             modes = [self.render_mode] if self.render_mode else []
             self.metadata: dict[str, Any] = {"render_modes": modes}
@@ -69,6 +70,8 @@ class VecEnv(VecEnvTwin, ABC):
     def close(self) -> None:
         if not self.closed:
             self.closed = True
+            if isinstance(viewer := vars(self).get("viewer"), Viewer):
+                viewer.close()
             self.close_extras()
 
     def close_extras(self) -> None:
@@ -135,8 +138,14 @@ class VecEnv(VecEnvTwin, ABC):
         picture = tile_images(np.asarray(images))
         if mode != "human":
             return picture
-        _show(picture)
+        self.get_viewer().imshow(picture)
         return None
+
+    def get_viewer(self) -> Any:
+        """The window of ``render(mode="human")``, with ``imshow``, ``isopen`` and ``close``."""
+        if getattr(self, "viewer", None) is None:
+            self.viewer = Viewer()
+        return self.viewer
 
     @property
     def unwrapped(self) -> Any:
@@ -325,9 +334,3 @@ def map_terminals(infos: list[Info], dones: Array, change: Callable[[int, Any], 
 
 def _full_name(layer: object) -> str:
     return f"{type(layer).__module__}.{type(layer).__name__}"
-
-
-def _show(picture: Array) -> None:
-    pyplot = require("matplotlib.pyplot", "plot")
-    pyplot.figure("fastwrap", clear=True).figimage(picture, resize=True)
-    pyplot.pause(0.001)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastwrap._types import VecEnvLike, VecStep
+from fastwrap._types import Array, VecEnvLike, VecStep
 from fastwrap._vec_env.base import VecEnvWrapper
 
 
@@ -44,6 +44,12 @@ class VecCheckNan(VecEnvWrapper):
         self._check("the environment", observations=observations, rewards=np.transpose(rewards))
         return observations, rewards, dones, infos
 
+    def check_array_value(self, name: str, value: Array) -> list[tuple[str, str]]:
+        """``(name, "inf")`` and ``(name, "nan")``, for those that the array ``value`` holds."""
+        tests = [("inf", np.isinf)] * self.check_inf + [("nan", np.isnan)]
+        is_inexact = np.asarray(value).dtype.kind in "fc"
+        return [(name, word) for word, test in tests if is_inexact and test(value).any()]
+
     def _check(self, source: str, **fields: Any) -> None:
         if self._has_warned and self.warn_once and not self.raise_exception:
             return
@@ -63,8 +69,11 @@ class VecCheckNan(VecEnvWrapper):
         elif env is None and getattr(value, "dtype", object) == object:  # noqa: E721
             for row, part in enumerate(value):
                 yield from self._scan(name, part, row)
-        elif (array := np.asarray(value)).dtype.kind in "fc":
-            for word, test in [("nan", np.isnan), ("inf", np.isinf)][: 1 + self.check_inf]:
-                hits = test(array).reshape(len(array) if env is None else 1, -1).any(axis=1)
-                for row in np.flatnonzero(hits).tolist():
-                    yield f"{word} in {name} of env {row if env is None else env}"
+        elif found := self.check_array_value(name, array := np.asarray(value)):
+            parts = enumerate(array) if env is None else [(env, array)]
+            places = [
+                f"{word} in {field} of env {row}"
+                for row, part in parts
+                for field, word in self.check_array_value(name, part)
+            ]
+            yield from places or [f"{word} in {field}" for field, word in found]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastwrap._checks import alias, array_alias, require
+from fastwrap._checks import Fallback, alias, array_alias, require, whole_number
 from fastwrap._engine.engine import env_id_of
 from fastwrap._logs.writer import EpisodeLog
 from fastwrap._transforms.episodes import EpisodeTracker
@@ -21,19 +21,38 @@ from fastwrap._wrappers.monitor import Monitor
 class VecMonitor(StatefulVecEnvWrapper, EpisodeLog):
     """Puts ``info["episode"]``, with ``r``, ``l`` and ``t``, on each episode's last step.
 
-    With a ``filename`` it also writes one log for all envs; see ResultsWriter. Returns are summed
-    in float64 and reported as float32. ``epret_buf`` and ``eplen_buf`` keep the last ``keep_buf``.
+    Returns are summed in float64 and reported as float32. baselines' order of arguments,
+    ``(venv, filename, keep_buf, info_keywords)``, works too.
+
+    Parameters
+    ----------
+    venv
+        The VecEnv to wrap.
+    filename
+        Where to write one log for all envs, if anywhere; see ResultsWriter.
+    info_keywords
+        Further entries of the record, from the episode's last info.
+    keep_buf
+        How many of the latest episodes ``epret_buf`` and ``eplen_buf`` keep.
+    override_existing
+        False resumes an existing log.
     """
 
     def __init__(
         self,
         venv: VecEnvLike,
         filename: StrPath | None = None,
-        info_keywords: Sequence[str] = (),
-        *,
+        info_keywords: Sequence[str] | int = (),
+        *later: Sequence[str],
         keep_buf: int = 0,
         override_existing: bool = True,
     ) -> None:
+        if isinstance(info_keywords, int) and not keep_buf and len(later) <= 1:
+            keep_buf, (info_keywords,) = whole_number("keep_buf", info_keywords, 0), later or [()]
+        elif later or isinstance(info_keywords, int):
+            raise TypeError(
+                "give keep_buf and info_keywords once each, in baselines' order or by name"
+            )
         StatefulVecEnvWrapper.__init__(self, venv)
         if self.env_is_wrapped(Monitor)[0]:
             warnings.warn(
@@ -49,6 +68,7 @@ class VecMonitor(StatefulVecEnvWrapper, EpisodeLog):
     eprets = alias("episode_returns")
     eplens = alias("episode_lengths")
     episode_count = epcount = alias("_tracker.count")
+    tstart = Fallback(lambda self: self.t_start)
     epret_buf = alias("_tracker.returns")
     eplen_buf = alias("_tracker.lengths")
 

@@ -1,5 +1,6 @@
 """Batches of games with several agents, from PettingZoo's parallel envs."""
 
+import numbers
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -9,10 +10,12 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from fastwrap._checks import Fallback
 from fastwrap._engine.layout import Layout, WorkerCount
+from fastwrap._engine.runner import as_gymnasium
 from fastwrap._spaces import Tree
 from fastwrap._transforms.stack import zeros
-from fastwrap._types import Array, Info, Reset, Step, VecStep
+from fastwrap._types import Array, Env, Info, Reset, Step, VecStep
 from fastwrap._vec_env.base import Indices, VecEnv, VecEnvWrapper
 from fastwrap._vec_env.envs import EngineVecEnv
 from fastwrap._vec_env.stateful import StatefulVecEnvWrapper
@@ -21,10 +24,8 @@ from fastwrap._vec_env.stateful import StatefulVecEnvWrapper
 class _Game(gym.Env[Any, Any]):
     """A parallel env as one env whose observations and actions are tuples over its agents."""
 
-    def __init__(self, env_fn: Callable[[], Any]) -> None:
-        game = self.game = env_fn()
-        if not hasattr(game, "possible_agents") or hasattr(game, "agent_iter"):
-            raise TypeError(f"expected a PettingZoo parallel env; got {type(game).__name__}")
+    def __init__(self, game: Any) -> None:
+        self.game = game
         self.possible_agents = agents = list(game.possible_agents)
         self.observation_space = spaces.Tuple([game.observation_space(a) for a in agents])
         self.action_space = spaces.Tuple([game.action_space(a) for a in agents])
@@ -74,18 +75,49 @@ class _Game(gym.Env[Any, Any]):
         return {"agents": [infos.get(agent, {}) for agent in self.possible_agents], **more}
 
 
+class _TupleGame(gym.Wrapper[Any, Any, Any, Any]):
+    """An env whose spaces are Tuples over its agents, and whose reward has one number for each."""
+
+    def step(self, action: Any) -> Step:
+        observations, rewards, terminated, truncated, info = self.env.step(action)
+        each = np.array(rewards, np.float32)
+        if each.shape != (len(observations),):
+            raise ValueError(
+                f"expected a reward for each of {len(observations)} agents; got {each}"
+            )
+        return observations, 0.0, terminated, truncated, {**info, "rewards": each}
+
+
+def _make_game(env_fn: Callable[[], Any]) -> Env:
+    game = env_fn()
+    if hasattr(game, "possible_agents") and not hasattr(game, "agent_iter"):
+        return _Game(game)
+    if type(getattr(game, "observation_space", None)).__name__ == "Tuple":
+        return _TupleGame(as_gymnasium(game))
+    raise TypeError(
+        "expected a PettingZoo parallel env, or an env with Tuple spaces over its agents; "
+        f"got {type(game).__name__}"
+    )
+
+
 class VecMultiEnv(VecEnv):
     """A batch of games with ``num_agents`` agents each. Its spaces are Tuples over the agents.
 
     Observations and actions are tuples with one batch per agent, and rewards have the shape
     (num_agents, num_envs). A game is done when all its agents are; one that left earlier gets zeros
     and its actions are ignored. ``info["agents"]`` lists the agents' own infos.
+
+    It takes VecEnv's arguments, and ``num_agents`` may come second, before the two spaces.
     """
 
-    @property
-    def num_agents(self) -> int:
-        space: Any = self.observation_space
-        return len(space.spaces)
+    num_agents = Fallback(lambda self: len(self.observation_space.spaces))
+
+    def __init__(self, num_envs: int, *arguments: Any, **keywords: Any) -> None:
+        if arguments and isinstance(arguments[0], numbers.Integral):
+            self.num_agents, arguments = arguments[0], arguments[1:]
+        elif "num_agents" in keywords:
+            self.num_agents = keywords.pop("num_agents")
+        VecEnv.__init__(self, num_envs, *arguments, **keywords)
 
 
 class VecMultiWrapper(VecEnvWrapper, VecMultiEnv):
@@ -105,7 +137,7 @@ class VecMultiWrapper(VecEnvWrapper, VecMultiEnv):
 
 class _EngineVecMultiEnv(EngineVecEnv, VecMultiEnv):
     def __init__(self, env_fns: Iterable[Callable[[], Any]], layout: Layout) -> None:
-        games = [partial(_Game, env_fn) for env_fn in env_fns]
+        games = [partial(_make_game, env_fn) for env_fn in env_fns]
         super().__init__(games, layout, raw_errors=layout.n_workers == 0)
 
     def set_attr(self, attr_name: str, value: Any, indices: Indices = None) -> None:
@@ -158,11 +190,8 @@ class VecGameOutcome(StatefulVecEnvWrapper, VecMultiWrapper):
             raise ValueError(f"agent {agent_idx} has no opponent among {self.num_agents} agent(s)")
         self.agent_idx = agent_idx
         self.outcomes = Counter({"win": 0, "loss": 0, "draw": 0})
+        self.num_games = 0
         self._returns = np.zeros((self.num_agents, self.num_envs))
-
-    @property
-    def num_games(self) -> int:
-        return self.outcomes.total()
 
     def _after_reset(self, observations: Any) -> Any:
         self._returns[:] = 0
@@ -176,6 +205,7 @@ class VecGameOutcome(StatefulVecEnvWrapper, VecMultiWrapper):
             returns = self._returns[:, row]
             lead = returns[self.agent_idx] - np.delete(returns, self.agent_idx).max()
             self.outcomes["win" if lead > 0 else "loss" if lead < 0 else "draw"] += 1
+            self.num_games += 1
             returns[:] = 0
         return observations, rewards, dones, infos
 

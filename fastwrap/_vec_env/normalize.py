@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fastwrap import _core
-from fastwrap._checks import UNSET, alias, either, fraction, not_negative, one_of
+from fastwrap._checks import UNSET, Fallback, alias, either, fraction, not_negative, one_of
 from fastwrap._spaces import modernize
 from fastwrap._statistics import file, subclass
 from fastwrap._statistics.state import capture, parse
@@ -145,7 +145,7 @@ class VecNormalize(StatefulVecEnvWrapper):
         else:
             self._rewards.rms, self.norm_reward, self._shelved = rms, is_wanted, None
 
-    @cached_property
+    @Fallback
     def obs_spaces(self) -> dict[str, Space]:
         """The entries of a Dict observation space."""
         return dict(getattr(self.observation_space, "spaces", {}))

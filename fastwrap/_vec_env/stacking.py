@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium import spaces
 
 from fastwrap import _core
-from fastwrap._checks import UNSET, either, one_of
-from fastwrap._spaces import is_channels_first, modernize
+from fastwrap._checks import UNSET, Fallback, alias, either, one_of
+from fastwrap._spaces import is_channels_first, modernize, shape_of
 from fastwrap._transforms.stack import Stacker, zeros
 from fastwrap._types import Array, Info, Space, VecEnvLike, VecStep
 from fastwrap._vec_env.base import map_terminals
@@ -35,31 +35,55 @@ class StackedObservations:
         space = self.observation_space = modernize(observation_space)
         if isinstance(channels_order, Mapping) and not isinstance(space, spaces.Dict):
             raise TypeError(f"channels_order can be a mapping only for a Dict space; got {space}")
-
-        def axis_of(path: tuple[Any, ...], leaf: Space) -> str:
-            order = (
-                channels_order[path[0]] if isinstance(channels_order, Mapping) else channels_order
-            )
-            return _axis(leaf, order)
-
-        self.n_stack, self._num_envs = n_stack, num_envs
-        self._stacker = Stacker(space, num_envs, n_stack, axis_of, zeros(space))
+        self.n_stack, self._num_envs, self._channels_order = n_stack, num_envs, channels_order
+        self._stacker = Stacker(
+            space,
+            num_envs,
+            n_stack,
+            lambda path, leaf: _axis(leaf, self._order(path)),
+            zeros(space),
+        )
         self.stacked_observation_space = self._stacker.space
 
     @staticmethod
     def compute_stacking(
-        n_stack: int, observation_space: spaces.Box, channels_order: str | None = None
+        n_stack: int, observation_space: Space, channels_order: str | None = None
     ) -> tuple[bool, int, tuple[int, ...], int]:
         """Whether channels are first, that axis in a batch, the stacked shape, and its axis."""
         first = _axis(observation_space, channels_order) == "first"
-        shape, axis = list(observation_space.shape), 0 if first else -1
+        shape, axis = list(shape_of(observation_space)), 0 if first else -1
         shape[axis] *= n_stack
         return first, 1 if first else -1, tuple(shape), axis
 
     @property
     def stacked_obs(self) -> Any:
-        """A copy of the current stacks."""
+        """A copy of the current stacks. Assigning to it replaces them."""
         return self._stacker.current(self._num_envs)
+
+    @stacked_obs.setter
+    def stacked_obs(self, stacks: Any) -> None:
+        tree = self._stacker.tree
+        frames = []
+        for path, leaf, part in zip(tree.paths, tree.leaves, tree.flatten(stacks), strict=True):
+            _, axis, shape, _ = self.compute_stacking(self.n_stack, leaf, self._order(path))
+            whole = np.broadcast_to(part, (self._num_envs, *shape))
+            frames.append(np.split(whole, self.n_stack, axis))
+        for parts in zip(*frames, strict=True):
+            self._stacker.push(tree.build(list(parts)), None)
+
+    channels_first = Fallback(lambda self: self._stacking()[0])
+    stack_dimension = Fallback(lambda self: self._stacking()[1])
+    stacked_shape = Fallback(lambda self: self._stacking()[2])
+    repeat_axis = Fallback(lambda self: self._stacking()[3])
+
+    def _stacking(self) -> tuple[bool, int, tuple[int, ...], int]:
+        if not isinstance(self.observation_space, spaces.Box):
+            raise AttributeError("only stacks of a Box have one shape and axis")
+        return self.compute_stacking(self.n_stack, self.observation_space, self._order(()))
+
+    def _order(self, path: tuple[Any, ...]) -> str | None:
+        order = self._channels_order
+        return order[path[0]] if isinstance(order, Mapping) else order
 
     def reset(self, observation: Any) -> Any:
         """Begin an episode in every env, and return the stacks."""
@@ -100,10 +124,7 @@ class VecFrameStack(StatefulVecEnvWrapper):
         )
         self.observation_space = self.stacked_obs.stacked_observation_space
 
-    @property
-    def stackedobs(self) -> Any:
-        """A copy of the current stacks."""
-        return self.stacked_obs.stacked_obs
+    stackedobs = alias("stacked_obs.stacked_obs")
 
     def _after_reset(self, observations: Any) -> Any:
         return self.stacked_obs.reset(observations)

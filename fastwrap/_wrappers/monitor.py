@@ -1,25 +1,48 @@
 """The monitor of a single env."""
 
+import inspect
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, SupportsFloat
 
+from fastwrap._checks import Fallback
+from fastwrap._engine.runner import as_gymnasium
 from fastwrap._logs.format import SUFFIX
 from fastwrap._logs.writer import EpisodeLog, keywords
 from fastwrap._sb3 import Twin
 from fastwrap._types import Env, Info, Reset, Step, StrPath
 from fastwrap._wrappers.base import FrameHook, Wrapper
 
+_BASELINES_NAMES = {"episode_rewards", "tstart", "f", "update", "reset_state"}
+
 
 class Monitor(Twin, Wrapper, EpisodeLog):
     """Puts ``info["episode"]``, with ``r``, ``l`` and ``t``, on each episode's last step.
 
-    With a ``filename`` it also writes a log; see ResultsWriter. ``reset_keywords`` are taken from
-    the keywords or the ``options`` of ``reset``, and ``info_keywords`` from the last info.
+    Parameters
+    ----------
+    env
+        The env. One of the old ``gym`` package is adapted, so the monitor has Gymnasium's API.
+    filename
+        Where to write a log, if anywhere; see ResultsWriter.
+    allow_early_resets
+        With False, a reset in the middle of an episode raises RuntimeError.
+    reset_keywords
+        Further entries of the record, from the keywords or the ``options`` of ``reset``.
+    info_keywords
+        Further entries of the record, from the episode's last info.
+    override_existing
+        False resumes an existing log.
     """
 
     EXT = SUFFIX
     _sb3_class = ("common.monitor", "Monitor")
+    #: Whether ``update`` is overridden, and so must see every step.
+    _calls_update = False
+
+    episode_rewards = Fallback(lambda self: self.episode_returns)
+    tstart = Fallback(lambda self: self.t_start)
+    f = Fallback(lambda self: self.results_writer and self.results_writer.file_handler)
 
     def __init__(
         self,
@@ -30,6 +53,7 @@ class Monitor(Twin, Wrapper, EpisodeLog):
         info_keywords: Sequence[str] = (),
         override_existing: bool = True,
     ) -> None:
+        env = as_gymnasium(env)
         Wrapper.__init__(
             self,
             env,
@@ -55,27 +79,62 @@ class Monitor(Twin, Wrapper, EpisodeLog):
         self.episode_times: list[float] = []
 
     def reset(self, **kwargs: Any) -> Reset:
-        if not (self.allow_early_resets or self.needs_reset):
-            raise RuntimeError("the episode is not over; pass allow_early_resets=True to reset now")
+        given = {}
         for key in self.reset_keywords:
-            value = kwargs.get(key, (kwargs.get("options") or {}).get(key))
-            if value is None:
+            given[key] = kwargs.get(key, (kwargs.get("options") or {}).get(key))
+            if given[key] is None:
                 raise ValueError(f"the reset keyword {key!r} is missing: pass it to reset()")
-            self.current_reset_info[key] = value
-        self.rewards, self.needs_reset = [], False
+        self.reset_state()
+        self.current_reset_info.update(given)
+        self._calls_update = _is_update_hook(self.update)
         return self.env.reset(**kwargs)
 
     def step(self, action: Any) -> Step:
         if self.needs_reset:
             raise RuntimeError("the env needs a reset before it can step")
         observation, reward, terminated, truncated, info = self.env.step(action)
-        if terminated or truncated:
+        if self._calls_update:
             info = dict(info)  # The env may reuse its own.
+            self.update(observation, reward, bool(terminated or truncated), info)
+        elif terminated or truncated:
+            info = dict(info)
             self._count((float(reward),), True, info)
         else:  # Spelled out, as on a cheap env the call would show.
             self.rewards.append(float(reward))
             self.total_steps += 1
         return observation, reward, terminated, truncated, info
+
+    def reset_state(self) -> None:
+        """Begin an episode. ``reset`` calls this, and baselines' subclasses override it."""
+        if not (self.allow_early_resets or self.needs_reset):
+            raise RuntimeError("the episode is not over; pass allow_early_resets=True to reset now")
+        self.rewards, self.needs_reset = [], False
+
+    def update(self, ob: Any, rew: SupportsFloat, done: bool, info: Info) -> None:
+        """Count a step, and put the record in ``info`` if the episode is ``done``.
+
+        baselines' subclasses override this, and then see each step's ``ob`` and ``rew``.
+        """
+        self._count((float(rew),), done, info)
+
+    def get_wrapper_attr(self, name: str) -> Any:
+        if self._gives_way(name):
+            return self.env.get_wrapper_attr(name)
+        return super().get_wrapper_attr(name)
+
+    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
+        if self._gives_way(name):
+            return self.env.set_wrapper_attr(name, value, force=force)
+        return super().set_wrapper_attr(name, value, force=force)
+
+    def _gives_way(self, name: str) -> bool:
+        """baselines' names must not hide an env's own, which SB3's Monitor lets through."""
+        return (
+            name in _BASELINES_NAMES
+            and name not in vars(self)
+            and getattr(type(self), name) is getattr(Monitor, name)
+            and self.env.has_wrapper_attr(name)
+        )
 
     def close(self) -> None:
         try:
@@ -95,8 +154,8 @@ class Monitor(Twin, Wrapper, EpisodeLog):
     def get_episode_times(self) -> list[float]:
         return self.episode_times
 
-    def _frame_hook(self) -> FrameHook:
-        return FrameHook(record=self._count)
+    def _frame_hook(self) -> FrameHook | None:
+        return None if self._calls_update else FrameHook(record=self._count)
 
     def _count(self, rewards: Sequence[float], done: bool, info: Info) -> None:
         """Account for some steps."""
@@ -110,3 +169,14 @@ class Monitor(Twin, Wrapper, EpisodeLog):
             self.episode_times.append(time.time() - self.t_start)
             known = self.current_reset_info
             info["episode"] = self._log_episode(round(total, 6), length, info, **known)
+
+
+def _is_update_hook(update: Any) -> bool:
+    """Whether ``update`` overrides Monitor's, and is not another thing that has the same name."""
+    if getattr(update, "__func__", None) is Monitor.update:
+        return False
+    try:
+        inspect.signature(update).bind("ob", "rew", "done", "info")
+    except (TypeError, ValueError):
+        return False
+    return True
