@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, final
 
 import numpy as np
@@ -117,6 +117,35 @@ class Emulator:
 
 def is_regular_table(data: bytes, delimiter: bytes, width: int, longest: int) -> bool: ...
 def split_record(data: bytes, start: int, delimiter: bytes) -> tuple[list[bytes], int] | None: ...
+def as_observations(name: str, value: Any, shape: tuple[int, ...], dtype: Any) -> _Array: ...
+def write_transition(
+    row: int,
+    actions: _Array,
+    rewards: _Array,
+    dones: _Array,
+    timeouts: _Array | None,
+    action: Any,
+    reward: Any,
+    done: Any,
+    infos: Any,
+) -> None: ...
+
+@final
+class FrameStore:
+    def __init__(
+        self,
+        rows: int,
+        envs: int,
+        shape: tuple[int, ...],
+        dtype: DTypeLike,
+        compress: Callable[[bytes], bytes],
+        decompress: Callable[[bytes], bytes],
+    ) -> None: ...
+    def put(self, row: int, observations: _Array, following: _Array) -> None: ...
+    def take(self, rows: _Array, next_rows: _Array, envs: _Array) -> tuple[_Array, _Array]: ...
+    def nbytes(self, filled: int) -> int: ...
+    def save(self, filled: int) -> list[Any]: ...
+    def load(self, filled: int, saved: list[Any]) -> None: ...
 
 class Unsendable(Exception):
     path: list[Any]

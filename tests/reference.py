@@ -95,3 +95,10 @@ def moments(samples, count=1e-4):
     mean = samples.sum(0) / total
     var = (((samples - mean) ** 2).sum(0) + count * (1 + mean**2)) / total
     return mean.astype(float), var.astype(float), total
+
+
+def patch(old, new):
+    """The bytes that turn one frame of a replay buffer into the next."""
+    old, new = (np.pad(frame.ravel(), (0, -frame.size % 8)).view("<u8") for frame in (old, new))
+    masks = np.packbits(np.pad(old != new, (0, -new.size % 64)), bitorder="little")
+    return masks.tobytes() + new[old != new].tobytes()
