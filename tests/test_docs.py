@@ -52,6 +52,7 @@ def test_docstring_examples():
         ("sb3_cartpole.py", "mean return after reloading"),
         ("vector_ppo.py", "mean return 4[5-9]"),
         ("sb3_atari.py BreakoutNoFrameskip-v4 1024", "Saved"),
+        ("sb3_dqn.py BreakoutNoFrameskip-v4 400", "400 transitions take 0.[01] MB"),
     ],
 )
 def test_examples(command, last_line):

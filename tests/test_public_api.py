@@ -18,6 +18,7 @@ LIGHT_MODULES = [
     ".baselines",
     ".distributed",
     ".kernels",
+    ".replay",
     ".results_plotter",
     ".vector",
     ".wrappers",
