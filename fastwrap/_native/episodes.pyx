@@ -26,6 +26,25 @@ cdef inline Py_ssize_t row_at(cnp.ndarray rows, Py_ssize_t i) noexcept:
     return i if rows is None else (<cnp.npy_intp*>bytes_of(rows))[i]
 
 
+cdef inline bint any_set(const uint8_t* flags, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef uint8_t seen = 0
+    for i in range(count):
+        seen |= flags[i]
+    return seen != 0
+
+
+cdef inline void add_to_all(
+    const uint8_t* rewards, bint wide, double* returns, int64_t* lengths, Py_ssize_t count
+) noexcept nogil:
+    """The usual step, in which no episode ends, as loops that the compiler can vectorise."""
+    cdef Py_ssize_t i
+    for i in range(count):
+        returns[i] += item(rewards, wide, i)
+    for i in range(count):
+        lengths[i] += 1
+
+
 @cython.final
 cdef class EpisodeTotals:
     """The float64 return and int64 length of the episode under way in each env."""
@@ -53,6 +72,9 @@ cdef class EpisodeTotals:
         cdef double* returns = doubles_of(self.returns)
         cdef int64_t* lengths = <int64_t*>bytes_of(self.lengths)
         cdef list ended = []
+        if envs is None and counted == NULL and not any_set(done, count):
+            add_to_all(data, wide, returns, lengths, count)
+            return ended
         for i in range(count):
             if counted == NULL or counted[i]:
                 env = row_at(envs, i)

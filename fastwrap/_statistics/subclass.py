@@ -18,6 +18,7 @@ _SEQUENCES = {"list": list, "tuple": tuple, "set": set}
 _BASE_ATTRIBUTES = {
     *("venv", "num_envs", "observation_space", "action_space", "render_mode", "metadata"),
     *("closed", "viewer", "reset_infos", "class_attributes", "_seeds", "_options", "_needs_reset"),
+    "_hooks",
     *("training", "norm_obs", "norm_reward", "norm_obs_keys", "obs_spaces", "on_nonfinite"),
     *("obs_rms", "ret_rms", "returns", "clip_obs", "clip_reward", "gamma", "epsilon"),
     *("old_obs", "old_reward", "keep_integer_space", "_observations", "_rewards", "_shelved"),

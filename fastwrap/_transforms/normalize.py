@@ -5,9 +5,7 @@ that needs several updates makes all of them or none. ``rows`` lists the env tha
 batch belongs to; None means every env, in order.
 """
 
-import copy
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -60,16 +58,6 @@ class ObservationNormalizer(Normalizer):
 
     def unscale(self, values: Array, rms: RunningMeanStd) -> Any:
         return values * np.sqrt(rms.var + self.epsilon) + rms.mean
-
-    def map(self, change: Callable[[Array, RunningMeanStd], Any], observations: Any) -> Any:
-        """``change(values, rms)`` for each part that has statistics, and a copy of the rest."""
-        rms = self.rms
-        if type(rms) is not dict:
-            return change(observations, rms)
-        changed = {}
-        for key, values in observations.items():
-            changed[key] = change(values, rms[key]) if key in rms else copy.deepcopy(values)
-        return changed
 
 
 @dataclass(eq=False)

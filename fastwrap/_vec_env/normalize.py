@@ -2,32 +2,29 @@
 
 import copy
 import warnings
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from fastwrap import _core
-from fastwrap._checks import UNSET, Fallback, alias, either, fraction, not_negative, one_of
+from fastwrap._checks import UNSET, either, fraction, not_negative, one_of
 from fastwrap._spaces import modernize
 from fastwrap._statistics import file, subclass
 from fastwrap._statistics.state import capture, parse
 from fastwrap._transforms.moments import RunningMeanStd, restored
 from fastwrap._transforms.normalize import (
-    ObservationNormalizer,
-    RewardNormalizer,
     statistics_of,
 )
-from fastwrap._types import Array, Space, StrPath, VecEnvLike, VecStep
+from fastwrap._types import Array, StrPath, VecEnvLike, VecStep
 from fastwrap._vec_env import normalized_spaces
 from fastwrap._vec_env.base import VecEnvWrapper, map_terminals
-from fastwrap._vec_env.stateful import StatefulVecEnvWrapper
+from fastwrap._vec_env.normalize_attributes import NormalizerAttributes
 
 _Self = TypeVar("_Self", bound="VecNormalize")
 
 
-class VecNormalize(StatefulVecEnvWrapper):
+class VecNormalize(NormalizerAttributes):
     """Scales observations, and rewards, by running statistics. Both come out as float32.
 
     Parameters
@@ -59,8 +56,8 @@ class VecNormalize(StatefulVecEnvWrapper):
     """
 
     keep_integer_space = False
-    #: While ``ret_rms`` is None, the ``norm_reward`` that assigning statistics will bring back.
-    _shelved: bool | None = None
+    #: The hooks that a subclass or a patch overrides. They are looked for at each reset.
+    _hooks: tuple[str, ...] = ("_obfilt",)
 
     def __init__(
         self,
@@ -105,69 +102,6 @@ class VecNormalize(StatefulVecEnvWrapper):
             self.norm_obs_keys = list(self.obs_rms) if type(self.obs_rms) is dict else None
         self._attach(venv)
 
-    # These are made on first use, so that a subclass may assign a setting before it calls __init__.
-    @cached_property
-    def _observations(self) -> ObservationNormalizer:
-        return ObservationNormalizer()
-
-    @cached_property
-    def _rewards(self) -> RewardNormalizer:
-        return RewardNormalizer()
-
-    returns = alias("_rewards.returns")
-    gamma = alias("_rewards.gamma")
-    clip_obs = alias("_observations.clip")
-    clip_reward = alias("_rewards.clip")
-    epsilon = alias("_observations.epsilon", "_rewards.epsilon")
-    on_nonfinite = alias("_observations.on_nonfinite", "_rewards.on_nonfinite")
-
-    @property
-    def obs_rms(self) -> Any:
-        """A RunningMeanStd, or a dict of them. Absent if observations were never to be scaled."""
-        if self._observations.rms is None:
-            raise AttributeError("obs_rms")
-        return self._observations.rms
-
-    @obs_rms.setter
-    def obs_rms(self, rms: Any) -> None:
-        self._observations.rms = rms
-
-    @property
-    def ret_rms(self) -> Any:
-        """The statistics of the returns. As in baselines, None means that rewards stay raw."""
-        return self._rewards.rms if self._shelved is None or self.norm_reward else None
-
-    @ret_rms.setter
-    def ret_rms(self, rms: Any) -> None:
-        is_wanted = bool(self._shelved or vars(self).get("norm_reward"))
-        if rms is None:
-            self.norm_reward, self._shelved = False, is_wanted
-        else:
-            self._rewards.rms, self.norm_reward, self._shelved = rms, is_wanted, None
-
-    @Fallback
-    def obs_spaces(self) -> dict[str, Space]:
-        """The entries of a Dict observation space."""
-        return dict(getattr(self.observation_space, "spaces", {}))
-
-    def _owns(self, name: str) -> bool:
-        return self._observations.rms is not None if name == "obs_rms" else super()._owns(name)
-
-    ret = alias("returns")
-    clipob = alias("clip_obs")
-    cliprew = alias("clip_reward")
-
-    @property
-    def ob_rms(self) -> Any:
-        """baselines' name for ``obs_rms``; None if observations are not scaled."""
-        return self._observations.rms if self.norm_obs else None
-
-    @ob_rms.setter
-    def ob_rms(self, rms: Any) -> None:
-        self.norm_obs = rms is not None
-        if rms is not None:
-            self.obs_rms = rms
-
     def train(self) -> None:
         self.training = True
 
@@ -178,6 +112,7 @@ class VecNormalize(StatefulVecEnvWrapper):
         return self._obfilt(super().reset())
 
     def _after_reset(self, observations: Any) -> Any:
+        self._hooks = _overridden_hooks(self)
         self.old_obs, self.returns = observations, np.zeros(self.num_envs)
         return observations
 
@@ -193,13 +128,17 @@ class VecNormalize(StatefulVecEnvWrapper):
         try:
             if not self.training:
                 observations = self._obfilt(observations)
-            elif getattr(self._update_reward, "__func__", None) is _UPDATE_REWARD:
-                commit = normalizer.propose(rewards)  # So that a bad reward changes nothing.
-                observations = self._obfilt(observations)
-                commit()
-            else:
+            elif "_update_reward" in (hooks := self._hooks):
                 observations = self._obfilt(observations)
                 self._update_reward(rewards)
+            else:
+                commit = normalizer.propose(rewards)  # So that a bad reward changes nothing.
+                if hooks or not self.norm_obs or type((own := self._observations).rms) is dict:
+                    observations = self._obfilt(observations)
+                else:  # What that comes to, without three calls that would show on small batches.
+                    own.update(observations)
+                    observations = own.scale(observations)
+                commit()
             rewards = self.normalize_reward(rewards)
         finally:
             for row in ended:
@@ -225,13 +164,19 @@ class VecNormalize(StatefulVecEnvWrapper):
         """Scale one observation, or a batch of any length, without learning from it."""
         if not self.norm_obs:
             return copy.deepcopy(obs)
-        return self._observations.map(self._normalize_obs, obs)
+        rms = self._observations.rms
+        if type(rms) is not dict:
+            return self._normalize_obs(obs, rms)
+        return _by_key(self._normalize_obs, obs, rms)
 
     def unnormalize_obs(self, obs: Any) -> Any:
         """The inverse of ``normalize_obs``, but for clipping."""
         if not self.norm_obs:
             return copy.deepcopy(obs)
-        return self._observations.map(self._unnormalize_obs, obs)
+        rms = self._observations.rms
+        if type(rms) is not dict:
+            return self._unnormalize_obs(obs, rms)
+        return _by_key(self._unnormalize_obs, obs, rms)
 
     def _normalize_obs(self, obs: Array, obs_rms: RunningMeanStd) -> Array:
         return self._observations.scale(obs, obs_rms)
@@ -341,6 +286,7 @@ class VecNormalize(StatefulVecEnvWrapper):
     def _attach(self, venv: VecEnvLike) -> None:
         self.returns = np.zeros(venv.num_envs)
         self.old_reward = np.zeros(0)
+        self._hooks = _overridden_hooks(self)
         self._describe_output()
 
     def _describe_output(self) -> None:
@@ -351,7 +297,19 @@ class VecNormalize(StatefulVecEnvWrapper):
         self.observation_space = space
 
 
-_UPDATE_REWARD = VecNormalize._update_reward
+_HOOKS = {
+    name: getattr(VecNormalize, name)
+    for name in ("_update_reward", "_obfilt", "normalize_obs", "_normalize_obs")
+}
+
+
+def _overridden_hooks(wrapper: VecNormalize) -> tuple[str, ...]:
+    methods = {name: getattr(getattr(wrapper, name), "__func__", None) for name in _HOOKS}
+    return tuple(name for name, method in methods.items() if method is not _HOOKS[name])
+
+
+def _by_key(change: Callable[[Any, Any], Any], obs: Any, rms: dict[str, Any]) -> dict[str, Any]:
+    return {k: change(v, rms[k]) if k in rms else copy.deepcopy(v) for k, v in obs.items()}
 
 
 def _limit(name: str, value: float | None) -> float | None:

@@ -4,6 +4,7 @@ import pickle
 from collections import deque
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -201,3 +202,16 @@ def test_plain_sb3_loads_a_portable_file():
             assert np.allclose([venv.step([0, 0])[1] for _ in rewards], rewards, atol=1e-5)
             venv.save("again")
     """)
+
+
+@pytest.mark.parametrize("hook", ["_update_reward", "_obfilt", "normalize_obs", "_normalize_obs"])
+def test_a_hook_that_is_patched_onto_one_wrapper_sees_each_step(hook):
+    venv = VecNormalize(envs(partial(Counter, 99)))
+    with mock.patch.object(venv, hook, wraps=getattr(venv, hook)) as spy:
+        venv.reset()
+        spy.reset_mock()
+        ours = venv.step([0, 0])
+    plain = VecNormalize(envs(partial(Counter, 99)))
+    plain.reset()
+    assert spy.call_count == 1
+    assert_same(ours, plain.step([0, 0]))
