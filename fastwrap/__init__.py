@@ -14,7 +14,13 @@ from fastwrap._logs.plot import plot_results
 from fastwrap._logs.reader import get_monitor_files, load_results, ts2xy
 from fastwrap._logs.video import tile_images
 from fastwrap._logs.writer import ResultsWriter
-from fastwrap._pipelines.factories import make_atari, make_atari_env, make_mujoco_env, make_vec_env
+from fastwrap._pipelines.factories import (
+    make_atari,
+    make_atari_env,
+    make_mujoco_env,
+    make_vec_env,
+    wrap_deepmind,
+)
 from fastwrap._pipelines.make import make
 from fastwrap._pipelines.retro import make_retro, wrap_deepmind_retro
 from fastwrap._transforms.moments import RunningMeanStd, update_mean_var_count_from_moments
@@ -58,7 +64,7 @@ from fastwrap._wrappers.actions import (
 )
 from fastwrap._wrappers.atari import EpisodicLifeEnv, FireResetEnv, NoopResetEnv, StickyActionEnv
 from fastwrap._wrappers.base import is_wrapped, unwrap_wrapper
-from fastwrap._wrappers.deepmind import AtariWrapper, wrap_deepmind
+from fastwrap._wrappers.deepmind import AtariWrapper
 from fastwrap._wrappers.episodes import TotalEpisodeReward
 from fastwrap._wrappers.exploration import (
     AddRandomStateToInfo,

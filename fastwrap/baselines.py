@@ -12,10 +12,11 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.wrappers import FlattenObservation
 
-from fastwrap._checks import require, whole_number
+from fastwrap._checks import number, require, whole_number
 from fastwrap._pipelines import ranks
 from fastwrap._pipelines.factories import start_atari
 from fastwrap._pipelines.retro import make_retro, wrap_deepmind_retro
+from fastwrap._pipelines.seeding import with_seed_method
 from fastwrap._pipelines.sources import module_of, resolve
 from fastwrap._types import Env, StrPath
 from fastwrap._vec_env.base import VecEnv
@@ -25,7 +26,7 @@ from fastwrap._wrappers.deepmind import deepmind_chain
 from fastwrap._wrappers.monitor import Monitor
 from fastwrap._wrappers.rewards import RewardScaler
 
-__all__ = ["get_env_type", "make_env", "make_vec_env", "set_global_seeds"]
+__all__ = ["get_env_type", "make_atari_env", "make_env", "make_vec_env", "set_global_seeds"]
 
 _SEEDS_PER_RANK = 10000
 
@@ -43,14 +44,17 @@ def make_env(
     env_kwargs: dict[str, Any] | None = None,
     logger_dir: StrPath | None = None,
     initializer: Callable[..., object] | None = None,
+    *,
+    allow_early_resets: bool = True,
 ) -> Env:
     """One monitored env, with the DeepMind wrappers if ``env_type`` is "atari" or "retro".
 
     Its first reset is seeded with ``seed + 10000 * mpi_rank + subrank``, and it logs to
     ``<mpi_rank>.<subrank>.monitor.csv`` in ``logger_dir``.
     """
-    if not 0 <= subrank < _SEEDS_PER_RANK:
-        raise ValueError(f"subrank must be below {_SEEDS_PER_RANK}, or ranks would share seeds")
+    whole_number("subrank", subrank, 0, _SEEDS_PER_RANK - 1)  # Or ranks would share seeds.
+    whole_number("mpi_rank", mpi_rank, 0)
+    number("reward_scale", reward_scale)
     if initializer is not None:
         initializer(mpi_rank=mpi_rank, rank=subrank)
     env_kwargs, wrapper_kwargs = env_kwargs or {}, wrapper_kwargs or {}
@@ -59,7 +63,8 @@ def make_env(
         if flatten_dict_observations and isinstance(env.observation_space, spaces.Dict):
             env = FlattenObservation(env)
         name = f"{mpi_rank}.{subrank}.{Monitor.EXT}"
-        return Monitor(env, None if logger_dir is None else os.path.join(logger_dir, name))
+        path = None if logger_dir is None else os.path.join(logger_dir, name)
+        return Monitor(env, path, allow_early_resets)
 
     if env_type == "atari":
         env = start_atari(resolve(env_id), **env_kwargs)
@@ -75,9 +80,10 @@ def make_env(
         env = ClipActionsWrapper(env)
     if reward_scale != 1:
         env = RewardScaler(env, reward_scale)
-    if seed is None:
-        return env
-    return ranks.SeedFirstReset(env, seed + _SEEDS_PER_RANK * mpi_rank + subrank)
+    if seed is not None:
+        first = whole_number("seed", seed, 0) + _SEEDS_PER_RANK * mpi_rank
+        env = ranks.SeedFirstReset(env, first + subrank)
+    return with_seed_method(env)
 
 
 def make_vec_env(
@@ -95,11 +101,15 @@ def make_vec_env(
     force_dummy: bool = False,
     *,
     logger_dir: StrPath | None = None,
+    allow_early_resets: bool = True,
 ) -> VecEnv:
     """``num_env`` envs from ``make_env``, in a process each if there is more than one.
 
     ``logger_dir`` defaults to the variable ``OPENAI_LOGDIR``. This also sets the global seeds.
     """
+    start_index = whole_number("start_index", start_index, 0, _SEEDS_PER_RANK - 1)
+    num_env = whole_number("num_env", num_env, 1, _SEEDS_PER_RANK - start_index)
+    seed = None if seed is None else whole_number("seed", seed, 0)
     rank = ranks.mpi_rank()
     factory = partial(
         make_env,
@@ -113,13 +123,50 @@ def make_vec_env(
         wrapper_kwargs=wrapper_kwargs,
         env_kwargs=env_kwargs,
         logger_dir=logger_dir or os.environ.get("OPENAI_LOGDIR"),
+        allow_early_resets=allow_early_resets,
     )
     set_global_seeds(None if seed is None else seed + _SEEDS_PER_RANK * rank)
-    subranks = range(start_index, start_index + whole_number("num_env", num_env))
+    subranks = range(start_index, start_index + num_env)
     if force_dummy or num_env == 1:  # The initializer is for setting up worker processes.
         return DummyVecEnv([partial(factory, subrank) for subrank in subranks])
     env_fns = [partial(factory, subrank, initializer=initializer) for subrank in subranks]
     return SubprocVecEnv(env_fns, "fresh")
+
+
+def make_atari_env(
+    env_id: str,
+    num_env: int,
+    seed: int | None,
+    wrapper_kwargs: dict[str, Any] | None = None,
+    start_index: int = 0,
+    allow_early_resets: bool = True,
+) -> VecEnv:
+    """``make_vec_env`` for an Atari game. Logs go to the folder that ``OPENAI_LOGDIR`` names.
+
+    Parameters
+    ----------
+    env_id : str
+        An Atari id, such as "PongNoFrameskip-v4".
+    num_env : int
+        The number of envs.
+    seed : int or None
+        Env ``i`` gets ``seed + 10000 * mpi_rank + start_index + i``.
+    wrapper_kwargs : dict, optional
+        The options of ``wrap_deepmind``.
+    start_index : int
+        The number of the first env, in seeds and in the names of logs.
+    allow_early_resets : bool
+        Whether each Monitor allows a reset before its game is over.
+    """
+    return make_vec_env(
+        env_id,
+        "atari",
+        num_env,
+        seed,
+        wrapper_kwargs,
+        start_index=start_index,
+        allow_early_resets=allow_early_resets,
+    )
 
 
 def get_env_type(args: Any) -> tuple[str, str]:

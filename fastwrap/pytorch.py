@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from fastwrap import _core
-from fastwrap._checks import require, whole_number
+from fastwrap._checks import env_count, fraction, number, require
 from fastwrap._pipelines import torch_envs
 from fastwrap._pipelines.sources import resolve
 from fastwrap._spaces import Tree, shape_of
@@ -17,6 +17,7 @@ from fastwrap._types import StrPath, VecEnvLike
 from fastwrap._vec_env.base import VecEnv, VecEnvWrapper, map_terminals
 from fastwrap._vec_env.envs import DummyVecEnv, SubprocVecEnv
 from fastwrap._vec_env.normalize import VecNormalize
+from fastwrap._wrappers.base import frame_count
 
 if TYPE_CHECKING:
     import torch
@@ -71,7 +72,7 @@ class VecPyTorchFrameStack(VecEnvWrapper):
         self, venv: VecEnvLike, nstack: int, device: "torch.device | str | None" = None
     ) -> None:
         super().__init__(venv)
-        self.nstack = whole_number("nstack", nstack)
+        self.nstack = frame_count("nstack", nstack)
         self._width = shape_of(self.observation_space)[0]
         self.observation_space = stacked_space(self.observation_space, nstack, "first")
         shape = (self.num_envs, *shape_of(self.observation_space))
@@ -113,10 +114,17 @@ def make_vec_envs(
 ) -> VecEnv:
     """``num_processes`` monitored envs that give float tensors on ``device``.
 
-    Atari gets the DeepMind wrappers. Other images get ``SkipWrapper(skip_frame)``, PreprocessImage
-    and a reward ``scale``. Images go channels first and stack 4 by default. 1-D observations are
-    normalised, and so are their rewards unless ``gamma`` is None.
+    Atari gets the DeepMind wrappers. Other images of shape (H, W, 1) or (H, W, 3) get
+    ``SkipWrapper(skip_frame)``, PreprocessImage and a reward ``scale``, and go channels first. Any
+    other observation with three axes is taken to be channels first already. All of these stack 4
+    by default. 1-D observations are normalised, and so are their rewards unless ``gamma`` is None.
     """
+    num_processes = env_count("num_processes", num_processes)
+    frame_count("num_frame_stack", num_frame_stack or 0, 0)
+    frame_count("skip_frame", skip_frame, 0)
+    number("scale", scale)
+    if gamma is not None:
+        fraction("gamma", gamma)
     folder = None if log_dir is None else os.path.abspath(log_dir)
     factory = partial(
         torch_envs.make_env,
@@ -127,9 +135,7 @@ def make_vec_envs(
         skip_frame,
         scale,
     )
-    env_fns = [
-        partial(factory, rank) for rank in range(whole_number("num_processes", num_processes))
-    ]
+    env_fns = [partial(factory, rank) for rank in range(num_processes)]
     venv: VecEnv = SubprocVecEnv(env_fns, "fresh") if num_processes > 1 else DummyVecEnv(env_fns)
     venv.seed(seed)
     rank = len(venv.observation_space.shape or ())

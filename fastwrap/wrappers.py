@@ -1,4 +1,12 @@
-"""Every single-env wrapper, under baselines', SB3's and Gymnasium's names."""
+"""Every single-env wrapper, under baselines', SB3's and Gymnasium's names.
+
+Gymnasium's other wrappers are handed through as they are, and ``vector`` is ``fastwrap.vector``.
+"""
+
+import importlib as _importlib
+from typing import Any as _Any
+
+from gymnasium import wrappers as _theirs
 
 from fastwrap._wrappers.actions import (
     ActionSubset,
@@ -92,3 +100,11 @@ __all__ = [
     "WarpFrame",
     "WrapPyTorch",
 ]
+
+
+def __getattr__(name: str) -> _Any:
+    if name == "vector":
+        return _importlib.import_module("fastwrap.vector")
+    if name in _theirs.__all__:
+        return getattr(_theirs, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -48,7 +48,7 @@ def members(cls):
 
 def is_public(cls):
     return any(
-        getattr(importlib.import_module(f"fastwrap{m}"), cls.__name__, None) is cls
+        vars(importlib.import_module(f"fastwrap{m}")).get(cls.__name__) is cls
         for m in LIGHT_MODULES
     )
 
@@ -57,7 +57,7 @@ def describe(module_name):
     module = importlib.import_module(module_name)
     for name in sorted(module.__all__):
         value, path = getattr(module, name), f"{module_name}.{name}"
-        if module_name == "fastwrap" and getattr(module.wrappers, name, None) is value:
+        if module_name == "fastwrap" and vars(module.wrappers).get(name) is value:
             yield f"{path} = fastwrap.wrappers.{name}"
         elif inspect.isclass(value):
             bases = [base.__name__ for base in value.__mro__[1:] if is_public(base)]

@@ -64,3 +64,16 @@ def test_make_vec_envs(env_id, count, options, shape):
     paid = {"Pong": 0, "Vizd": -0.05, "Cart": 1}[env_id[:4]]
     assert rewards.tolist() == [[pytest.approx(paid)]] * count
     assert len(fastwrap.get_monitor_files("logs")) == count
+
+
+def test_images_that_are_channels_first_already_are_only_stacked():
+    make = partial(Random, image_space(3, 64, 64))
+    plain = make()
+    plain.reset(seed=2)
+    with make_vec_envs(make, 2, 1, None, None, "cpu", True) as venv:
+        assert venv.reset().shape == (1, 12, 64, 64)
+        observations, rewards, *_ = venv.step(torch.zeros((1, 1), dtype=torch.long))
+    frame, reward, *ends, _ = plain.step(0)
+    assert not any(ends)
+    assert np.array_equal(observations[0, -3:], frame)
+    assert rewards.item() == pytest.approx(reward)

@@ -5,20 +5,20 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from gymnasium.wrappers import TimeLimit
-
-from fastwrap._checks import UNSET, either, whole_number
+from fastwrap._checks import UNSET, either, env_count, number, whole_number
 from fastwrap._pipelines.ranks import SeedFirstReset, mpi_rank
+from fastwrap._pipelines.seeding import with_seed_method
 from fastwrap._pipelines.simulators import Atari, Source
 from fastwrap._pipelines.sources import EnvId, resolve
 from fastwrap._types import Env, StrPath
 from fastwrap._vec_env.base import VecEnv
 from fastwrap._vec_env.envs import DummyVecEnv
 from fastwrap._wrappers.atari import NoopResetEnv
-from fastwrap._wrappers.deepmind import AtariWrapper
+from fastwrap._wrappers.base import frame_count
+from fastwrap._wrappers.deepmind import AtariWrapper, deepmind_chain
 from fastwrap._wrappers.monitor import Monitor
 from fastwrap._wrappers.rewards import RewardScaler
-from fastwrap._wrappers.skipping import MaxAndSkipEnv
+from fastwrap._wrappers.skipping import MaxAndSkipEnv, time_limit
 
 Options = dict[str, Any] | None
 
@@ -40,6 +40,9 @@ def make_vec_env(
 
     Env ``i`` logs to ``<start_index + i>.monitor.csv`` in ``monitor_dir``.
     """
+    n_envs = env_count("n_envs", n_envs)
+    start_index = whole_number("start_index", start_index, 0)
+    seed = None if seed is None else whole_number("seed", seed, 0)
     source = resolve(env_id)
     folder = None if monitor_dir is None else os.path.abspath(monitor_dir)
 
@@ -51,7 +54,7 @@ def make_vec_env(
         env = Monitor(env, path, **(monitor_kwargs or {}))
         return env if wrapper_class is None else wrapper_class(env, **(wrapper_kwargs or {}))
 
-    env_fns = [partial(make_env, start_index + i) for i in range(whole_number("n_envs", n_envs))]
+    env_fns = [partial(make_env, start_index + i) for i in range(n_envs)]
     venv = (vec_env_cls or DummyVecEnv)(env_fns, **(vec_env_kwargs or {}))
     venv.seed(seed)
     return venv
@@ -72,11 +75,14 @@ def make_atari_env(
     num_env: int = UNSET,
 ) -> VecEnv:
     """``make_vec_env`` with AtariWrapper. If that skips frames, the emulator is told not to."""
-    if isinstance(resolve(env_id), Atari) and (wrapper_kwargs or {}).get("frame_skip", 4) > 1:
+    frame_skip = frame_count("frame_skip", (wrapper_kwargs or {}).get("frame_skip", 4))
+    if isinstance(resolve(env_id), Atari) and frame_skip > 1:
         env_kwargs = {"frameskip": 1, **(env_kwargs or {})}
     return make_vec_env(
         env_id,
-        either(1, n_envs=n_envs, num_env=num_env),
+        either(
+            1, n_envs=n_envs, num_env=num_env if num_env is UNSET else env_count("num_env", num_env)
+        ),
         seed,
         start_index,
         monitor_dir,
@@ -91,8 +97,45 @@ def make_atari_env(
 
 def make_atari(env_id: str, max_episode_steps: int | None = None) -> Env:
     """An Atari game with up to 30 no-ops and a skip of 4, ready for ``wrap_deepmind``."""
-    env: Env = MaxAndSkipEnv(start_atari(resolve(env_id)), 4)
-    return env if max_episode_steps is None else TimeLimit(env, max_episode_steps)
+    game = start_atari(resolve(env_id))
+    # The seed goes to a layer that stays when wrap_deepmind replaces the skip.
+    return with_seed_method(time_limit(MaxAndSkipEnv(game, 4), max_episode_steps), game)
+
+
+def wrap_deepmind(
+    env: Env,
+    episode_life: bool = True,
+    clip_rewards: bool = True,
+    frame_stack: bool = False,
+    scale: bool = False,
+) -> Env:
+    """baselines' chain for an env from ``make_atari``: life, fire, warp, scale, clip and stack.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        An Atari game that skips frames already.
+    episode_life : bool
+        End the episode when a life is lost.
+    clip_rewards : bool
+        Replace each reward with its sign.
+    frame_stack : bool
+        Give the last four frames, as LazyFrames.
+    scale : bool
+        Divide frames by 255, to float32.
+    """
+    skip = 1
+    if type(env) is MaxAndSkipEnv and env._is_fused() and not vars(env).keys() & {"step", "reset"}:
+        skip, env = env._skip, env.env  # The chain does the same skip together with the warp.
+    env = deepmind_chain(
+        env,
+        skip,
+        episode_life=episode_life,
+        scale=scale,
+        clip_rewards=clip_rewards,
+        frame_stack=frame_stack,
+    )
+    return with_seed_method(env)
 
 
 def start_atari(source: Source, **env_kwargs: Any) -> Env:
@@ -108,6 +151,8 @@ def make_mujoco_env(
     rank = mpi_rank()
     path = None if log_dir is None else os.path.join(log_dir, f"{rank}.{Monitor.EXT}")
     env: Env = Monitor(resolve(env_id).make(), path)
-    if reward_scale != 1:
+    if number("reward_scale", reward_scale) != 1:
         env = RewardScaler(env, reward_scale)
-    return env if seed is None else SeedFirstReset(env, seed + 1000 * rank)
+    if seed is not None:
+        env = SeedFirstReset(env, whole_number("seed", seed, 0) + 1000 * rank)
+    return with_seed_method(env)

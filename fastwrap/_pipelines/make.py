@@ -1,7 +1,7 @@
 """One call from an env's id to its usual pipeline, for either API."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,7 +11,7 @@ from gymnasium.vector import AutoresetMode
 
 from fastwrap._adapters.as_vec_env import to_vec_env
 from fastwrap._adapters.as_vector_env import from_vec_env
-from fastwrap._checks import whole_number
+from fastwrap._checks import env_count, whole_number
 from fastwrap._engine.layout import WorkerCount
 from fastwrap._pipelines import recipes
 from fastwrap._pipelines.planning import plan_layout
@@ -54,7 +54,7 @@ def make(
     depend on it. ``timeout``, ``restart`` and ``start_method`` are as for SubprocVecEnv.
     """
     plan = _Plan.of(env_id, pipeline, env_kwargs, wrapper, options, seed, log_dir, vector=False)
-    whole_number("num_envs", num_envs)
+    env_count("num_envs", num_envs)
     venv: Any
     if plan.source.is_batched:
         venv = plan.make_batched(num_envs, n_workers, timeout, restart)
@@ -92,7 +92,7 @@ def make_vector(
     ``seed`` is used by the first ``reset``, unless that is given its own.
     """
     plan = _Plan.of(env_id, pipeline, env_kwargs, wrapper, options, seed, log_dir, vector=True)
-    whole_number("num_envs", num_envs)
+    env_count("num_envs", num_envs)
     mode = AutoresetMode(autoreset_mode)
     env: Any
     if plan.source.is_batched:
@@ -141,6 +141,10 @@ class _Plan:
         *,
         vector: bool,
     ) -> "_Plan":
+        if wrapper is not None and not callable(wrapper):
+            raise TypeError(f"wrapper must be a function of the env; got {wrapper!r}")
+        if not isinstance(env_kwargs, Mapping | None):
+            raise TypeError(f"env_kwargs must be a dict; got {env_kwargs!r}")
         source, env_kwargs = resolve(env_id), dict(env_kwargs or {})
         recipe = recipes.choose(pipeline, source.usual_recipe(env_kwargs), options, vector=vector)
         if log_dir is not None and not recipe.monitor:

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from gymnasium import spaces
-from gymnasium.wrappers import FlattenObservation, TimeLimit
+from gymnasium.wrappers import FlattenObservation
 
 from fastwrap._checks import UNSET, one_of
+from fastwrap._pipelines.options import check_options
 from fastwrap._spaces import Tree, is_channels_first, is_image, shape_of
 from fastwrap._transforms import frames
 from fastwrap._types import Env, Space
@@ -27,7 +28,7 @@ from fastwrap._wrappers.deepmind import AtariWrapper
 from fastwrap._wrappers.frames import ExtractDictObs, WarpFrame
 from fastwrap._wrappers.preprocessing import AtariPreprocessing
 from fastwrap._wrappers.rewards import ClipRewardEnv
-from fastwrap._wrappers.skipping import SkipWrapper, StochasticFrameSkip
+from fastwrap._wrappers.skipping import SkipWrapper, StochasticFrameSkip, time_limit
 
 
 @dataclass(frozen=True)
@@ -225,7 +226,7 @@ class Retro(_Game):
 
     def inside_monitor(self, env: Env) -> Env:
         env = StochasticFrameSkip(env, self.frame_skip, self.stickprob)
-        env = env if self.max_episode_steps is None else TimeLimit(env, self.max_episode_steps)
+        env = time_limit(env, self.max_episode_steps)
         env = env if self.combos is None else Discretizer(env, self.combos)
         return WarpFrame(env, self.screen_size, self.screen_size)
 
@@ -266,6 +267,7 @@ def choose(pipeline: str, usual: type[Raw], options: dict[str, Any], *, vector: 
         raise TypeError(
             f"the {name!r} pipeline has no option {unknown[0]!r}; it has {', '.join(sorted(known))}"
         )
+    check_options(options)
     return recipe(**options)
 
 

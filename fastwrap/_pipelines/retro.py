@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from gymnasium.wrappers import TimeLimit
-
+from fastwrap._pipelines.seeding import with_seed_method
 from fastwrap._pipelines.simulators import Retro
 from fastwrap._types import Env
+from fastwrap._wrappers.base import frame_count
 from fastwrap._wrappers.frames import ScaledFloatFrame, WarpFrame
 from fastwrap._wrappers.rewards import ClipRewardEnv
-from fastwrap._wrappers.skipping import StochasticFrameSkip
+from fastwrap._wrappers.skipping import StochasticFrameSkip, time_limit
 from fastwrap._wrappers.stacking import FrameStack
 
 
@@ -19,12 +19,12 @@ def make_retro(
     if state is not None:
         kwargs["state"] = state
     env: Env = StochasticFrameSkip(Retro(game).make(**kwargs), 4, 0.25)
-    return env if max_episode_steps is None else TimeLimit(env, max_episode_steps)
+    return with_seed_method(time_limit(env, max_episode_steps))
 
 
 def wrap_deepmind_retro(env: Env, scale: bool = True, frame_stack: int = 4) -> Env:
     """Warp, clip rewards, stack and scale."""
     env = ClipRewardEnv(WarpFrame(env))
-    if frame_stack > 1:
+    if frame_count("frame_stack", frame_stack, 0) > 1:
         env = FrameStack(env, frame_stack)
-    return ScaledFloatFrame(env) if scale else env
+    return with_seed_method(ScaledFloatFrame(env) if scale else env)

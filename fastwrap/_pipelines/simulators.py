@@ -5,6 +5,7 @@ import os
 import re
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -67,13 +68,10 @@ class Source:
         if not isinstance(self.target, EnvSpec):
             return as_gymnasium(self.target(**kwargs))
         if "render_mode" not in kwargs and "render_mode" not in self.target.kwargs:
-            try:
-                with warnings.catch_warnings():
-                    warnings.filterwarnings("ignore", ".*not in the possible render_modes")
-                    return gym.make(self.target, render_mode="rgb_array", **kwargs)
-            except TypeError as error:
-                if "render_mode" not in str(error).partition(" was raised from ")[0]:
-                    raise
+            # An env can refuse that argument in many words. Any other TypeError recurs below.
+            with suppress(TypeError), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", ".*not in the possible render_modes")
+                return gym.make(self.target, render_mode="rgb_array", **kwargs)
         return gym.make(self.target, **kwargs)
 
     def make_batch(self, num_envs: int, seed: int | None, env_kwargs: Mapping[str, Any]) -> Any:

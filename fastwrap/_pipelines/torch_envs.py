@@ -29,7 +29,7 @@ def make_env(
     env = source.make()
     if source.screen_key is not None:
         env = ExtractDictObs(env, source.screen_key)
-    if len(env.observation_space.shape or ()) != 3:
+    if (env.observation_space.shape or ())[2:] not in ((1,), (3,)):
         return monitor(env)
     env = monitor(SkipWrapper(env, skip_frame))
     return TransposeImage(RewardScaler(PreprocessImage(env, grayscale=grayscale), scale))

@@ -1,7 +1,7 @@
 """Stateless maps of observations. Each takes one observation or a batch, and returns its own."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,6 +12,14 @@ from fastwrap import _core
 from fastwrap._checks import whole_number
 from fastwrap._spaces import Tree, box_like, shape_of
 from fastwrap._types import Array, Space
+
+#: The longest side of an image that the kernels take.
+MAX_SIDE = 16384
+_LUMA_WEIGHTS = np.array([0.2125, 0.7154, 0.0721])
+
+
+class NotAnImageError(TypeError, ValueError):
+    """A space or a size cannot be an image's. Gymnasium's users catch either base."""
 
 
 class FrameMap(NamedTuple):
@@ -26,15 +34,23 @@ class FrameMap(NamedTuple):
         return FrameMap(second.space, partial(_compose, self.apply, second.apply))
 
 
+def side(name: str, value: Any) -> int:
+    """``value`` as the height or width of an image, from 1 to ``MAX_SIDE``."""
+    try:
+        return whole_number(name, value, maximum=MAX_SIDE)
+    except TypeError as error:
+        raise NotAnImageError(*error.args) from None
+
+
 def plan_resize(
     shape: tuple[int, ...], size: Sequence[int], method: str = "area", gray: bool = False
 ) -> _core.Resampler:
     """The resampler for arrays of ``shape``: (H, W), (H, W, C) or (N, H, W, C)."""
     if not 2 <= len(shape) <= 4:
         raise ValueError(f"expected shape (H, W), (H, W, C) or (N, H, W, C); got {shape}")
-    if len(size) != 2:
-        raise ValueError(f"size must be (height, width); got {size!r}")
-    height, width = whole_number("height", size[0]), whole_number("width", size[1])
+    if not isinstance(size, Sized) or len(size) != 2:
+        raise NotAnImageError(f"size must be (height, width); got {size!r}")
+    height, width = side("height", size[0]), side("width", size[1])
     frame = (*shape, 1) if len(shape) == 2 else shape[-3:]
     return _core.resampler(frame, (height, width), method, gray)
 
@@ -42,7 +58,7 @@ def plan_resize(
 def image_shape(space: Space, *ranks: int) -> tuple[int, ...]:
     """The shape of a uint8 image space with one of these numbers of axes."""
     if not isinstance(space, spaces.Box) or space.dtype != np.uint8:
-        raise TypeError(f"expected a Box of uint8 images; got {space}")
+        raise NotAnImageError(f"expected a Box of uint8 images; got {space}")
     if len(space.shape) not in ranks:
         forms = " or ".join("(H, W)" if rank == 2 else "(H, W, C)" for rank in ranks)
         raise ValueError(f"expected images of shape {forms}; got {space.shape}")
@@ -71,7 +87,7 @@ def grayscale(space: Space, *, luma: bool, keep_channel: bool) -> FrameMap:
     height, width, channels = image_shape(space, 3)
     if channels != 3:
         raise ValueError(f"expected RGB images, of shape (H, W, 3); got {shape_of(space)}")
-    gray = FrameMap(_bytes_box(height, width, 1), partial(_core.grayscale, luma=luma))
+    gray = FrameMap(_bytes_box(height, width, 1), _luma if luma else _core.grayscale)
     return gray if keep_channel else gray.then(drop_channel)
 
 
@@ -94,7 +110,7 @@ def channels_first(space: Space, *, view: bool) -> FrameMap:
         return FrameMap(moved, transposed_view)
     if space.dtype == np.uint8:
         return FrameMap(moved, _core.channels_first)
-    return FrameMap(moved, partial(_compose, transposed_view, partial(np.array, order="C")))
+    return FrameMap(moved, _transposed_copy)
 
 
 def transposed_view(image: Array) -> Array:
@@ -135,6 +151,19 @@ def _compose(first: Callable[[Any], Any], second: Callable[[Any], Any], value: A
 def _without_channels(resampler: _core.Resampler, frames: Array) -> Array:
     # With a channel axis, a batch of 2-D frames cannot be mistaken for one colour frame.
     return resampler(np.asarray(frames)[..., None])[..., 0]
+
+
+def _luma(frames: Any) -> Array:
+    frames = np.asarray(frames)
+    if frames.dtype == np.uint8:
+        return _core.grayscale(frames, luma=True)
+    # Gymnasium takes frames of any dtype from an env whose space says uint8.
+    gray: Array = (frames * _LUMA_WEIGHTS).sum(axis=-1, keepdims=True)
+    return gray.astype(np.uint8)
+
+
+def _transposed_copy(image: Any) -> Array:
+    return np.array(transposed_view(np.asarray(image)), order="C")
 
 
 def _divide_floats(dtype: Any, frames: Array) -> Array:

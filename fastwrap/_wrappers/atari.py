@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from fastwrap._checks import fraction, whole_number
+from fastwrap._checks import fraction
 from fastwrap._types import Env, Reset, Step
 from fastwrap._wrappers.ale import action_meanings, check_action
-from fastwrap._wrappers.base import FrameHook, Wrapper
+from fastwrap._wrappers.base import FrameHook, Wrapper, frame_count
 from fastwrap._wrappers.emulator import reset_with_noops
 
 
 class StickyActionEnv(Wrapper):
     """With the given probability, repeats the previous action in place of the new one."""
 
-    def __init__(self, env: Env, action_repeat_probability: float) -> None:
+    def __init__(self, env: Env, action_repeat_probability: float = 0.25) -> None:
         super().__init__(env, action_repeat_probability=action_repeat_probability)
         check_action(env, 0, "NOOP")
         self.action_repeat_probability = fraction(
@@ -43,7 +43,7 @@ class NoopResetEnv(Wrapper):
     def __init__(self, env: Env, noop_max: int = 30) -> None:
         super().__init__(env, noop_max=noop_max)
         check_action(env, 0, "NOOP")
-        self.noop_max = whole_number("noop_max", noop_max, 0)
+        self.noop_max = frame_count("noop_max", noop_max, 0)
         self.override_num_noops: int | None = None
         self.noop_action = 0
 

@@ -6,9 +6,18 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 from gymnasium.utils import RecordConstructorArgs
 
+from fastwrap._checks import whole_number
 from fastwrap._sb3 import class_key, find_layer
 from fastwrap._transforms.frames import FrameMap
 from fastwrap._types import Env, Info
+
+#: More frames than this in one skip, run of no-ops or stack is taken for a mistake.
+MAX_FRAMES = 10_000
+
+
+def frame_count(name: str, value: Any, minimum: int = 1) -> int:
+    """``value`` as a number of frames, from ``minimum`` to ``MAX_FRAMES``."""
+    return whole_number(name, value, minimum, MAX_FRAMES)
 
 
 class FrameHook(NamedTuple):

@@ -6,12 +6,12 @@ from copy import deepcopy
 
 from gymnasium.envs.registration import EnvSpec
 
-from fastwrap._checks import fraction, whole_number
+from fastwrap._checks import fraction
 from fastwrap._transforms import frames
 from fastwrap._types import Env
 from fastwrap._wrappers.ale import action_meanings, own_frame_skip
 from fastwrap._wrappers.atari import EpisodicLifeEnv, FireResetEnv, NoopResetEnv, StickyActionEnv
-from fastwrap._wrappers.base import Wrapper
+from fastwrap._wrappers.base import Wrapper, frame_count
 from fastwrap._wrappers.emulator import find_emulator
 from fastwrap._wrappers.frames import ScaledFloatFrame, WarpFrame
 from fastwrap._wrappers.rewards import ClipRewardEnv
@@ -66,27 +66,6 @@ def deepmind_chain(
     return FrameStack(env, 4) if frame_stack else env
 
 
-def wrap_deepmind(
-    env: Env,
-    episode_life: bool = True,
-    clip_rewards: bool = True,
-    frame_stack: bool = False,
-    scale: bool = False,
-) -> Env:
-    """baselines' chain, for an env from ``make_atari``: life, fire, warp, scale, clip, stack 4."""
-    skip = 1
-    if type(env) is MaxAndSkipEnv and env._is_fused() and "step" not in vars(env):
-        skip, env = env._skip, env.env  # The chain does the same skip together with the warp.
-    return deepmind_chain(
-        env,
-        skip,
-        episode_life=episode_life,
-        scale=scale,
-        clip_rewards=clip_rewards,
-        frame_stack=frame_stack,
-    )
-
-
 class AtariWrapper(Wrapper):
     """SB3's chain: sticky actions, no-ops, max and skip, life, fire, warp and reward clipping.
 
@@ -108,7 +87,7 @@ class AtariWrapper(Wrapper):
     ) -> None:
         self._given = env
         inner_skip = own_frame_skip(env)
-        if whole_number("frame_skip", frame_skip) > 1 and inner_skip not in (None, 1):
+        if frame_count("frame_skip", frame_skip) > 1 and inner_skip not in (None, 1):
             warnings.warn(
                 f"the env skips {inner_skip} frames itself, and AtariWrapper repeats that "
                 f"{frame_skip} times. Make the env with frameskip=1, or use a NoFrameskip id",
@@ -116,12 +95,12 @@ class AtariWrapper(Wrapper):
             )
         if fraction("action_repeat_probability", action_repeat_probability):
             env = StickyActionEnv(env, action_repeat_probability)
-        if whole_number("noop_max", noop_max, 0):
+        if frame_count("noop_max", noop_max, 0):
             env = NoopResetEnv(env, noop_max)
         env = deepmind_chain(
             env,
             frame_skip,
-            screen_size,
+            frames.side("screen_size", screen_size),
             episode_life=terminal_on_life_loss,
             fire=fire_reset,
             clip_rewards=clip_reward,

@@ -102,7 +102,7 @@ class NoisyTVEnvWrapper(Wrapper):
             raise ValueError(f"region {region} does not fit in a {rows}x{columns} frame")
         self._screen = slice(top, top + height), slice(left, left + width)
         self._first_tv_action, self._idle_action = actions.start + actions.n, idle_action
-        count = int(actions.n) + whole_number("tv_actions", tv_actions)
+        count = int(actions.n) + whole_number("tv_actions", tv_actions, maximum=2**31)
         self.action_space = spaces.Discrete(count, start=int(actions.start))
         self._rng = np.random.default_rng()
         self._noise: Array | None = None

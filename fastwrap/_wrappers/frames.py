@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium import wrappers as theirs
 
-from fastwrap._checks import require, whole_number
+from fastwrap._checks import alias, number, require, whole_number
 from fastwrap._spaces import shape_of
 from fastwrap._transforms import frames
 from fastwrap._transforms.frames import FrameMap
@@ -52,7 +53,7 @@ class ThresholdResizeFrame(MapObservation):
     def __init__(self, env: Env, width: int = 84, height: int = 84, threshold: int = 1) -> None:
         warp = frames.warp(env.observation_space, height, width)
         super().__init__(env, warp, width=width, height=height, threshold=threshold)
-        self.threshold = threshold
+        self.threshold = number("threshold", threshold)
 
     def observation(self, observation: Array) -> Array:
         return np.where(self._apply(observation) > self.threshold, np.uint8(255), np.uint8(0))
@@ -70,7 +71,8 @@ class Downsample(MapObservation):
 
     def __init__(self, env: Env, ratio: int) -> None:
         height, width, *_ = frames.image_shape(env.observation_space, 2, 3)
-        size = (height // whole_number("ratio", ratio), width // ratio)
+        ratio = whole_number("ratio", ratio, maximum=min(height, width))
+        size = (height // ratio, width // ratio)
         super().__init__(env, frames.resize(env.observation_space, size), ratio=ratio)
 
 
@@ -83,21 +85,26 @@ class Rgb2gray(MapObservation):
         )
 
 
-class GrayscaleObservation(MapObservation):
+class GrayscaleObservation(MapObservation, theirs.GrayscaleObservation[Any, Any, Any]):
     """Gymnasium's gray, as (H, W), or with ``keep_dim`` as (H, W, 1)."""
+
+    func = alias("_apply")
 
     def __init__(self, env: Env, keep_dim: bool = False) -> None:
         gray = frames.grayscale(env.observation_space, luma=True, keep_channel=keep_dim)
         super().__init__(env, gray, keep_dim=keep_dim)
-        self.keep_dim = keep_dim
+        self.keep_dim = keep_dim  # type: ignore[misc]
 
 
-class ResizeObservation(FusedResize):
+class ResizeObservation(FusedResize, theirs.ResizeObservation[Any, Any, Any]):
     """Area resize to ``shape``, which is (height, width)."""
+
+    func = alias("_apply")
 
     def __init__(self, env: Env, shape: tuple[int, int]) -> None:
         super().__init__(env, frames.resize(env.observation_space, shape), shape=shape)
-        self.shape = tuple(shape)
+        height, width = shape
+        self.shape, self.cv2_shape = (height, width), (width, height)  # type: ignore[misc]
 
 
 class TransposeImage(MapObservation):

@@ -4,20 +4,20 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium import wrappers as theirs
 
 from fastwrap import _core
-from fastwrap._checks import whole_number
 from fastwrap._spaces import shape_of
-from fastwrap._transforms.frames import plan_resize
+from fastwrap._transforms.frames import plan_resize, side
 from fastwrap._types import Array, Env, Reset, Step
 from fastwrap._wrappers.ale import check_action, own_frame_skip
 from fastwrap._wrappers.atari import draw_noops
-from fastwrap._wrappers.base import Wrapper
+from fastwrap._wrappers.base import Wrapper, frame_count
 from fastwrap._wrappers.emulator import FusedStep, find_emulator, reset_with_noops
 from fastwrap._wrappers.skipping import LastTwo
 
 
-class AtariPreprocessing(Wrapper):
+class AtariPreprocessing(Wrapper, theirs.AtariPreprocessing):
     """No-ops, frame skip, ALE's gray, the maximum of two frames, and area resize.
 
     A ``screen_size`` tuple is (width, height). Printed, it shows ``[fused]`` if the compiled step
@@ -45,14 +45,19 @@ class AtariPreprocessing(Wrapper):
             grayscale_newaxis=grayscale_newaxis,
             scale_obs=scale_obs,
         )
-        self.noop_max = whole_number("noop_max", noop_max, 0)
-        self.frame_skip = whole_number("frame_skip", frame_skip)
+        self.noop_max = frame_count("noop_max", noop_max, 0)
+        self.frame_skip = frame_count("frame_skip", frame_skip)
         if frame_skip > 1 and own_frame_skip(env) != 1:
             raise ValueError("the env would skip frames too; make it with frameskip=1")
         if noop_max:
             check_action(env, 0, "NOOP")
-        width, height = screen_size if isinstance(screen_size, tuple | list) else [screen_size] * 2
-        self.screen_size = width, height
+        sides = screen_size if isinstance(screen_size, tuple | list) else [screen_size] * 2
+        if len(sides) != 2:
+            raise ValueError(f"screen_size must be a number or (width, height); got {screen_size}")
+        self.screen_size = width, height = (
+            side("screen_size", sides[0]),
+            side("screen_size", sides[1]),
+        )
         self.terminal_on_life_loss, self.scale_obs = terminal_on_life_loss, scale_obs
         self.grayscale_obs, self.grayscale_newaxis = grayscale_obs, grayscale_newaxis
         self.lives, self.game_over = 0, False

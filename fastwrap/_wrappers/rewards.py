@@ -5,6 +5,7 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
+from fastwrap._checks import number
 from fastwrap._types import Env, Reset
 from fastwrap._wrappers.base import Wrapper
 
@@ -32,7 +33,7 @@ class RewardScaler(_MapReward):
 
     def __init__(self, env: Env, scale: float = 0.01) -> None:
         super().__init__(env, scale=scale)
-        self.scale = scale
+        self.scale = number("scale", scale)
 
     def reward(self, reward: SupportsFloat) -> float:
         return float(reward) * self.scale

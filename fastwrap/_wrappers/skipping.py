@@ -5,12 +5,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium import wrappers as theirs
 
 from fastwrap import _core
 from fastwrap._checks import fraction, whole_number
-from fastwrap._spaces import shape_of
+from fastwrap._errors import ShapelessSpaceError
 from fastwrap._types import Array, Env, Reset, Step
-from fastwrap._wrappers.base import Wrapper, is_wrapped
+from fastwrap._wrappers.base import Wrapper, frame_count, is_wrapped
 from fastwrap._wrappers.emulator import FusedStep, find_emulator
 
 
@@ -59,8 +60,10 @@ class MaxAndSkipEnv(Wrapper):
 
     def __init__(self, env: Env, skip: int = 4) -> None:
         Wrapper.__init__(self, env, skip=skip)
-        self._skip = whole_number("skip", skip)
-        shape = shape_of(env.observation_space)
+        self._skip = frame_count("skip", skip)
+        shape = env.observation_space.shape
+        if shape is None:
+            raise ShapelessSpaceError(f"only arrays can be pooled; got {env.observation_space}")
         self._seen = LastTwo(shape, env.observation_space.dtype)
         self._fused = FusedStep()
         self._view = View(shape)
@@ -101,11 +104,11 @@ class MaxAndSkipEnv(Wrapper):
         return self._view.of(pooled), total, terminated, truncated, info
 
 
-class MaxAndSkipObservation(MaxAndSkipEnv):
+class MaxAndSkipObservation(MaxAndSkipEnv, theirs.MaxAndSkipObservation[Any, Any, Any]):
     """Gymnasium's name for MaxAndSkipEnv. ``skip`` must be 2 or more."""
 
     def __init__(self, env: Env, skip: int = 4) -> None:
-        super().__init__(env, whole_number("skip", skip, 2))
+        super().__init__(env, frame_count("skip", skip, 2))
 
 
 class SkipWrapper(Wrapper):
@@ -118,7 +121,7 @@ class SkipWrapper(Wrapper):
         if is_wrapped(env, SkipWrapper):
             raise ValueError("the env has a SkipWrapper already; raise its repeat_count instead")
         super().__init__(env, repeat_count=repeat_count)
-        self.repeat_count = whole_number("repeat_count", repeat_count, 0)
+        self.repeat_count = frame_count("repeat_count", repeat_count, 0)
         self.stepcount = 0
 
     def reset(self, **kwargs: Any) -> Reset:
@@ -142,7 +145,7 @@ class StochasticFrameSkip(Wrapper):
 
     def __init__(self, env: Env, n: int, stickprob: float) -> None:
         super().__init__(env, n=n, stickprob=stickprob)
-        self.n, self.stickprob = whole_number("n", n), fraction("stickprob", stickprob)
+        self.n, self.stickprob = frame_count("n", n), fraction("stickprob", stickprob)
         self.rng = np.random.default_rng()
         self._previous: Any = None
 
@@ -163,6 +166,13 @@ class StochasticFrameSkip(Wrapper):
 
     def __str__(self) -> str:
         return f"<{type(self).__name__}{'[fused]' * _is_bare_retro(self.env)}{self.env}>"
+
+
+def time_limit(env: Env, max_episode_steps: int | None) -> Env:
+    """``env`` under Gymnasium's TimeLimit, if there is one."""
+    if max_episode_steps is None:
+        return env
+    return theirs.TimeLimit(env, whole_number("max_episode_steps", max_episode_steps))
 
 
 def _repeat(env: Env, actions: list[Any]) -> tuple[int, Any, float, bool, bool, dict[str, Any]]:

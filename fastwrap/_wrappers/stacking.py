@@ -2,18 +2,22 @@
 
 from collections import deque
 from collections.abc import Iterable
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium import wrappers as theirs
+from gymnasium.vector.utils import batch_space, concatenate, create_empty_array
+from gymnasium.wrappers.utils import create_zero_array
 
 from fastwrap import _core
 from fastwrap._checks import whole_number
-from fastwrap._spaces import box_like
+from fastwrap._spaces import Tree, box_like, is_array
 from fastwrap._transforms.frames import image_shape
 from fastwrap._transforms.stack import Stacker, gymnasium_stacker
 from fastwrap._types import Array, Env, Reset, Step
-from fastwrap._wrappers.base import Wrapper
+from fastwrap._wrappers.base import Wrapper, frame_count
 
 _START = np.ones(1, bool)
 
@@ -62,7 +66,7 @@ class FrameStack(Wrapper):
         space = env.observation_space
         if not isinstance(space, spaces.Box) or not space.shape:
             raise TypeError(f"FrameStack needs a Box with at least one axis; got {space}")
-        self.k = whole_number("k", k)
+        self.k = frame_count("k", k)
         self.frames: deque[Array] = deque(maxlen=k)
         self.observation_space = box_like(space, np.tile(space.low, k), np.tile(space.high, k))
 
@@ -93,17 +97,71 @@ class _StackedBatchOfOne(Wrapper):
         return tree.row(self._stacker.push(tree.row(observation, None), starts), 0)
 
 
-class FrameStackObservation(_StackedBatchOfOne):
+class FrameStackObservation(_StackedBatchOfOne, theirs.FrameStackObservation[Any, Any, Any]):
     """The last ``stack_size`` observations on a new leading axis.
 
-    ``padding_type`` is "reset" to repeat an episode's first, "zero", or an observation.
+    Observations that are no arrays, such as those of a Text or Graph space, come as a tuple.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        An env with any observation space.
+    stack_size : int
+        The number of observations in a stack.
+    padding_type : str or observation
+        What stands before an episode's first observation: "reset" to repeat it, "zero", or the
+        observation given. ``padding_value`` holds it.
     """
 
     def __init__(self, env: Env, stack_size: int, *, padding_type: Any = "reset") -> None:
         super().__init__(env, stack_size=stack_size, padding_type=padding_type)
-        self.stack_size, self.padding_type = stack_size, padding_type
-        self._stacker = gymnasium_stacker(env.observation_space, 1, stack_size, padding_type)
-        self.observation_space = self._stacker.space
+        space, depth = env.observation_space, frame_count("stack_size", stack_size)
+        is_named = isinstance(padding_type, str) and padding_type in ("reset", "zero")
+        if not (is_named or padding_type in space):
+            raise ValueError(
+                f"padding_type must be 'reset', 'zero' or an observation; got {padding_type!r}"
+            )
+        self.stack_size, self.padding_type = depth, padding_type  # type: ignore[misc]
+        self._repeats_first = is_named and padding_type == "reset"
+        self.padding_value = create_zero_array(space) if is_named else deepcopy(padding_type)
+        self.observation_space = batch_space(space, depth)
+        self._queue: deque[Any] | None = None
+        if all(map(is_array, Tree(space).leaves)):
+            self._stacker = gymnasium_stacker(space, 1, depth, "reset")
+        else:
+            self._queue = deque(maxlen=depth)
+        self._push(self.padding_value, _START)
+
+    @property
+    def obs_queue(self) -> deque[Any]:
+        """A copy of the observations in the stack, oldest first. Assign to it to change them."""
+        if self._queue is not None:
+            return deepcopy(self._queue)
+        tree = self._stacker.tree
+        stack = tree.row(self._stacker.current(1), 0)
+        return deque((tree.row(stack, i) for i in range(self.stack_size)), self.stack_size)
+
+    @obs_queue.setter
+    def obs_queue(self, observations: Iterable[Any]) -> None:
+        self._push(self.padding_value, _START)
+        for observation in observations:
+            self._push(observation, None)
+
+    def reset(self, **kwargs: Any) -> Reset:
+        observation, info = self.env.reset(**kwargs)
+        if self._repeats_first:
+            self.padding_value = deepcopy(observation)
+            return self._push(observation, _START), info
+        self._push(self.padding_value, _START)
+        return self._push(observation, None), info
+
+    def _push(self, observation: Any, starts: Array | None) -> Any:
+        if self._queue is None:
+            return _StackedBatchOfOne._push(self, observation, starts)
+        self._queue.extend([deepcopy(observation)] * (1 if starts is None else self.stack_size))
+        space = self.env.observation_space
+        stack: Any = create_empty_array(space, self.stack_size)
+        return deepcopy(concatenate(space, self._queue, stack))
 
 
 class PartialFrameStack(_StackedBatchOfOne):
@@ -112,9 +170,8 @@ class PartialFrameStack(_StackedBatchOfOne):
     def __init__(self, env: Env, k: int, channel: int = 1) -> None:
         super().__init__(env, k=k, channel=channel)
         height, width, channels = image_shape(env.observation_space, 3)
-        if not 0 <= channel < channels:
-            raise ValueError(f"channel must be from 0 to {channels - 1}; got {channel}")
-        self.k, self.channel = k, channel
+        self.k = frame_count("k", k)
+        self.channel = whole_number("channel", channel, 0, channels - 1)
         plane = spaces.Box(0, 255, (height, width, 1), np.uint8)
         self._stacker = Stacker(plane, 1, k, lambda _path, _leaf: "last", None)
         self.observation_space = spaces.Box(0, 255, (height, width, channels + k - 1), np.uint8)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import fastwrap
-from fastwrap import wrappers
+from fastwrap import baselines, wrappers
 
 from support import assert_same
 
@@ -137,3 +137,24 @@ def test_copies_and_threads_keep_their_screens_apart():
     with ThreadPoolExecutor(2) as pool:
         for results in pool.map(play, [first, copy.deepcopy(first)], [60, 60]):
             assert_same(results, expected)
+
+
+@pytest.mark.parametrize("seeded", ["before", "inner", "outer"])
+def test_old_gyms_seed_method(seeded):
+    inner = fastwrap.make_atari("BreakoutNoFrameskip-v4")
+    if seeded == "before":
+        inner.seed(7)
+    env = fastwrap.wrap_deepmind(inner)
+    if seeded != "before":
+        (inner if seeded == "inner" else env).seed(7)
+    plain = fastwrap.wrap_deepmind(fastwrap.make_atari("BreakoutNoFrameskip-v4"))
+    assert_same([env.reset(), env.step(1)], [plain.reset(seed=7), plain.step(1)])
+
+
+def test_baselines_make_atari_env(monkeypatch, tmp_path):
+    monkeypatch.setenv("OPENAI_LOGDIR", str(tmp_path))
+    plain = fastwrap.wrap_deepmind(fastwrap.make_atari("PongNoFrameskip-v4"), scale=True)
+    with baselines.make_atari_env("PongNoFrameskip-v4", 1, 5, {"scale": True}, 2, False) as venv:
+        assert_same(venv.reset()[0], plain.reset(seed=7)[0])
+        assert venv.get_attr("allow_early_resets") == [False]
+    assert (tmp_path / "0.2.monitor.csv").exists()
