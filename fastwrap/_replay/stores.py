@@ -43,7 +43,7 @@ Store: TypeAlias = ArrayStore | FrameStore
 
 def make_store(rows: int, batch_shape: tuple[int, ...], dtype: Any) -> Store:
     envs, shape = batch_shape[0], batch_shape[1:]
-    if len(shape) < 2 or math.prod(shape) * dtype.itemsize < MIN_IMAGE_BYTES:
+    if len(shape) < 2 or math.prod(shape) * np.dtype(dtype).itemsize < MIN_IMAGE_BYTES:
         return ArrayStore(rows, envs, shape, dtype)
     lz4 = require("lz4.block", "replay")
     return FrameStore(rows, envs, shape, dtype, lz4.compress, lz4.decompress)

@@ -102,6 +102,14 @@ def test_one_env_needs_no_batch_axis():
     assert np.hstack(buffer.sample_arrays(1)[:5]).tolist() == [[1, 2, 3, 2, 4, 5, 6, 1, 0.5]]
 
 
+def test_a_space_whose_dtype_was_assigned_as_cleanrl_does_it():
+    space = spaces.Box(-9, 9, (1, 3), np.float64)
+    space.dtype = np.float32
+    buffer = ReplayBuffer(4, space, ACTIONS, handle_timeout_termination=False)
+    buffer.add(**step(1, 1, obs=np.ones((1, 1, 3)), infos={}))
+    assert pickle.loads(pickle.dumps(buffer)).sample_arrays(1).observations.dtype == np.float32
+
+
 def test_a_reward_after_the_end_stays_out_of_the_return():
     buffer = ReplayBuffer(9, BOX, ACTIONS, n_steps=3, gamma=0.5)
     for value, reward, done in [(0, 2, False), (1, 4, True), (2, np.inf, False)]:
