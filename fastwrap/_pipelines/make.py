@@ -25,6 +25,7 @@ from fastwrap._vec_env.monitor import VecMonitor
 from fastwrap._vector import monitor as vector_monitor
 from fastwrap._vector.base import AnyVectorEnv, autoreset_mode_of
 from fastwrap._vector.envs import EngineVectorEnv
+from fastwrap._wrappers.episodes import RecordEpisodeStatistics
 from fastwrap._wrappers.monitor import Monitor
 
 
@@ -109,10 +110,11 @@ def make_vector(
             raise ValueError(
                 f"{env_id} resets itself; pass autoreset_mode={autoreset_mode_of(env)}"
             )
-        if log_dir is not None:
-            env = vector_monitor.Monitor(env, plan.log_path("monitor.csv"))
-        elif plan.recipe.monitor:
-            env = vector_monitor.RecordEpisodeStatistics(env)
+        if plan.recipe.monitor and not plan.recipe.monitors_each_env:
+            if log_dir is None:
+                env = vector_monitor.RecordEpisodeStatistics(env)
+            else:
+                env = vector_monitor.Monitor(env, plan.log_path("monitor.csv"))
         return plan.recipe.for_vector(env)
 
 
@@ -163,15 +165,19 @@ class _Plan:
         settings = self.source.settings(self.recipe, index)
         env = self.source.make(**{**settings, **self.env_kwargs})
         env = self.recipe.inside_monitor(env if self.wrapper is None else self.wrapper(env))
-        if not self.vector:
-            env = (
-                Monitor(env, self.log_path(f"{index}.monitor.csv")) if self.recipe.monitor else env
-            )
-            env = self.recipe.outside_monitor(env)
+        if not self.vector or self.recipe.monitors_each_env:
+            env = self.recipe.outside_monitor(self._monitored(env, index))
         if self.seed is None:
             return env
         env.action_space.seed(self.seed + index)
         return SeedFirstReset(env, self.seed + index) if self.vector else env
+
+    def _monitored(self, env: Env, index: int) -> Env:
+        if not self.recipe.monitor:
+            return env
+        if self.vector and self.log_dir is None:
+            return RecordEpisodeStatistics(env)
+        return Monitor(env, self.log_path(f"{index}.monitor.csv"))
 
     def make_batched(
         self, num_envs: int, n_workers: WorkerCount, timeout: float | None, restart: int

@@ -4,6 +4,7 @@ What a released recipe does by default never changes: trained models depend on i
 """
 
 import dataclasses
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -24,11 +25,13 @@ from fastwrap._vector import observations as vector_observations
 from fastwrap._vector import rewards as vector_rewards
 from fastwrap._vector.base import AnyVectorEnv
 from fastwrap._wrappers.actions import ClipActionsWrapper, Discretizer
+from fastwrap._wrappers.ale import action_meanings, own_stickiness
+from fastwrap._wrappers.atari import EpisodicLifeEnv, FireResetEnv, NoopResetEnv
 from fastwrap._wrappers.deepmind import AtariWrapper
-from fastwrap._wrappers.frames import ExtractDictObs, WarpFrame
+from fastwrap._wrappers.frames import ExtractDictObs, ResizeObservation, Rgb2gray, WarpFrame
 from fastwrap._wrappers.preprocessing import AtariPreprocessing
 from fastwrap._wrappers.rewards import ClipRewardEnv
-from fastwrap._wrappers.skipping import SkipWrapper, StochasticFrameSkip, time_limit
+from fastwrap._wrappers.skipping import MaxAndSkipEnv, SkipWrapper, StochasticFrameSkip, time_limit
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,8 @@ class Raw:
     #: About how long one step takes, in seconds; None to measure it.
     step_seconds: ClassVar[float | None] = None
     needs_own_process: ClassVar[bool] = False
+    #: Whether a vector env too has a monitor, and ``outside_monitor``, in each of its envs.
+    monitors_each_env: ClassVar[bool] = False
 
     def env_kwargs(self, index: int) -> dict[str, Any]:
         return {}
@@ -157,7 +162,8 @@ class _Game(Pixels):
         return ClipRewardEnv(env) if self.clip_reward else env
 
     def for_vector(self, env: AnyVectorEnv) -> AnyVectorEnv:
-        env = vector_rewards.ClipReward(env, -1, 1) if self.clip_reward else env
+        clips = self.clip_reward and not self.monitors_each_env
+        env = vector_rewards.ClipReward(env, -1, 1) if clips else env
         # A stack is (4, 84, 84), as from Gymnasium's Atari wrappers.
         return super().for_vector(vector_observations.MapObservations(env, frames.drop_channel))
 
@@ -176,9 +182,21 @@ class Atari(_Atari):
 
     terminal_on_life_loss: bool = True
     fire_reset: bool = True
-    action_repeat_probability: float = 0.0
+    #: If given, it replaces the emulator's own, which is 0.25 for v0 and v5 ids.
+    action_repeat_probability: float | None = None
+
+    def ale_kwargs(self) -> dict[str, Any]:
+        if self.action_repeat_probability is None:
+            return super().ale_kwargs()
+        return {**super().ale_kwargs(), "repeat_action_probability": 0.0}
 
     def outside_monitor(self, env: Env) -> Env:
+        if self.action_repeat_probability is not None and (own := own_stickiness(env)):
+            warnings.warn(
+                f"besides action_repeat_probability, the emulator repeats actions itself, with "
+                f"probability {own:g}. Make the env with repeat_action_probability=0",
+                stacklevel=1,
+            )
         return AtariWrapper(
             env,
             self.noop_max,
@@ -186,7 +204,7 @@ class Atari(_Atari):
             self.screen_size,
             self.terminal_on_life_loss,
             self.clip_reward,
-            self.action_repeat_probability,
+            self.action_repeat_probability or 0.0,
             fire_reset=self.fire_reset,
         )
 
@@ -198,6 +216,15 @@ class GymnasiumAtari(_Atari):
     clip_reward: bool = False
     terminal_on_life_loss: bool = False
 
+    def for_vector(self, env: AnyVectorEnv) -> AnyVectorEnv:
+        if self.terminal_on_life_loss:
+            warnings.warn(
+                "as in Gymnasium, each lost life restarts the game, and scores are for one life. "
+                'With pipeline="cleanrl_atari" the game goes on',
+                stacklevel=3,
+            )
+        return super().for_vector(env)
+
     def inside_monitor(self, env: Env) -> Env:
         return AtariPreprocessing(
             env,
@@ -207,6 +234,27 @@ class GymnasiumAtari(_Atari):
             self.terminal_on_life_loss,
             grayscale_newaxis=True,
         )
+
+
+@dataclass(frozen=True)
+class CleanRLAtari(_Atari):
+    """CleanRL's chain: a resize in colour, then OpenCV's gray, as in its published runs."""
+
+    terminal_on_life_loss: bool = True
+    fire_reset: bool = True
+
+    monitors_each_env = True
+
+    def outside_monitor(self, env: Env) -> Env:
+        env = MaxAndSkipEnv(
+            NoopResetEnv(env, self.noop_max) if self.noop_max else env, self.frame_skip
+        )
+        if self.terminal_on_life_loss:
+            env = EpisodicLifeEnv(env)
+        if self.fire_reset and "FIRE" in action_meanings(env):
+            env = FireResetEnv(env)
+        env = super().outside_monitor(env)
+        return Rgb2gray(ResizeObservation(env, (self.screen_size, self.screen_size)))
 
 
 @dataclass(frozen=True)
@@ -244,6 +292,7 @@ class Doom(_Game):
 
 _RECIPES: dict[str, type[Raw]] = {
     "atari": Atari,
+    "cleanrl_atari": CleanRLAtari,
     "doom": Doom,
     "mujoco": Mujoco,
     "procgen": Procgen,
@@ -260,6 +309,8 @@ def choose(pipeline: str, usual: type[Raw], options: dict[str, Any], *, vector: 
     if name == "auto":
         name = next(name for name, recipe in _RECIPES.items() if recipe is usual)
     recipe = GymnasiumAtari if vector and name == "atari" else _RECIPES[name]
+    if recipe is CleanRLAtari and not vector:
+        raise ValueError(f"the {name!r} pipeline makes a vector env; use fastwrap.vector.make")
     known = {field.name for field in dataclasses.fields(recipe)}
     known -= {"channels_first"} if vector else set()
     unknown = sorted(options.keys() - known)

@@ -45,6 +45,12 @@ def own_frame_skip(env: Env) -> Any:
     return getattr(game, "_frameskip", made_with.get("frameskip"))
 
 
+def own_stickiness(env: Env) -> float:
+    """The probability with which the emulator under ``env`` repeats an action, or 0."""
+    read = getattr(getattr(env.unwrapped, "ale", None), "getFloat", None)
+    return 0.0 if read is None else float(read("repeat_action_probability"))
+
+
 def action_meanings(env: Env) -> list[str]:
     meanings = getattr(env.unwrapped, "get_action_meanings", None)
     if meanings is None:
