@@ -1,6 +1,7 @@
 """Compiled, hang-free wrappers and vector envs, under the names of SB3 and baselines."""
 
 from fastwrap import kernels, results_plotter, vector, wrappers
+from fastwrap._adapters.evaluation import evaluate
 from fastwrap._engine.launch import CloudpickleWrapper
 from fastwrap._engine.system import clear_mpi_env_vars
 from fastwrap._errors import (
@@ -27,7 +28,6 @@ from fastwrap._transforms.moments import RunningMeanStd, update_mean_var_count_f
 from fastwrap._vec_env.base import VecEnv, VecEnvObservationWrapper, VecEnvWrapper
 from fastwrap._vec_env.check_nan import VecCheckNan
 from fastwrap._vec_env.envs import DummyVecEnv, ShmemVecEnv, SubprocVecEnv
-from fastwrap._vec_env.evaluation import evaluate
 from fastwrap._vec_env.frames import (
     VecExtractDictObs,
     VecScaledFloatFrame,

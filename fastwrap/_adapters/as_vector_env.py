@@ -10,7 +10,7 @@ from gymnasium.vector.utils import batch_space, iterate
 from fastwrap import _core
 from fastwrap._spaces import Tree, modernize
 from fastwrap._types import Info, Reset, VecEnvLike, VectorStep
-from fastwrap._vec_env.base import VecEnv
+from fastwrap._vec_env.base import VecEnv, reset_infos_of
 from fastwrap._vector.base import (
     AnyVectorEnv,
     Closing,
@@ -51,7 +51,7 @@ class _AsVectorEnv(Closing, VectorEnv[Any, Any, Any]):
         if options:
             self.venv.set_options(options)
         observations = self.venv.reset()
-        return observations, _core.batch_infos(self._reset_infos())
+        return observations, _core.batch_infos(reset_infos_of(self.venv))
 
     def step(self, actions: Any) -> VectorStep:
         if self._has_nested_actions:
@@ -59,9 +59,11 @@ class _AsVectorEnv(Closing, VectorEnv[Any, Any, Any]):
         observations, rewards, dones, given = self.venv.step(actions)
         infos, dones = [dict(info) for info in given], np.asarray(dones, bool)
         truncated = dones & [bool(info.pop("TimeLimit.truncated", False)) for info in infos]
-        for row in _core.rows_where(dones):
+        ended = _core.rows_where(dones)
+        reset_infos = reset_infos_of(self.venv) if ended else []
+        for row in ended:
             last = infos[row]
-            infos[row] = {**self._reset_infos()[row], "final_info": last}
+            infos[row] = {**reset_infos[row], "final_info": last}
             if "terminal_observation" in last:
                 infos[row]["final_obs"] = last.pop("terminal_observation")
         rewards = np.array(rewards, np.float64)
@@ -72,8 +74,3 @@ class _AsVectorEnv(Closing, VectorEnv[Any, Any, Any]):
 
     def close_extras(self, **kwargs: Any) -> None:
         self.venv.close()
-
-    def _reset_infos(self) -> list[Info]:
-        # SB3's wrappers have a list of their own, which they never fill.
-        base = getattr(self.venv, "unwrapped", self.venv)
-        return getattr(base, "reset_infos", [{}] * self.num_envs)

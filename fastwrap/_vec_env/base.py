@@ -271,7 +271,7 @@ class VecEnvWrapper(VecEnv):
     @property
     def reset_infos(self) -> list[Info]:
         """The innermost env's."""
-        return getattr(self.unwrapped, "reset_infos", [{} for _ in range(self.num_envs)])
+        return reset_infos_of(self.venv)
 
     @reset_infos.setter
     def reset_infos(self, infos: list[Info]) -> None:
@@ -318,6 +318,17 @@ class VecEnvObservationWrapper(VecEnvWrapper):
     def _one(self, _row: int, observation: Any) -> Any:
         batch = Tree(modernize(self.venv.observation_space)).row(observation, None)
         return Tree(self.observation_space).row(self.process(batch), 0)
+
+
+def reset_infos_of(venv: VecEnvLike) -> list[Info]:
+    """The infos of the latest resets, from the innermost layer that has as many envs as ``venv``.
+
+    SB3's wrappers have a list of their own, which they never fill.
+    """
+    count = venv.num_envs
+    *_, inner = (each for each in layers(venv, "venv") if getattr(each, "num_envs", 0) == count)
+    infos: list[Info] | None = getattr(inner, "reset_infos", None)
+    return [{} for _ in range(count)] if infos is None else infos
 
 
 def map_terminals(infos: list[Info], dones: Array, change: Callable[[int, Any], Any]) -> list[Info]:

@@ -3,13 +3,13 @@
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from fastwrap._checks import whole_number
 from fastwrap._types import Array, VecEnvLike
-from fastwrap._vec_env.lookup import normalizers
+from fastwrap._vec_env.base import VecEnv
+from fastwrap._vec_env.lookup import envs_have, normalizers_by_kind
 from fastwrap._vec_env.scores import Scores
 
 
@@ -28,48 +28,43 @@ class Evaluation(NamedTuple):
         return float(self.returns.std())
 
 
-def evaluate(
-    policy: Any, venv: VecEnvLike, n_episodes: int, *, deterministic: bool = True
+def play_episodes(
+    policy: Any, venv: VecEnvLike, n_episodes: int, deterministic: bool
 ) -> Evaluation:
-    """Play ``n_episodes`` whole episodes, with the normalisers frozen meanwhile.
-
-    ``policy`` is a function from observations to actions, or has SB3's ``predict``. Each env plays
-    a fixed share, since taking the first episodes to end would favour short ones. Where there is a
-    monitor its records are used, so Atari scores are of whole games and unclipped.
-    """
-    whole_number("n_episodes", n_episodes)
+    """What ``evaluate`` does once it has a VecEnv."""
     count = venv.num_envs
     owed = np.array([(n_episodes + row) // count for row in reversed(range(count))])
-    act, scores = _actor(policy, deterministic), Scores(venv)
-    if hasattr(venv, "has_attr") and hasattr(venv, "env_method") and venv.has_attr("was_real_done"):
+    act, scores, episodes = _actor(policy, venv, deterministic), Scores(venv), []
+    if envs_have(venv, "was_real_done"):
         # Under EpisodicLifeEnv, a reset would otherwise go on with a half-played game.
-        venv.env_method("set_wrapper_attr", "was_real_done", True)
-    episodes = []
-    with _frozen(venv):
-        observations, dones = venv.reset(), np.ones(count, bool)
-        while owed.any():
-            observations, rewards, dones, infos = venv.step(act(observations, dones))
-            for row, score in scores.step(rewards, dones, infos).items():
-                if owed[row]:
-                    owed[row] -= 1
-                    episodes.append((score["r"], score["l"]))
+        cast(VecEnv, venv).env_method("set_wrapper_attr", "was_real_done", True)
+    observations, dones = venv.reset(), np.ones(count, bool)
+    while owed.any():
+        observations, rewards, dones, infos = venv.step(act(observations, dones))
+        for row, score in scores.step(rewards, dones, infos).items():
+            if owed[row]:
+                owed[row] -= 1
+                episodes.append((score["r"], score["l"]))
     returns, lengths = zip(*episodes, strict=True)
     return Evaluation(np.array(returns, np.float64), np.array(lengths, np.int64))
 
 
-def _actor(policy: Any, deterministic: bool) -> Callable[[Any, Array], Any]:
+def _actor(policy: Any, venv: VecEnvLike, deterministic: bool) -> Callable[[Any, Array], Any]:
     if not hasattr(policy, "predict"):
         if not callable(policy):
             raise TypeError(f"policy must be a function or have predict(); got {policy!r}")
         return lambda observations, _starts: policy(observations)
     accepted = inspect.signature(policy.predict).parameters
     takes_any = any(each.kind is each.VAR_KEYWORD for each in accepted.values())
+    is_masked = "action_masks" in accepted and envs_have(venv, "action_masks")
     state = None
 
     def act(observations: Any, starts: Array) -> Any:
         nonlocal state
         offered = {"state": state, "episode_start": starts, "deterministic": deterministic}
         keywords = {name: value for name, value in offered.items() if takes_any or name in accepted}
+        if is_masked:
+            keywords["action_masks"] = np.stack(cast(VecEnv, venv).env_method("action_masks"))
         result = policy.predict(observations, **keywords)
         actions, state = result if isinstance(result, tuple) else (result, None)
         return actions
@@ -78,13 +73,18 @@ def _actor(policy: Any, deterministic: bool) -> Callable[[Any, Array], Any]:
 
 
 @contextmanager
-def _frozen(venv: VecEnvLike) -> Iterator[None]:
-    layers = list(normalizers(venv))
-    were_training = [layer.training for layer in layers]
+def frozen(env: Any) -> Iterator[None]:
+    """No normaliser in ``env``, of any API, learns inside this block."""
+    switches = [
+        (layer, "training" if kind == "VecNormalize" else "update_running_mean")
+        for kind, found in normalizers_by_kind(env).items()
+        for layer in found
+    ]
+    before = [getattr(layer, name) for layer, name in switches]
     try:
-        for layer in layers:
-            layer.training = False
+        for layer, name in switches:
+            setattr(layer, name, False)
         yield
     finally:
-        for layer, was_training in zip(layers, were_training, strict=True):
-            layer.training = was_training
+        for (layer, name), value in zip(switches, before, strict=True):
+            setattr(layer, name, value)

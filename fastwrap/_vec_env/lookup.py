@@ -33,16 +33,39 @@ def normalizers(env: Any) -> Iterator[Any]:
     return (layer for layer in layers(env, "venv") if has_key(layer, "VecNormalize"))
 
 
+def normalizers_by_kind(env: Any) -> dict[str, list[Any]]:
+    """The normalisers in ``env``, of any API, outermost first and by the name of their class."""
+    return {
+        kind: [
+            layer
+            for layer in layers(env)
+            if any(cls.__name__ == kind for cls in type(layer).__mro__)
+        ]
+        for kind in ("VecNormalize", "NormalizeObservation", "NormalizeReward")
+    }
+
+
 def sync_envs_normalization(env: Any, eval_env: Any) -> None:
-    """Copy the statistics of each VecNormalize in ``env`` to its counterpart in ``eval_env``."""
-    sources, targets = list(normalizers(env)), list(normalizers(eval_env))
-    if len(sources) > len(targets):
-        raise ValueError(
-            f"env has {len(sources)} VecNormalize layer(s), but eval_env has {len(targets)}"
-        )
-    for source, target in zip(sources, targets, strict=False):
-        for name, rms in statistics_of(source).items():
-            setattr(target, name, copy.deepcopy(rms))
+    """Copy the statistics of each normaliser in ``env`` to its counterpart in ``eval_env``.
+
+    Both may be VecEnvs, Gymnasium vector envs or single envs.
+    """
+    sources, targets = normalizers_by_kind(env), normalizers_by_kind(eval_env)
+    for kind in ("VecNormalize", "NormalizeObservation"):  # Evaluation needs no scaled rewards.
+        if len(sources[kind]) > len(targets[kind]):
+            raise ValueError(
+                f"env has {len(sources[kind])} {kind} layer(s), "
+                f"but eval_env has {len(targets[kind])}"
+            )
+    for kind in sources:
+        for source, target in zip(sources[kind], targets[kind], strict=False):
+            for name, rms in statistics_of(source).items():
+                setattr(target, name, copy.deepcopy(rms))
+
+
+def envs_have(venv: VecEnvLike, name: str) -> bool:
+    """Whether the separate envs of ``venv``, if it has such, have an attribute."""
+    return hasattr(venv, "has_attr") and bool(venv.has_attr(name))
 
 
 def get_render_func(venv: VecEnvLike) -> Callable[[], Any] | None:

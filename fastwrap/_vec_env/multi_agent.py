@@ -39,9 +39,11 @@ class _Game(gym.Env[Any, Any]):
 
     def step(self, action: Any) -> Step:
         chosen = dict(zip(self.possible_agents, action, strict=True))
-        observations, rewards, terminations, truncations, infos = self.game.step(
-            {agent: chosen[agent] for agent in self.game.agents}
-        )
+        acting = {agent: chosen[agent] for agent in self.game.agents}
+        observations, rewards, terminations, truncations, infos = self.game.step(acting)
+        present = self.game.agents or acting  # Those that last until the end have not left.
+        gone = {a: {**infos.get(a, {}), "agent_done": True} for a in chosen if a not in present}
+        infos = {**infos, **gone}
         each = np.array(self._ordered(rewards, [0] * len(chosen)), np.float32)
         over, truncated = not self.game.agents, False
         if over:  # Only an agent that was still alive has a value to bootstrap from.
@@ -105,7 +107,8 @@ class VecMultiEnv(VecEnv):
 
     Observations and actions are tuples with one batch per agent, and rewards have the shape
     (num_agents, num_envs). A game is done when all its agents are; one that left earlier gets zeros
-    and its actions are ignored. ``info["agents"]`` lists the agents' own infos.
+    and its actions are ignored. ``info["agents"]`` lists the agents' own infos, which have
+    ``agent_done`` from the step on which they leave a game that goes on.
 
     It takes VecEnv's arguments, and ``num_agents`` may come second, before the two spaces.
     """

@@ -1,12 +1,14 @@
 """The one rule for what an episode's true score is."""
 
 import warnings
+from typing import Any, cast
 
-from fastwrap._layers import layers
+from fastwrap._layers import layers, own_attribute
 from fastwrap._sb3 import has_key
 from fastwrap._transforms.episodes import EpisodeTracker
 from fastwrap._types import Array, Info, VecEnvLike
-from fastwrap._vec_env.lookup import normalizers
+from fastwrap._vec_env.base import VecEnv
+from fastwrap._vec_env.lookup import envs_have, normalizers, normalizers_by_kind
 from fastwrap._wrappers.monitor import Monitor
 
 
@@ -48,10 +50,30 @@ class Scores:
 
 
 def has_monitor(venv: VecEnvLike) -> bool:
-    """Whether a Monitor or a VecMonitor, ours or SB3's, records the episodes of ``venv``."""
+    """Whether a monitor or a RecordEpisodeStatistics, anyone's, records ``venv``'s episodes."""
     if _count_vec_monitors(venv):
         return True
-    return hasattr(venv, "env_is_wrapped") and any(venv.env_is_wrapped(Monitor))
+    if hasattr(venv, "env_is_wrapped") and any(venv.env_is_wrapped(Monitor)):
+        return True
+    return envs_have(venv, "_stats_key") and "episode" in cast(VecEnv, venv).get_attr("_stats_key")
+
+
+def warn_if_normalized(env: Any) -> None:
+    """Warn of a NormalizeReward whose scaling no recorder inside it can undo."""
+    for layer in normalizers_by_kind(env)["NormalizeReward"][-1:]:
+        recorded = [
+            has_key(each, "Monitor")
+            or has_key(each, "VecMonitor")
+            or own_attribute(each, "_stats_key") == "episode"
+            for each in layers(env)
+        ]
+        depth = list(layers(env)).index(layer)
+        if any(recorded[:depth]) or not any(recorded[depth:]):
+            warnings.warn(
+                "these scores are sums of normalised rewards; for the game's own, put "
+                "RecordEpisodeStatistics inside NormalizeReward, and not outside",
+                stacklevel=3,
+            )
 
 
 def _count_vec_monitors(venv: VecEnvLike) -> int:

@@ -93,7 +93,7 @@ class TotalEpisodeReward(_RecordBatchOfOne):
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
-        self._tracker = EpisodeTracker(1)
+        self._tracker, self._stats_key = EpisodeTracker(1), "episode"
 
     def _report(self, info: Info, record: Info) -> Info:
         return {**info, "episode": {"r": record["r"], "l": record["l"]}}

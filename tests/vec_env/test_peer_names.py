@@ -8,6 +8,7 @@ import matplotlib
 import numpy as np
 import pytest
 from gymnasium import spaces
+from pettingzoo import ParallelEnv
 from stable_baselines3.common import env_util, monitor, running_mean_std
 from stable_baselines3.common import vec_env as sb3
 
@@ -175,3 +176,35 @@ def test_a_batch_of_games_may_name_its_number_of_agents(agents):
     assert (batch.num_envs, batch.num_agents, batch.action_space) == (4, 2, Duel.action_space)
     batch.num_agents = 1
     assert batch.num_agents == 1
+
+
+class Relay(ParallelEnv):
+    """A parallel env whose first agent leaves after one step, and its second after three."""
+
+    possible_agents = ("short", "long")
+
+    def observation_space(self, agent):
+        return spaces.Discrete(9)
+
+    action_space = observation_space
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.t = list(self.possible_agents), 0
+        return dict.fromkeys(self.agents, 0), {agent: {"name": agent} for agent in self.agents}
+
+    def step(self, actions):
+        self.t += 1
+        ended = {agent: self.t == {"short": 1, "long": 3}[agent] for agent in actions}
+        self.agents = [agent for agent in actions if not ended[agent]]
+        ones = dict.fromkeys(actions, 1)
+        return ones, ones, ended, {}, {}
+
+
+def test_an_agent_that_has_left_says_so_and_agents_convert_to_a_vector_env():
+    venv = VecMonitor(fastwrap.VecAgentsAsEnvs(fastwrap.DummyVecMultiEnv([Relay] * 2)))
+    env = fastwrap.vector.from_vec_env(venv)
+    assert env.reset()[1]["name"].tolist() == ["short", "long"] * 2
+    first, second, last = (env.step(np.zeros(4, int))[4] for _ in range(3))
+    for infos in (first, second, last["final_info"]):
+        assert infos["agent_done"].tolist() == [True, False] * 2
+    assert last["name"].tolist() == [info["name"] for info in venv.reset_infos]

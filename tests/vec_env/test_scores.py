@@ -1,12 +1,19 @@
 """evaluate and VecTensorboardMonitor follow one rule for what a score is."""
 
+import os
+
+import gymnasium as gym
+import numpy as np
 import pytest
+from sb3_contrib import MaskablePPO
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import fastwrap
 from fastwrap import DummyVecEnv, VecMonitor, VecNormalize
+from fastwrap._layers import layers
+from fastwrap._transforms.normalize import statistics_of
 
-from envs import Counter
+from envs import Counter, Faulty
 
 
 def scores_of(venv):
@@ -35,3 +42,66 @@ def test_a_true_record_that_is_overwritten_is_warned_of():
     venv.ret_rms.var = 100.0
     with pytest.warns(UserWarning, match="overwrites the true scores"):
         assert scores_of(venv) == ([6, 6], [6, 6])
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
+def test_a_vector_env_is_evaluated_raw_and_frozen(mode):
+    env = fastwrap.vector.make(Counter, 2, autoreset_mode=mode, n_workers=0)
+    assert fastwrap.evaluate(lambda _: [0, 0], env, 4).returns.tolist() == [6] * 4
+    found = [layer for layer in layers(env) if hasattr(type(layer), "update_running_mean")]
+    assert [layer.update_running_mean for layer in found] == [True, True]
+    assert [rms.count for layer in found for rms in statistics_of(layer).values()] == [1e-4] * 2
+
+
+def test_a_single_env_is_evaluated_and_left_open():
+    env, shapes = Faulty(closed_mark="closed", length=3), set()
+    result = fastwrap.evaluate(lambda observation: shapes.add(observation.shape) or 0, env, 2)
+    assert (result.returns.tolist(), shapes, os.path.exists("closed")) == ([6, 6], {(2,)}, False)
+
+
+def test_a_recorder_inside_lives_gives_whole_games():
+    class OneStepLives(gym.Wrapper):
+        over = True
+
+        def reset(self, **options):
+            return self.env.reset(**options) if self.over else (self.observation_space.low, {})
+
+        def step(self, action):
+            observation, reward, self.over, truncated, info = self.env.step(action)
+            return observation, reward, True, truncated, info
+
+    env = OneStepLives(gym.wrappers.RecordEpisodeStatistics(Counter()))
+    assert fastwrap.evaluate(lambda _: 0, env, 2).returns.tolist() == [6, 6]
+
+
+def test_sums_of_normalised_rewards_are_called_that(recwarn):
+    recorder, normalizer = gym.wrappers.RecordEpisodeStatistics, gym.wrappers.NormalizeReward
+    fastwrap.evaluate(lambda _: 0, normalizer(recorder(Counter())), 1)
+    assert not recwarn
+    for env in (normalizer(Counter()), recorder(normalizer(Counter()))):
+        with pytest.warns(UserWarning, match="normalised rewards"):
+            fastwrap.evaluate(lambda _: 0, env, 1)
+
+
+def test_a_maskable_model_plays_with_its_masks():
+    class Masked(Counter):
+        def action_masks(self):
+            return np.arange(4) == self.t
+
+        def step(self, action):
+            assert action == self.t
+            return super().step(action)
+
+    venv = DummyVecEnv([Masked] * 2)
+    assert fastwrap.evaluate(MaskablePPO("MlpPolicy", venv), venv, 2).mean == 6
+
+
+def test_statistics_are_synced_to_every_vector_normaliser():
+    env, other = (fastwrap.vector.make(Counter, 2, n_workers=0) for _ in range(2))
+    env.reset()
+    env.step([0, 0])
+    fastwrap.sync_envs_normalization(env, other)
+    counts = [round(rms.count) for layer in layers(other) for rms in statistics_of(layer).values()]
+    assert sorted(counts) == [2, 4]
+    with pytest.raises(ValueError, match="1 NormalizeObservation"):
+        fastwrap.sync_envs_normalization(env, other.unwrapped)
