@@ -56,10 +56,10 @@ def make(
     """
     plan = _Plan.of(env_id, pipeline, env_kwargs, wrapper, options, seed, log_dir, vector=False)
     env_count("num_envs", num_envs)
-    venv: Any
+    venv: VecEnv
     if plan.source.is_batched:
-        venv = plan.make_batched(num_envs, n_workers, timeout, restart)
-        venv = venv if isinstance(venv, VecEnv) else to_vec_env(venv)
+        batch = plan.make_batched(num_envs, n_workers, timeout, restart)
+        venv = batch if isinstance(batch, VecEnv) else to_vec_env(batch)
     else:
         layout = plan_layout(
             plan.recipe, plan.spare, num_envs, n_workers, start_method, timeout, restart
