@@ -68,7 +68,14 @@ class _RecordBatchOfOne(TrackerAttributes, Wrapper):
 class RecordEpisodeStatistics(_RecordBatchOfOne, gym.wrappers.RecordEpisodeStatistics[Any, Any]):
     """Puts ``r``, ``l`` and the episode's duration ``t`` in ``info[stats_key]`` when it ends.
 
-    ``return_queue``, ``length_queue`` and ``time_queue`` keep the last ``buffer_length``.
+    Parameters
+    ----------
+    env
+        The env to wrap.
+    buffer_length
+        How many episodes ``return_queue``, ``length_queue`` and ``time_queue`` keep.
+    stats_key
+        The record's key in the info.
     """
 
     def __init__(self, env: Env, buffer_length: int = 100, stats_key: str = "episode") -> None:

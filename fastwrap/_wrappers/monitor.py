@@ -12,6 +12,10 @@ from fastwrap._logs.writer import EpisodeLog, keywords
 from fastwrap._sb3 import Twin
 from fastwrap._types import Env, Info, Reset, Step, StrPath
 from fastwrap._wrappers.base import FrameHook, Wrapper
+from fastwrap._wrappers.episodes import RecordEpisodeStatistics, TotalEpisodeReward
+
+# Pickled envs name the last two as members of this module.
+__all__ = ["Monitor", "RecordEpisodeStatistics", "TotalEpisodeReward"]
 
 _BASELINES_NAMES = {"episode_rewards", "tstart", "f", "update", "reset_state"}
 

@@ -95,7 +95,20 @@ def _settings(epsilon: float, clip: float | None, on_nonfinite: str) -> dict[str
 class NormalizeObservation(
     ObservationNormalizerAttributes, Wrapper, gym.wrappers.NormalizeObservation[Any, Any, Any]
 ):
-    """Centres and scales observations by running statistics, to float32 within ``clip``."""
+    """Centres and scales observations by running statistics, to float32.
+
+    Parameters
+    ----------
+    env
+        The env to wrap.
+    epsilon
+        Is added to the variance.
+    clip
+        The largest magnitude of a result, or None for no limit.
+    on_nonfinite
+        With "raise", NaN or infinity raises ValueError and changes nothing. "skip" leaves it out of
+        the statistics.
+    """
 
     def __init__(
         self,
@@ -119,7 +132,22 @@ class NormalizeObservation(
 
 
 class NormalizeReward(RewardNormalizerAttributes, Wrapper, gym.wrappers.NormalizeReward[Any, Any]):
-    """Divides rewards by the running deviation of the discounted return, within ``clip``."""
+    """Divides rewards by the running deviation of the discounted return.
+
+    Parameters
+    ----------
+    env
+        The env to wrap.
+    gamma
+        The discount.
+    epsilon
+        Is added to the variance.
+    clip
+        The largest magnitude of a result, or None for no limit.
+    on_nonfinite
+        With "raise", NaN or infinity raises ValueError and changes nothing. "skip" leaves it out of
+        the statistics.
+    """
 
     def __init__(
         self,

@@ -8,7 +8,7 @@ import pytest
 from fastwrap import RunningMeanStd
 from fastwrap._transforms.episodes import EpisodeTracker
 from fastwrap._transforms.normalize import ObservationNormalizer, RewardNormalizer
-from fastwrap.wrappers import NormalizeReward
+from fastwrap.wrappers import NormalizeReward, RecordEpisodeStatistics
 
 from envs import Counter
 
@@ -62,3 +62,17 @@ def test_the_tracker_reports_episodes_by_env_id():
     records = tracker.step([4.0, 8.0], [False, True], rows=np.array([0, 3]))
     assert [(env, record["r"], record["l"]) for env, record in records.items()] == [(3, 9, 2)]
     assert (tracker.totals.returns.tolist(), list(tracker.returns)) == ([4, 2, 0, 0], [9])
+
+
+def test_a_pickle_that_names_the_recorder_in_the_monitors_module_opens():
+    env = RecordEpisodeStatistics(Counter())
+    env.reset()
+    env.step(0)
+    names = ("_totals", "_start_times", "episode_count", "return_queue", "length_queue")
+    flat = {**vars(env), **{name: getattr(env, name) for name in names}}
+    del flat["_tracker"]
+    cls = pickle.loads(b"cfastwrap._wrappers.monitor\nRecordEpisodeStatistics\n.")
+    opened = cls.__new__(cls)
+    opened.__setstate__(pickle.loads(pickle.dumps(flat)))
+    opened.step(0)
+    assert (opened.step(0)[4]["episode"]["r"], list(opened.length_queue)) == (6, [3])
