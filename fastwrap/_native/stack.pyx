@@ -81,54 +81,59 @@ cdef class FrameRing:
         self.oldest = np.zeros(count, np.intp)
         self.padding = None if padding is None else self.checked(padding, False).copy()
 
-    cdef cnp.ndarray checked(self, value, bint batch):
+    cdef cnp.ndarray checked(self, value, bint batch, Py_ssize_t count=1):
         cdef cnp.ndarray array = as_array(value, cnp.PyArray_TYPE(self.blank))
         if (
             cnp.PyArray_NDIM(array) != cnp.PyArray_NDIM(self.blank) + batch
             or not ends_with_shape(array, self.blank, 0)
-            or (batch and cnp.PyArray_DIM(array, 0) != self.count)
+            or (batch and cnp.PyArray_DIM(array, 0) != count)
         ):
-            expected = (self.count,) * batch + shape_of(self.blank)
+            expected = (count,) * batch + shape_of(self.blank)
             raise ValueError(f"expected observations of shape {expected}; got {shape_of(array)}")
         return array
 
-    cdef cnp.ndarray empty_stacks(self, bint batch):
+    cdef cnp.ndarray empty_stacks(self, bint batch, Py_ssize_t count=1):
+        cdef cnp.npy_intp* dims = <cnp.npy_intp*>bytes_of(self.dims)
+        dims[0] = count
         return cnp.PyArray_EMPTY(
-            <int>len(self.dims) - (not batch),
-            <cnp.npy_intp*>bytes_of(self.dims) + (not batch),
-            cnp.PyArray_TYPE(self.blank),
-            0,
+            <int>len(self.dims) - (not batch), dims + (not batch), cnp.PyArray_TYPE(self.blank), 0
         )
 
-    def push(self, frames, starts=None, fresh=None):
-        """Add one frame per env and return all the stacks, as a new array.
+    def push(self, frames, starts=None, fresh=None, rows=None):
+        """Add one frame per env and return the stacks, as a new array.
 
-        ``starts`` marks the envs whose frame begins an episode. ``fresh`` marks those that have a
-        new frame at all, and defaults to every env.
+        ``rows`` says which envs the frames are from, and defaults to all. Of those, ``starts``
+        marks the ones whose frame begins an episode, and ``fresh`` the ones that have a new frame
+        at all, by default every one.
         """
-        cdef cnp.ndarray batch = self.checked(frames, True), out = self.empty_stacks(True)
-        cdef cnp.ndarray start_mask = as_mask(starts, self.count)
-        cdef cnp.ndarray fresh_mask = as_mask(fresh, self.count)
+        cdef cnp.ndarray chosen = as_rows(rows, self.count)
+        cdef Py_ssize_t count = self.count if chosen is None else cnp.PyArray_SIZE(chosen)
+        cdef const cnp.npy_intp* row_of = <const cnp.npy_intp*>flags_of(chosen)
+        cdef cnp.ndarray batch = self.checked(frames, True, count)
+        cdef cnp.ndarray out = self.empty_stacks(True, count)
+        cdef cnp.ndarray start_mask = as_mask(starts, count), fresh_mask = as_mask(fresh, count)
         cdef const uint8_t* is_start = flags_of(start_mask)
         cdef const uint8_t* is_fresh = flags_of(fresh_mask)
         cdef const uint8_t* padding = flags_of(self.padding)
         cdef const uint8_t* frame = bytes_of(batch)
         cdef uint8_t* dst = bytes_of(out)
-        cdef uint8_t* ring = bytes_of(self.frames)
+        cdef uint8_t* rings = bytes_of(self.frames)
+        cdef uint8_t* ring
         cdef Py_ssize_t* oldest = <Py_ssize_t*>bytes_of(self.oldest)
-        cdef Py_ssize_t row, k, size = self.size, depth = self.depth
+        cdef Py_ssize_t i, row, k, size = self.size, depth = self.depth
         cdef const uint8_t** planes = <const uint8_t**>allocate(depth * sizeof(uint8_t*))
-        cdef PyThreadState* state = release_gil_for(self.count * depth * size)
-        for row in range(self.count):
-            if is_fresh == NULL or is_fresh[row]:
-                if is_start != NULL and is_start[row]:
+        cdef PyThreadState* state = release_gil_for(count * depth * size)
+        for i in range(count):
+            row = i if row_of == NULL else row_of[i]
+            ring = rings + row * depth * size
+            if is_fresh == NULL or is_fresh[i]:
+                if is_start != NULL and is_start[i]:
                     for k in range(depth):
                         memcpy(ring + k * size, frame if padding == NULL else padding, size)
                 memcpy(ring + oldest[row] * size, frame, size)
                 oldest[row] = (oldest[row] + 1) % depth
             self.assemble(ring, oldest[row], NULL, planes, dst)
             frame += size
-            ring += depth * size
             dst += depth * size
         regain_gil(state)
         free(planes)
