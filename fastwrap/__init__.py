@@ -2,8 +2,8 @@
 
 from fastwrap import kernels, results_plotter, vector, wrappers
 from fastwrap._adapters.evaluation import evaluate
-from fastwrap._engine.launch import CloudpickleWrapper
 from fastwrap._engine.system import clear_mpi_env_vars
+from fastwrap._engine.workers.pickling import CloudpickleWrapper
 from fastwrap._errors import (
     AlreadySteppingError,
     LoadMonitorResultsError,

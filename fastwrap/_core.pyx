@@ -14,12 +14,12 @@ from libc.stdint cimport int32_t, int64_t, intptr_t, uint8_t, uint16_t, uint32_t
 from libc.stdlib cimport free, malloc, realloc
 from libc.string cimport memchr, memcmp, memcpy, memset
 
+import collections
 import copy
 import functools
 import os
-import pickle
+import socket
 
-import cloudpickle
 import numpy as np
 
 cnp.import_array()
@@ -40,5 +40,7 @@ include "_native/table.pyx"
 include "_native/atari.pyx"
 include "_native/codec.pyx"
 include "_native/infos.pyx"
+include "_native/bell.pyx"
 include "_native/channel.pyx"
+include "_native/system.pyx"
 include "_native/stepper.pyx"

@@ -49,6 +49,17 @@ class NotSteppingError(RuntimeError):
 class ClosedError(ClosedEnvironmentError, RuntimeError):
     """The env was used after ``close()``."""
 
+    def __init__(self, message: str = "the env is closed") -> None:
+        super().__init__(message)
+
+
+class UnlikeSpacesError(ValueError, RuntimeError):
+    """The envs' spaces differ too much for one batch. Gymnasium raises RuntimeError for that."""
+
+
+class ActionsError(ValueError, TypeError):
+    """The actions are not one for each env. Gymnasium raises TypeError for a single action."""
+
 
 class LoadMonitorResultsError(ValueError):
     """There is no monitor log to load, or under ``strict=True`` a log is damaged."""

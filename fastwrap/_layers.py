@@ -23,3 +23,9 @@ def own_attribute(layer: Any, name: str) -> Any:
         return object.__getattribute__(layer, name)
     except AttributeError:
         return None
+
+
+def env_id_of(batch: Any) -> str | None:
+    """The registered id of the envs in a VecEnv or a VectorEnv, if it can be told."""
+    base = getattr(batch, "unwrapped", batch)
+    return getattr(base, "_env_id", None) or getattr(getattr(base, "spec", None), "id", None)

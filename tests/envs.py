@@ -15,6 +15,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+FLAVOUR = "plain"  # A setting for a script to change.
+
 
 class Counter(gym.Env):
     """Observes (tag, step) in one array that it reuses, as it does its info. Pays the step."""

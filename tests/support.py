@@ -85,6 +85,15 @@ def wait_for(condition, seconds=30):
         time.sleep(0.01)
 
 
+def is_gone(pid):
+    import psutil  # The light tests do without it.
+
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 def side_by_side(ours, theirs, steps=80, *, check_spaces=True, **tolerance):
     """Two Gymnasium vector envs must give the same results for the same seed and actions."""
     if check_spaces:

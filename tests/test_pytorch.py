@@ -77,3 +77,22 @@ def test_images_that_are_channels_first_already_are_only_stacked():
     assert not any(ends)
     assert np.array_equal(observations[0, -3:], frame)
     assert rewards.item() == pytest.approx(reward)
+
+
+@pytest.mark.parametrize(
+    ("options", "kind"), [({}, torch.Tensor), ({"n_workers": 1, "caller_steps": True}, np.ndarray)]
+)
+def test_a_tensor_that_requires_grad_is_an_action(options, kind):
+    fns = [partial(Random, vector_space(), vector_space(2))] * 2
+    cls = partial(fastwrap.SubprocVecEnv, start_method="fork") if options else fastwrap.DummyVecEnv
+    with cls(fns, **options) as venv:
+        venv.reset()
+        venv.step(2 * torch.ones((2, 2), requires_grad=True))
+        arrived = venv.get_attr("last_action")
+    assert [(type(action), action.tolist()) for action in arrived] == [(kind, [2, 2])] * 2
+
+
+def test_gymnasiums_own_discrete_envs_still_take_tensors():
+    venv = fastwrap.make_vec_env("CartPole-v1", 2)
+    venv.reset()
+    assert venv.step(torch.tensor([0, 1]))[1].tolist() == [1, 1]

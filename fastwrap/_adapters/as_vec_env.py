@@ -143,14 +143,14 @@ class _AsVecEnv(VecEnv):
         ):
             return [True] * len(rows)
         if isinstance(base, EngineVectorEnv):
-            return base._engine.call("is_wrapped", rows, key)
+            return base._schedule.call("is_wrapped", rows, key)
         envs = getattr(base, "envs", None)
         return [bool(envs and find_layer(envs[row], key, "env")) for row in rows]
 
     def _call(self, name: str, indices: Indices, args: tuple[Any, ...], kwargs: Info) -> list[Any]:
         base, rows = self.env.unwrapped, self._get_indices(indices)
         if isinstance(base, EngineVectorEnv):
-            return base._engine.call("method", rows, name, args, kwargs)
+            return base._schedule.call("method", rows, name, args, kwargs)
         if isinstance(base, SyncVectorEnv):
             return [base.envs[row].get_wrapper_attr(name)(*args, **kwargs) for row in rows]
         # Gymnasium's workers take only calls that go to them all.

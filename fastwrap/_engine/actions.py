@@ -1,59 +1,93 @@
 """Checking a batch of actions, before any env is touched."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
+from fastwrap._engine.messages import Description
+from fastwrap._errors import ActionsError
 from fastwrap._spaces import Tree, is_array, shape_of
 from fastwrap._types import Space
+
+_NUMBERS = {int, float, bool}
 
 
 class ActionSplitter:
     """Turns a batch into a private sequence with one action per env.
 
-    Actions keep the caller's dtype: casting float64 to a float32 space would change what the env
-    computes.
+    As in the peers, an env gets ``actions[i]``, in the caller's type and dtype: a cast would change
+    what the env computes. But tensors become arrays unless ``keep_tensors``, so that workers need
+    no torch.
     """
 
-    def __init__(self, space: Space, num_envs: int) -> None:
-        self._tree, self._num_envs = Tree(space), num_envs
+    def __init__(self, env: Description, *, keep_tensors: bool) -> None:
+        self._tree = Tree(env.action_space)
+        # Gymnasium's own envs refuse a tensor for a Discrete action.
+        is_strict = (
+            env.module.startswith("gymnasium.") and type(env.action_space) is spaces.Discrete
+        )
+        self._keep_tensors = keep_tensors and not is_strict
 
-    def split(self, actions: Any) -> Any:
+    def split(self, actions: Any, count: int) -> Any:
         """For Dict and Tuple spaces, ``actions`` has their nesting and a batch at each leaf."""
         tree = self._tree
         if tree.is_leaf:
-            return self._column(actions, tree.space)
+            return self._column(actions, tree.space, count)
         try:
             parts = tree.flatten(actions)
         except (LookupError, TypeError) as error:
-            raise ValueError(f"the actions are not a batch of {tree.space}: {error!r}") from None
-        columns = [self._column(*pair) for pair in zip(parts, tree.leaves, strict=True)]
+            raise ActionsError(f"the actions are not a batch of {tree.space}: {error!r}") from None
+        columns = [self._column(*pair, count) for pair in zip(parts, tree.leaves, strict=True)]
         return [tree.build(list(row)) for row in zip(*columns, strict=True)]
 
-    def split_rows(self, actions: Any) -> Any:
+    def split_rows(self, actions: Any, count: int) -> Any:
         """For Dict and Tuple spaces, ``actions`` may also list one whole action per env."""
         if self._tree.is_leaf or isinstance(actions, Mapping):
-            return self.split(actions)
-        return self._listed(actions)
+            return self.split(actions, count)
+        return _listed(actions, count)
 
-    def _column(self, actions: Any, leaf: Space) -> Any:
+    def _column(self, actions: Any, leaf: Space, count: int) -> Any:
         if not is_array(leaf):
-            return self._listed(actions)
-        array, shape = np.array(actions), (self._num_envs, *shape_of(leaf))
-        if array.shape == shape:
-            return array
+            return _listed(actions, count)
+        shape = (count, *shape_of(leaf))
+        if type(actions) is np.ndarray and actions.shape == shape:
+            return actions.copy()
+        if isinstance(actions, list | tuple):
+            if shape == (len(actions),) and _NUMBERS.issuperset(map(type, actions)):
+                return list(actions)
+            if len(actions) == count and all(np.shape(action) == shape[1:] for action in actions):
+                return [self._private(action) for action in actions]
+            batch = np.array([_as_array(action) for action in actions])
+        else:
+            batch = self._private(actions) if _is_tensor(actions) else np.array(actions)
         # Axes of length 1 may come or go, as learners give (N, 1) for a Discrete space.
-        sides = [side for side in shape if side != 1]
-        if array.shape[:1] != shape[:1] or list(array.squeeze().shape) != sides:
-            raise ValueError(
-                f"expected actions of shape {shape}, one for each of {self._num_envs} envs; "
-                f"got shape {array.shape}"
+        given = tuple(batch.shape)
+        if given[:1] != shape[:1] or [n for n in given if n != 1] != [n for n in shape if n != 1]:
+            raise ActionsError(
+                f"expected actions of shape {shape}, one for each of {count} envs; "
+                f"got shape {given}"
             )
-        return array.reshape(shape)
+        return batch.reshape(shape)
 
-    def _listed(self, actions: Any) -> list[Any]:
-        listed = list(actions)
-        if len(listed) != self._num_envs:
-            raise ValueError(f"expected {self._num_envs} actions, one per env; got {len(listed)}")
-        return listed
+    def _private(self, value: Any) -> Any:
+        if not _is_tensor(value):
+            return copy.copy(value)
+        return value.clone() if self._keep_tensors else _as_array(value)
+
+
+def _is_tensor(value: object) -> bool:
+    return hasattr(value, "detach")
+
+
+def _as_array(value: Any) -> Any:
+    return value.detach().cpu().numpy().copy() if _is_tensor(value) else value
+
+
+def _listed(actions: Any, count: int) -> list[Any]:
+    listed = list(actions)
+    if len(listed) != count:
+        raise ActionsError(f"expected {count} actions, one per env; got {len(listed)}")
+    return listed

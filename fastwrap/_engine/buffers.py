@@ -1,6 +1,7 @@
 """The arrays in which envs leave their results, one row per env."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,60 +13,58 @@ _CACHE_LINE = 64
 
 
 class Buffers:
-    """Observations, final observations, rewards and flags, with one array per leaf of the space.
+    """Rewards, flags and observations, the last with one array per leaf of the space.
 
-    The numeric arrays lie in ``memory`` if that is given. A leaf that is no array, such as Text,
-    has an object array private to each process; its values travel with the worker's reply.
+    The numeric arrays lie in the bytes that ``allocate(size)`` gives, by default private ones. A
+    leaf that is no array, such as Text, has an object array, which is private to each process.
     """
 
-    def __init__(self, space: Space, num_envs: int, memory: Array | None = None) -> None:
-        self.tree = Tree(space)
-        self.paths = self.tree.paths
-        self._num_envs, self._memory = num_envs, memory
-        #: How many bytes of ``memory`` it takes.
-        self.size = 0
-        self.rewards = self._carve((), np.float64)
-        self.terminated = self._carve((), np.bool_)
-        self.truncated = self._carve((), np.bool_)
-        self.observations = [self._column(leaf) for leaf in self.tree.leaves]
-        self.finals = [self._column(leaf) for leaf in self.tree.leaves]
-        self._objects = [c for c in self.observations + self.finals if c.dtype == object]
+    rewards: Array
+    terminated: Array
+    truncated: Array
+    observations: list[Array]
 
-    def _column(self, leaf: Space) -> Array:
-        if is_array(leaf):
-            return self._carve(shape_of(leaf), leaf.dtype)
-        return np.empty(self._num_envs, object)
+    def __init__(
+        self, space: Space, num_envs: int, allocate: Callable[[int], Array] | None = None
+    ) -> None:
+        self.tree, self.num_envs = Tree(space), num_envs
+        rows: list[tuple[tuple[int, ...], Any]] = [((), np.float64), ((), np.bool_), ((), np.bool_)]
+        rows += [(shape_of(x), x.dtype) if is_array(x) else ((), object) for x in self.tree.leaves]
+        forms = [((num_envs, *shape), np.dtype(dtype).newbyteorder("=")) for shape, dtype in rows]
+        columns: list[Array] = (
+            _carve(forms, allocate) if allocate else [np.zeros(*form) for form in forms]
+        )
+        self.rewards, self.terminated, self.truncated, *self.observations = columns
+        self._objects = [column for column in self.observations if column.dtype == object]
+        self.has_objects = bool(self._objects)
 
-    def _carve(self, shape: tuple[int, ...], dtype: Any) -> Array:
-        shape, dtype = (self._num_envs, *shape), np.dtype(dtype).newbyteorder("=")
-        start, size = self.size, math.prod(shape) * dtype.itemsize
-        self.size += -(-size // _CACHE_LINE) * _CACHE_LINE
-        if self._memory is None:
-            return np.zeros(shape, dtype)
-        return np.ndarray(shape, dtype, self._memory, start)
+    def objects(self, envs: list[int]) -> list[list[Any]]:
+        """The values in these rows that other processes cannot see, by env."""
+        return [[column[env] for column in self._objects] for env in envs]
 
-    def copy_observations(self) -> Any:
-        """The batch of observations, for the caller to keep."""
-        if self.tree.is_leaf:
-            return self.observations[0].copy()
-        return self.tree.build([column.copy() for column in self.observations])
+    def set_objects(self, envs: list[int], objects: list[list[Any]]) -> None:
+        for env, values in zip(envs, objects, strict=True):
+            for column, value in zip(self._objects, values, strict=True):
+                column[env] = value
 
-    def copy_final(self, row: int) -> Any:
-        """The observation that ended one env's episode, for the caller to keep."""
-        return self.tree.build([column[row : row + 1].copy()[0] for column in self.finals])
-
-    def objects(self, rows: slice) -> list[list[Any]]:
-        """The values in these rows that other processes cannot see."""
-        return [column[rows].tolist() for column in self._objects]
-
-    def set_objects(self, rows: slice, objects: list[list[Any]]) -> None:
-        for column, values in zip(self._objects, objects, strict=True):
-            for row, value in enumerate(values, rows.start):
-                column[row] = value
-
-    def copy_from(self, other: "Buffers", rows: slice) -> None:
-        """Take over the observations and flags of these rows."""
+    def copy_from(self, other: "Buffers", envs: list[int]) -> None:
+        """Take over the flags and the observations of these envs."""
+        rows = np.array(envs)
         self.terminated[rows] = other.terminated[rows]
         self.truncated[rows] = other.truncated[rows]
         for ours, theirs in zip(self.observations, other.observations, strict=True):
             ours[rows] = theirs[rows]
+
+
+def _carve(
+    forms: list[tuple[tuple[int, ...], np.dtype[Any]]], allocate: Callable[[int], Array]
+) -> list[Array]:
+    offsets = [0]
+    for shape, dtype in forms:
+        size = math.prod(shape) * dtype.itemsize
+        offsets.append(offsets[-1] + -(-size // _CACHE_LINE) * _CACHE_LINE)
+    memory = allocate(offsets.pop())
+    return [
+        np.zeros(shape, dtype) if dtype.hasobject else np.ndarray(shape, dtype, memory, offset)
+        for (shape, dtype), offset in zip(forms, offsets, strict=True)
+    ]

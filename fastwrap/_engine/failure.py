@@ -1,64 +1,33 @@
-"""An env's exception, in a form that survives the trip between processes."""
+"""From an env's exception to the one that the caller gets."""
 
-import pickle
 import traceback
-from contextlib import suppress
-from typing import NamedTuple
 
-import cloudpickle
-
-from fastwrap import _core
-from fastwrap._engine.runner import MissingAttributeError
+from fastwrap._engine.calls import MissingAttributeError
+from fastwrap._engine.messages import Raised
 from fastwrap._errors import WorkerError
 
 
-class Failure(NamedTuple):
-    env_index: int
-    summary: str
-    remote_traceback: str
-    pickled: bytes | None
-    is_missing_attribute: bool
+def describe(error: BaseException, env_index: int) -> Raised:
+    """``error`` as text, which can go to another process whatever the error holds."""
+    missing = isinstance(error, MissingAttributeError)
+    summary = str(error) if missing else f"raised {type(error).__name__}: {error}"
+    return Raised(env_index, summary, "".join(traceback.format_exception(error)), None, missing)
 
-    @classmethod
-    def of(cls, error: BaseException, env_index: int) -> "Failure":
-        pickled = None
-        with suppress(Exception):  # The text is enough, and some exceptions hold locks.
-            pickled = cloudpickle.dumps(error)
-        missing = isinstance(error, MissingAttributeError)
-        summary = str(error) if missing else f"raised {type(error).__name__}: {error}"
-        text = "".join(traceback.format_exception(error))
-        return cls(env_index, summary, text, pickled, missing)
 
-    @classmethod
-    def of_unsendable(cls, error: _core.Unsendable, rows: list[int]) -> "Failure":
-        """For a value that could not be pickled, or unpickled, in a reply about ``rows``."""
-        path = error.path[1:]
-        env_index, where = rows[0], "a value"
-        match path:
-            case ["results", int(position), *keys]:
-                env_index, where = rows[position], "a result" + _subscripts(keys)
-            case ["infos", int(position), *keys]:
-                env_index, where = rows[position], "info" + _subscripts(keys)
-            case ["started", int(row), *keys]:
-                env_index, where = row, "reset info" + _subscripts(keys)
-            case ["objects", _, int(position), *_]:
-                env_index, where = rows[position], "an observation"
-        summary = f"returned {where} that cannot be pickled: {error}"
-        return cls(env_index, summary, "", None, False)
-
-    def as_error(self) -> Exception:
-        if self.is_missing_attribute:
-            return AttributeError(self.summary)
-        error = WorkerError(
-            f"env {self.env_index} {self.summary}",
-            env_index=self.env_index,
-            remote_traceback=self.remote_traceback,
+def as_error(raised: Raised, cause: BaseException | None) -> Exception:
+    error = (
+        AttributeError(raised.summary)
+        if raised.is_missing_attribute
+        else WorkerError(
+            f"env {raised.env_index} {raised.summary}",
+            env_index=raised.env_index,
+            remote_traceback=raised.remote_traceback,
         )
-        if self.pickled is not None:
-            with suppress(Exception):
-                error.__cause__ = pickle.loads(self.pickled)
-        return error
+    )
+    error.__cause__ = cause
+    return error
 
 
-def _subscripts(keys: list[object]) -> str:
-    return "".join(f"[{key!r}]" for key in keys)
+def wrap(error: BaseException, env_index: int) -> Exception:
+    """What the caller would get, had the env raised ``error`` in a worker."""
+    return as_error(describe(error, env_index), error)

@@ -1,32 +1,40 @@
-"""How envs are spread over processes, and what happens when one of those fails."""
+"""The worker options: how envs are spread over processes, and what happens when one fails."""
 
 import itertools
+import multiprocessing
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from fastwrap._checks import positive, whole_number
+from fastwrap._checks import one_of, positive, whole_number
 from fastwrap._engine.system import usable_cores
 
 WorkerCount: TypeAlias = int | Literal["auto"] | None
 
-# Long enough to outlast the spread between two Atari shares, as waking a core is slow and erratic.
-_SPIN_SECONDS = 1e-3
+#: How long an idle worker's envs may take to close, unless the user says otherwise.
+CLOSE_TIMEOUT = 30.0
+# Beyond this many processes, a mistake is far likelier than a machine that can hold them.
+_MOST_WORKERS = 4096
 
 
 @dataclass(frozen=True)
 class Layout:
-    """``n_workers`` is a count, "auto" for one per core, or None for one per env."""
+    """The one place where worker options are checked. SubprocVecEnv documents them."""
 
     n_workers: WorkerCount = 0
     caller_steps: bool = False
     start_method: str | None = None
     timeout: float | None = None
     restart: int = 0
+    close_timeout: float = CLOSE_TIMEOUT
 
     def __post_init__(self) -> None:
         if self.n_workers not in (None, "auto"):
             whole_number("n_workers, unless it is 'auto' or None,", self.n_workers, 0)
+        one_of("caller_steps", self.caller_steps, False, True, None)
+        methods = multiprocessing.get_all_start_methods()
+        one_of("start_method", self.start_method, *methods, "fresh", None)
         whole_number("restart", self.restart, 0)
+        positive("close_timeout", self.close_timeout)
         if self.timeout is not None:
             positive("timeout", self.timeout)
         if (self.timeout or self.restart) and (self.caller_steps or self.n_workers == 0):
@@ -35,24 +43,34 @@ class Layout:
                 "and caller_steps"
             )
 
-    def shares(self, num_envs: int) -> tuple[list[slice], slice | None]:
-        """The rows of each worker, and those of the caller if it has any."""
+    def requiring_workers(self) -> "Layout":
+        """This layout, for a class whose whole purpose is to use workers."""
         if self.n_workers == 0:
-            return [], slice(0, num_envs)
+            raise ValueError("n_workers must be at least 1, 'auto' or None; got 0")
+        return self
+
+    def shares(self, num_envs: int, *, interleaved: bool) -> tuple[list[range], range | None]:
+        """The env ids of each worker, and those of the caller if it has any.
+
+        ``interleaved`` deals the ids out in turn, so that any run of them keeps every process busy.
+        """
+        if self.n_workers == 0:
+            return [], range(num_envs)
         if self.n_workers is None:
             count = num_envs
         elif self.n_workers == "auto":
             count = usable_cores()
         else:
-            count = self.n_workers + self.caller_steps
+            count = self.n_workers + bool(self.caller_steps)
         count = min(count, num_envs)
+        if count > _MOST_WORKERS:
+            raise ValueError(
+                f"{count} workers are over the limit of {_MOST_WORKERS}; pass a lower n_workers"
+            )
         # Early shares take the remainder. The caller's is last, as it has other work too.
         size, extra = divmod(num_envs, count)
         edges = [index * size + min(index, extra) for index in range(count + 1)]
-        shares = [slice(*pair) for pair in itertools.pairwise(edges)]
+        shares = [range(*pair) for pair in itertools.pairwise(edges)]
+        if interleaved:
+            shares = [range(index, num_envs, count) for index in range(count)]
         return (shares[:-1], shares[-1]) if self.caller_steps else (shares, None)
-
-
-def spin_seconds(n_workers: int) -> float:
-    """How long a process may spin before it sleeps: not at all if another needs its core."""
-    return _SPIN_SECONDS if n_workers + 1 <= usable_cores() else 0.0

@@ -1,37 +1,32 @@
-"""One process's share of the envs: building them, stepping them, and calling into them."""
+"""Carrying out requests on a shard's envs, in the process where they live."""
 
+import functools
+import inspect
+import secrets
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from typing import Any, NamedTuple
+from contextlib import ExitStack, nullcontext
+from typing import Any
 
 import gymnasium as gym
 
 from fastwrap import _core
 from fastwrap._checks import require
-from fastwrap._engine.buffers import Buffers
-from fastwrap._sb3 import find_layer
-from fastwrap._types import Array, Env, EnvFactory, Info, Space
-
-#: A command, and its arguments for one process's envs.
-Request = tuple[Any, ...]
-#: One info per env, and by env index the reset infos of the envs that were reset in the same step.
-Infos = tuple[list[Info], dict[int, Info]]
-
-
-class Description(NamedTuple):
-    """What the caller needs to know of an env that may live elsewhere."""
-
-    observation_space: Space
-    action_space: Space
-    metadata: dict[str, Any]
-    render_mode: str | None
-    env_id: str | None
-    must_reset_first: bool
-    text: str
-
-
-class MissingAttributeError(AttributeError):
-    """No layer of an env has the name asked for. That is the caller's mistake, not the env's."""
+from fastwrap._engine.calls import CALLS, SET_OPTIONS, SETTERS
+from fastwrap._engine.messages import (
+    Answered,
+    Attach,
+    Build,
+    Call,
+    Description,
+    Request,
+    Reset,
+    Resume,
+    Step,
+    Stepped,
+)
+from fastwrap._layers import layers
+from fastwrap._logs.writer import resuming_logs
+from fastwrap._types import Array, Env, EnvFactory, Info
 
 
 def as_gymnasium(env: Any) -> Env:
@@ -41,85 +36,108 @@ def as_gymnasium(env: Any) -> Env:
     if not any(cls.__module__ == "gym.core" for cls in type(env).__mro__):
         raise TypeError(f"expected a gymnasium.Env; got {type(env).__name__}")
     shimmy = require("shimmy", "gym")
-    # Gym 0.26 dropped seed() at the same time as it took up five-tuple steps.
-    adapter = shimmy.GymV21CompatibilityV0 if hasattr(env, "seed") else shimmy.GymV26CompatibilityV0
+    # Gym 0.26 moved the seed into reset() at the same time as it took up five-tuple steps.
+    is_old = hasattr(env, "seed") and "seed" not in _parameters(type(env.unwrapped).reset)
+    adapter = shimmy.GymV21CompatibilityV0 if is_old else shimmy.GymV26CompatibilityV0
     adapted: Env = adapter(env=env)
     return adapted
 
 
 class Runner:
-    """Runs the envs of rows ``first`` and following. ``current[0]`` names the env being called."""
+    """Runs the envs with these ``ids``. ``current[0]`` names the one being called."""
 
-    def __init__(self, first: int, current: Array) -> None:
+    _stepper: _core.Stepper
+
+    def __init__(self, ids: list[int], env_fns: Sequence[EnvFactory], current: Array) -> None:
         self.envs: list[Env] = []
-        self.first, self.current = first, current
-        current[0] = first
+        self.env_fns, self.current = env_fns, current
+        self._places = {env_id: place for place, env_id in enumerate(ids)}
+        current[0] = ids[0]
 
-    def build(self, env_fns: Sequence[EnvFactory]) -> list[Description]:
-        for row, env_fn in enumerate(env_fns, self.first):
-            self.current[0] = row
-            self.envs.append(as_gymnasium(env_fn()))
-        if len({id(env.unwrapped) for env in self.envs}) < len(self.envs):
-            raise ValueError("the factories returned the same env twice; each must make a new one")
-        return [
-            Description(
-                env.observation_space,
-                env.action_space,
-                dict(env.metadata),
-                env.render_mode,
-                getattr(env.unwrapped.spec, "id", None),
-                env.has_wrapper_attr("has_reset"),
-                str(env),
-            )
-            for env in self.envs
-        ]
-
-    def attach(self, buffers: Buffers, mode: str) -> None:
-        self.stepper = _core.Stepper(self.envs, self.first, buffers, mode, self.current)
-
-    def run(self, command: str, *arguments: Any) -> Any:
-        if command == "step":
-            return self.stepper.step(*arguments)
-        if command == "reset":
-            return self.stepper.reset(*arguments)
-        results = []
-        for row, call_arguments in arguments[0]:
-            self.current[0] = row
-            results.append(CALLS[command](self.envs[row - self.first], *call_arguments))
-        return results
+    def run(self, request: Request) -> Stepped | Answered:
+        match request:
+            case Step():
+                return Stepped._make(self._stepper.step(request.envs, request.actions))
+            case Reset(ids, seeds, options):
+                keywords = list(map(self._reset_keywords, ids, seeds, options))
+                return Stepped._make(self._stepper.reset(ids, keywords))
+            case Call(ids, command, arguments, wants_results):
+                results = list(map(functools.partial(self._call, command), ids, arguments))
+                return Answered(results if wants_results else [])
+            case Build(is_replacement):
+                with resuming_logs() if is_replacement else nullcontext():
+                    self._build()
+                return Answered([_describe(env) for env in self.envs])
+            case Attach(buffers, convention):
+                self._convention, ids = convention, list(self._places)
+                self._stepper = _core.Stepper(self.envs, ids, buffers, convention, self.current)
+            case Resume(seeds):
+                self._stepper.resume(map(_seed_for_replacement, self.envs, seeds))
+        return Answered([])
 
     def close(self) -> None:
         """Close every env, even if one of them raises."""
         with ExitStack() as stack:
-            for env in reversed(self.envs):
+            for env_id, env in reversed(list(zip(self._places, self.envs, strict=False))):
                 stack.callback(env.close)
+                stack.callback(self.current.fill, env_id)
+
+    def _build(self) -> None:
+        env_fns, self.env_fns = self.env_fns, ()  # They may not be picklable, as the envs are.
+        for env_id, env_fn in zip(self._places, env_fns, strict=True):
+            self.current[0] = env_id
+            self.envs.append(as_gymnasium(env_fn()))
+        if len({id(env.unwrapped) for env in self.envs}) < len(self.envs):
+            raise ValueError("the factories returned the same env twice; each must make a new one")
+
+    def _call(self, command: str, env_id: int, arguments: tuple[Any, ...]) -> Any:
+        self.current[0] = env_id
+        if command == SET_OPTIONS:
+            (self._stepper.default_options[env_id],) = arguments
+            return None
+        if command not in SETTERS:
+            self._stepper.make_ready(env_id)
+        return CALLS[command](self.envs[self._places[env_id]], *arguments)
+
+    def _reset_keywords(self, env_id: int, seed: int | None, options: Info | None) -> Info:
+        env, always = self.envs[self._places[env_id]], self._convention.reset_keywords
+        return {
+            name: value
+            for name, value in {"seed": seed, "options": options}.items()
+            if value is not None or (name in always and _reset_takes(env, name))
+        }
 
 
-def _get(env: Env, name: str) -> Any:
-    try:
-        return env.get_wrapper_attr(name)
-    except AttributeError:
-        raise MissingAttributeError(f"no layer of {env} has the attribute {name!r}") from None
+def _describe(env: Env) -> Description:
+    return Description(
+        env.observation_space,
+        env.action_space,
+        dict(env.metadata),
+        env.render_mode,
+        getattr(env.unwrapped.spec, "id", None),
+        type(env.unwrapped).__module__,
+        env.has_wrapper_attr("has_reset"),
+        str(env),
+    )
 
 
-def _get_or_call(env: Env, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    found = _get(env, name)
-    return found(*args, **kwargs) if callable(found) else found
+def _seed_for_replacement(env: Env, seed: int | None) -> int | None:
+    """An env that its own factory seeds would otherwise play its first episodes again."""
+    return secrets.randbits(31) if seed is None and _reset_takes(env, "seed") else seed
 
 
-def _render(env: Env) -> Any:
-    frame: Any = env.render()
-    return frame.copy() if hasattr(frame, "copy") else frame  # Some simulators reuse the array.
+def _reset_takes(env: Env, name: str) -> bool:
+    each = (_parameters(type(layer).reset) for layer in layers(env, "env") if _is_env(layer))
+    return all(name in parameters or "**" in parameters for parameters in each)
 
 
-#: What can be asked of single envs. A failure in one of these leaves the batch usable.
-CALLS: dict[str, Callable[..., Any]] = {
-    "get": _get,
-    "has": lambda env, name: env.has_wrapper_attr(name),
-    "set": setattr,
-    "set_on_owner": lambda env, name, value: env.set_wrapper_attr(name, value),
-    "method": lambda env, name, args, kwargs: _get(env, name)(*args, **kwargs),
-    "get_or_call": _get_or_call,
-    "is_wrapped": lambda env, key: find_layer(env, key, "env") is not None,
-    "render": _render,
-}
+def _is_env(layer: object) -> bool:
+    """A simulator may keep something of its own under the name ``env``."""
+    return isinstance(layer, gym.Env)
+
+
+@functools.lru_cache(256)
+def _parameters(function: Callable[..., Any]) -> frozenset[str]:
+    """The names of a function's parameters, with "**" for one that takes any keyword."""
+    parameters = inspect.signature(function).parameters.values()
+    return frozenset("**" if each.kind is each.VAR_KEYWORD else each.name for each in parameters)

@@ -39,6 +39,21 @@ def cgroup_quota(root: Path = Path("/")) -> float:
     return quota
 
 
+def process_status(pid: int) -> dict[str, str]:
+    """The fields of Linux's ``/proc/<pid>/status``. Empty if there is no such file."""
+    with suppress(OSError):
+        lines = Path(f"/proc/{pid}/status").read_bytes().decode(errors="replace").splitlines()
+        return {name: value for name, _, value in (line.partition(":\t") for line in lines)}
+    return {}
+
+
+def child_pids() -> set[int]:
+    """The processes that this thread has started and that are still there. Only Linux tells."""
+    with suppress(OSError):
+        return set(map(int, Path("/proc/thread-self/children").read_text().split()))
+    return set()
+
+
 @contextmanager
 def clear_mpi_env_vars() -> Iterator[None]:
     """Hide MPI's variables for a while. A child that saw them would take itself for a rank."""

@@ -15,10 +15,11 @@ cdef enum Tag:
     TAG_LIST
     TAG_TUPLE
     TAG_PICKLE
+    TAG_AGAIN  # A dict or a list that has come before.
 
 cdef enum:
-    # Deeper than this is left to pickle or deepcopy, which cope with cycles.
-    MAX_NESTING = 8
+    # Deeper than this is left to pickle or deepcopy, which guard the stack.
+    MAX_NESTING = 100
 
 cdef dict SCALAR_TYPENUMS = {np.dtype(code).type: np.dtype(code).num for code in "?bBhHiIlLqQefd"}
 
@@ -35,7 +36,10 @@ class Unsendable(Exception):
 @cython.auto_pickle(False)
 cdef class Encoder:
     cdef char* data
-    cdef Py_ssize_t size, capacity
+    cdef Py_ssize_t size, capacity, containers
+    cdef object dumps
+    cdef int apart
+    cdef dict numbers  # By id, the number of each dict and list written so far.
 
     def __dealloc__(self):
         free(self.data)
@@ -76,6 +80,14 @@ cdef class Encoder:
             return self.put(&bits, 8)
         if is_plain_array(value):
             return self.write_array(cnp.PyArray_GETCONTIGUOUS(value))
+        if depth == self.apart:
+            self.numbers.clear()
+        if depth < MAX_NESTING and (kind is dict or kind is list):
+            if depth >= self.apart:
+                bits = self.numbers.setdefault(id(value), self.containers)
+                if bits != self.containers:
+                    return self.head(TAG_AGAIN, bits)
+            self.containers += 1
         if depth < MAX_NESTING and kind is dict:
             self.head(TAG_DICT, len(<dict>value))
             for key, member in (<dict>value).items():
@@ -113,7 +125,7 @@ cdef class Encoder:
     cdef int write_pickle(self, value) except -1:
         cdef bytes pickled
         try:
-            pickled = cloudpickle.dumps(value)
+            pickled = self.dumps(value)
         except Exception as error:
             raise Unsendable(error) from error
         self.head(TAG_PICKLE, len(pickled))
@@ -125,6 +137,8 @@ cdef class Encoder:
 cdef class Decoder:
     cdef const char* data
     cdef Py_ssize_t left
+    cdef object loads
+    cdef list containers
 
     cdef inline const char* take(self, int64_t n) except NULL:
         if not 0 <= n <= self.left:
@@ -159,16 +173,25 @@ cdef class Decoder:
             return self.read_array(<int>number)
         if tag == TAG_DICT:
             mapping = {}
+            self.containers.append(mapping)
             for _ in range(number):
                 key = self.read()
                 mapping[key] = self.read_member(key)
             return mapping
         if tag == TAG_LIST or tag == TAG_TUPLE:
-            members = [self.read_member(i) for i in range(number)]
+            members = []
+            if tag == TAG_LIST:
+                self.containers.append(members)
+            for i in range(number):
+                members.append(self.read_member(i))
             return members if tag == TAG_LIST else tuple(members)
+        if tag == TAG_AGAIN:
+            if not 0 <= number < len(self.containers):
+                raise ValueError("a message between processes refers to nothing")
+            return self.containers[number]
         pickled = PyBytes_FromStringAndSize(self.take(number), number)
         try:
-            return pickle.loads(pickled)
+            return self.loads(pickled)
         except Exception as error:
             raise Unsendable(error) from error
 
@@ -190,15 +213,21 @@ cdef class Decoder:
         return array
 
 
-def encode(value):
-    """``value`` as bytes for ``decode``. Raises Unsendable."""
+def encode(value, dumps, int apart=0):
+    """``value`` as bytes for ``decode``, with ``dumps`` for what needs pickle. Raises Unsendable.
+
+    A dict or a list that occurs twice arrives as one, so cycles are kept. But the members that lie
+    ``apart`` levels down share nothing with each other: they may be for different envs.
+    """
     cdef Encoder encoder = Encoder.__new__(Encoder)
+    encoder.dumps, encoder.apart, encoder.numbers = dumps, apart, {}
     encoder.write(value, 0)
     return PyBytes_FromStringAndSize(encoder.data, encoder.size)
 
 
-def decode(bytes message not None):
+def decode(bytes message not None, loads):
     """The value that ``encode`` was given. Raises Unsendable."""
     cdef Decoder decoder = Decoder.__new__(Decoder)
     decoder.data, decoder.left = PyBytes_AS_STRING(message), len(message)
+    decoder.loads, decoder.containers = loads, []
     return decoder.read()

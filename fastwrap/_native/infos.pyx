@@ -1,18 +1,49 @@
 # Info dicts: private copies of them, and Gymnasium's dict-of-arrays form.
 
-cdef object detached(value, int depth):
-    """A deep copy, quick for what infos usually hold. What cannot be copied is shared."""
+cdef inline bint is_immutable(value) noexcept:
     kind = type(value)
-    if kind is dict and depth < MAX_NESTING:
-        return {key: detached(member, depth + 1) for key, member in (<dict>value).items()}
-    if kind is float or kind is int or kind is bool or kind is str or kind in SCALAR_TYPENUMS:
+    return kind is float or kind is int or kind is bool or kind is str or kind in SCALAR_TYPENUMS
+
+
+cdef object detached(value, dict memo):
+    """A deep copy, quick for what infos usually hold. What cannot be copied is shared.
+
+    ``memo`` is None, or as for ``copy.deepcopy``. It is made only when something could recur.
+    """
+    if is_immutable(value):
         return value
     if is_plain_array(value):
         return cnp.PyArray_NewCopy(value, cnp.NPY_CORDER)
-    try:
-        return copy.deepcopy(value)
-    except Exception:
-        return value
+    if type(value) is not dict or (memo is not None and len(memo) > MAX_NESTING):
+        try:
+            return copy.deepcopy(value, memo)
+        except Exception:
+            return value
+    if memo is not None and id(value) in memo:
+        return memo[id(value)]
+    cdef dict result = (<dict>value).copy()
+    if memo is not None:
+        memo[id(value)] = result
+    for key, member in (<dict>value).items():
+        if not is_immutable(member):
+            if memo is None and not is_plain_array(member):
+                memo = {id(value): result}
+            result[key] = detached(member, memo)
+    return result
+
+
+cdef bint contains_itself(mapping) except -1:
+    """Whether following the dicts in ``mapping`` leads back to it."""
+    cdef list waiting = [mapping]
+    cdef set seen = set()
+    while waiting:
+        for member in waiting.pop().values():
+            if member is mapping:
+                return True
+            if isinstance(member, dict) and id(member) not in seen:
+                seen.add(id(member))
+                waiting.append(member)
+    return False
 
 
 cdef object new_column(key, value, Py_ssize_t count):
@@ -29,7 +60,7 @@ cdef object new_column(key, value, Py_ssize_t count):
 cdef int add_row(dict columns, dict masks, info, Py_ssize_t row, Py_ssize_t count) except -1:
     cdef cnp.npy_intp size = count
     for key, value in info.items():
-        nested = isinstance(value, dict) and key != "final_obs"
+        nested = isinstance(value, dict) and key != "final_obs" and not contains_itself(value)
         entry = masks.get(key)
         if entry is None:
             entry = masks[key] = (cnp.PyArray_ZEROS(1, &size, cnp.NPY_BOOL, 0), {})

@@ -1,4 +1,4 @@
-# The loop over envs, and the only code that resets an env when its episode ends.
+# The loop over a shard's envs: stepping them, resetting those that end, and storing the results.
 
 cdef enum Autoreset:
     NEXT_STEP
@@ -12,141 +12,201 @@ OLD_API_HINT = "For an env on the old Gym API, wrap it in shimmy's GymV21Compati
 
 @cython.final
 cdef class Stepper:
-    """Steps ``envs`` and writes the results to rows ``first`` and following of ``buffers``.
+    """Steps ``envs``, whose ids are ``ids``, and writes each one's row of ``buffers``.
 
     ``current`` is an int32 array of length 1. It names the env being called, so that a failure
     can be laid at its door even if this process does not survive.
     """
 
-    cdef list envs, paths, observations, finals, replacement_seeds, lost
+    cdef list envs, paths, observations
+    cdef object tree
+    cdef dict places
     cdef cnp.ndarray rewards, terminated, truncated, current
-    cdef Py_ssize_t first
     cdef int mode
+    cdef bint has_spares, exact_integers, array_rewards
+    # After a restart: the envs that have not reported it yet, the seed of each one's first reset,
+    # and the result of that reset if it had to be made early.
+    cdef set lost
+    cdef dict seeds, early
+    #: By id, the options of each reset that is given none.
+    cdef readonly dict default_options
 
-    def __init__(self, list envs, Py_ssize_t first, buffers, str mode, cnp.ndarray current):
-        self.envs, self.first, self.current = envs, first, current
-        self.mode = AUTORESET_MODES[mode]
-        self.paths = list(buffers.paths)
-        self.observations, self.finals = buffers.observations, buffers.finals
-        self.rewards = buffers.rewards
+    def __init__(self, list envs, ids, buffers, convention, cnp.ndarray current):
+        self.envs, self.current = envs, current
+        self.places = {env_id: place for place, env_id in enumerate(ids)}
+        self.mode = AUTORESET_MODES[convention.autoreset]
+        self.has_spares = convention.has_spares
+        self.exact_integers = convention.exact_integers
+        self.array_rewards = convention.array_rewards
+        self.tree, self.paths = buffers.tree, list(buffers.tree.paths)
+        self.observations, self.rewards = buffers.observations, buffers.rewards
         self.terminated, self.truncated = buffers.terminated, buffers.truncated
-        self.replacement_seeds = [None] * len(envs)
-        self.lost = [False] * len(envs)
-        if not 0 <= first <= len(self.rewards) - len(envs):
-            raise ValueError(f"envs {first} and following do not fit in {len(self.rewards)} rows")
+        self.lost, self.seeds, self.early, self.default_options = set(), {}, {}, {}
+        if min(ids) < 0 or max(ids) >= len(self.rewards):
+            raise ValueError(f"the envs {ids} do not fit in {len(self.rewards)} rows")
 
-    def reset(self, seeds, options, mask):
-        """Reset the envs that ``mask`` marks. Returns one info per env, empty for the others."""
-        cdef Py_ssize_t i
-        infos = []
-        for i in range(self.count()):
-            if mask[i]:
-                self.record(i, 0, False, False)
-            infos.append(self.begin(i, seeds[i], options[i]) if mask[i] else {})
-        return infos, {}
+    def reset(self, list ids, list keywords):
+        """Reset each env with its keywords. Returns the fields of a ``Stepped`` message."""
+        infos = [self.begin(env_id, given) for env_id, given in zip(ids, keywords)]
+        for env_id in ids:
+            self.record(env_id, 0, False, False)
+        return infos, {}, [], {}
 
-    def step(self, actions):
-        """Returns one info per env, and by env index the reset infos of same-step resets."""
-        cdef Py_ssize_t i
-        cdef list infos = []
-        cdef dict started = {}
-        for i in range(self.count()):
-            if self.mode == NEXT_STEP and self.has_ended(i):
-                self.record(i, 0, False, False)
-                infos.append(self.begin(i, None, None))
+    def step(self, list ids, actions):
+        """Give each env its action. Returns the fields of a ``Stepped`` message."""
+        cdef list infos = [], retired = []
+        cdef dict endings = {}, reward_arrays = {}
+        cdef Py_ssize_t i, row
+        cdef bint was_lost
+        for i in range(len(ids)):
+            env_id = ids[i]
+            env, row = self.env_at(env_id), env_id
+            if self.mode == NEXT_STEP and self.has_ended(row):
+                self.record(row, 0, False, False)
+                infos.append(self.begin(env_id, {}))
                 continue
-            if self.lost[i]:
-                infos.append(self.truncate_lost(i, started))
-                continue
-            result = self.env_at(i).step(actions[i])
+            was_lost = self.lost and env_id in self.lost
+            if was_lost:
+                self.lost.remove(env_id)
+                observation = self.tree.build([column[row] for column in self.observations])
+                result = observation, 0.0, False, True, {"worker_restarted": True}
+            else:
+                result = env.step(actions[i])
             if len(result) != 5:
                 raise TypeError(f"step() returned {len(result)} values, not 5. {OLD_API_HINT}")
             observation, reward, terminated, truncated, info = result
-            self.record(i, as_reward(reward), terminated, truncated)
+            if self.array_rewards and not isinstance(reward, float) and np.size(reward) > 1:
+                reward_arrays[env_id], reward = np.array(reward), 0.0
+            self.record(row, as_reward(reward), terminated, truncated)
             infos.append(own_info(info))
-            if self.mode == SAME_STEP and self.has_ended(i):
-                self.store(self.finals, i, observation)
-                started[self.first + i] = self.begin(i, None, None)
+            if not self.has_ended(row):
+                self.store(row, observation)
+                continue
+            is_retired = self.has_spares and (was_lost or is_game_over(env))
+            if is_retired:
+                retired.append(env_id)
+            if self.mode == SAME_STEP:
+                final = self.final_of(row, observation)
+                endings[env_id] = final, {} if is_retired else self.begin(env_id, {})
             else:
-                self.store(self.observations, i, observation)
-        return infos, started
+                self.store(row, observation)
+        return infos, endings, retired, reward_arrays
 
-    def stand_in(self, seeds):
-        """Take over from a lost worker, whose last good results are in the buffers.
+    def resume(self, seeds):
+        """Take over from a lost shard, whose last good results are in the buffers.
 
         The next step truncates the lost episodes, and each env's next reset uses its seed.
         """
-        self.replacement_seeds = list(seeds)
-        self.lost = [True] * len(self.envs)
+        self.lost, self.seeds = set(self.places), dict(zip(self.places, seeds))
 
-    cdef dict truncate_lost(self, Py_ssize_t i, dict started):
-        cdef Py_ssize_t row = self.first + i
-        self.lost[i] = False
-        self.record(i, 0, False, True)
-        if self.mode == SAME_STEP:
-            for final, observation in zip(self.finals, self.observations):
-                final[row] = observation[row]
-            started[row] = self.begin(i, None, None)
-        return {"worker_restarted": True}
+    def make_ready(self, env_id):
+        """Reset a lost env ahead of time, so that it can answer a call such as ``render``."""
+        if env_id in self.seeds:
+            self.early[env_id] = detached(self.reset_env(env_id, {}), None)
 
-    cdef inline Py_ssize_t count(self) except -1:
+    cdef inline object env_at(self, env_id):
         # Users can reach the list of envs, and the buffers cannot grow with it.
-        if len(self.envs) != len(self.replacement_seeds):
+        if len(self.envs) != len(self.places):
             raise RuntimeError("envs may be replaced, but not added or removed")
-        return len(self.envs)
+        env = self.envs[self.places[env_id]]
+        (<int32_t*>bytes_of(self.current))[0] = env_id
+        return env
 
-    cdef inline object env_at(self, Py_ssize_t i):
-        (<int32_t*>bytes_of(self.current))[0] = <int32_t>(self.first + i)
-        return self.envs[i]
-
-    cdef inline bint has_ended(self, Py_ssize_t i) noexcept:
-        return bytes_of(self.terminated)[self.first + i] or bytes_of(self.truncated)[self.first + i]
+    cdef inline bint has_ended(self, Py_ssize_t row) noexcept:
+        return bytes_of(self.terminated)[row] or bytes_of(self.truncated)[row]
 
     cdef inline void record(
-        self, Py_ssize_t i, double reward, bint terminated, bint truncated
+        self, Py_ssize_t row, double reward, bint terminated, bint truncated
     ) noexcept:
-        doubles_of(self.rewards)[self.first + i] = reward
-        bytes_of(self.terminated)[self.first + i] = terminated
-        bytes_of(self.truncated)[self.first + i] = truncated
+        doubles_of(self.rewards)[row] = reward
+        bytes_of(self.terminated)[row] = terminated
+        bytes_of(self.truncated)[row] = truncated
 
-    cdef dict begin(self, Py_ssize_t i, seed, options):
-        keywords = {} if options is None else {"options": options}
-        seed = self.replacement_seeds[i] if seed is None else seed
-        lost, self.lost[i], self.replacement_seeds[i] = self.lost[i], False, None
-        if seed is not None:
-            keywords["seed"] = seed
-        result = self.env_at(i).reset(**keywords)
-        if not isinstance(result, (tuple, list)) or len(result) != 2:
-            raise TypeError(f"reset() must return (observation, info). {OLD_API_HINT}")
-        self.store(self.observations, i, result[0])
+    cdef dict begin(self, env_id, dict keywords):
+        """Start an episode, store its first observation, and return its info."""
+        result = self.early.pop(env_id, None)
+        if result is None or any([value is not None for value in keywords.values()]):
+            result = self.reset_env(env_id, keywords)
+        self.store(env_id, result[0])
         info = own_info(result[1])
-        if lost:
+        # An env that was lost between episodes has had no truncation to say so.
+        if env_id in self.lost:
+            self.lost.remove(env_id)
             info["worker_restarted"] = True
         return info
 
-    cdef int store(self, list columns, Py_ssize_t i, observation) except -1:
+    cdef object reset_env(self, env_id, dict keywords):
+        seed = self.seeds.pop(env_id, None)
+        if keywords.get("seed") is None and seed is not None:
+            keywords = {**keywords, "seed": seed}
+        if keywords.get("options") is None and self.default_options.get(env_id):
+            keywords = {**keywords, "options": copy.deepcopy(self.default_options[env_id])}
+        result = self.env_at(env_id).reset(**keywords)
+        if not isinstance(result, (tuple, list)) or len(result) != 2:
+            raise TypeError(f"reset() must return (observation, info). {OLD_API_HINT}")
+        return result
+
+    cdef int store(self, Py_ssize_t row, observation) except -1:
         cdef cnp.ndarray column, array
-        cdef Py_ssize_t leaf, size, row = self.first + i
-        for leaf in range(len(columns)):
-            column, value = columns[leaf], observation
-            for key in <tuple>self.paths[leaf]:
-                value = value[key]
+        cdef Py_ssize_t leaf, size
+        for leaf in range(len(self.observations)):
+            column, value = self.observations[leaf], self.part_of(observation, leaf)
             if cnp.PyArray_TYPE(column) == cnp.NPY_OBJECT:
-                column[row] = detached(value, 0)
+                column[row] = detached(value, None)
                 continue
-            array = as_array(value, cnp.PyArray_TYPE(column))
-            if (
-                cnp.PyArray_NDIM(array) != cnp.PyArray_NDIM(column) - 1
-                or not ends_with_shape(array, column, 1)
-            ):
-                where = "".join([f"[{key!r}]" for key in self.paths[leaf]])
-                raise ValueError(
-                    f"env {row} returned an observation{where} of shape {shape_of(array)}, "
-                    f"but its space has shape {shape_of(column)[1:]}"
-                )
+            array = self.checked(row, leaf, value)
             size = cnp.PyArray_NBYTES(array)
             memcpy(bytes_of(column) + row * size, bytes_of(array), size)
         return 0
+
+    cdef object final_of(self, Py_ssize_t row, observation):
+        """A private copy. As in the peers, numbers keep their type and floats their precision."""
+        if observation is None:
+            return None
+        parts = []
+        for leaf, column in enumerate(self.observations):
+            value = self.part_of(observation, leaf)
+            if column.dtype.kind != "O":
+                array = self.checked(row, leaf, value)
+                is_number = column.ndim == 1 and np.isscalar(value)
+                is_floats = is_plain_array(value) and value.dtype.kind == column.dtype.kind == "f"
+                if not (is_number or (is_floats and shape_of(value) == shape_of(array))):
+                    value = array[()]
+            parts.append(detached(value, None))
+        return self.tree.build(parts)
+
+    cdef inline object part_of(self, observation, Py_ssize_t leaf):
+        for key in <tuple>self.paths[leaf]:
+            observation = observation[key]
+        return observation
+
+    cdef cnp.ndarray checked(self, Py_ssize_t row, Py_ssize_t leaf, value):
+        """``value`` with the shape and the dtype of one row of this leaf."""
+        cdef cnp.ndarray column = self.observations[leaf]
+        cdef cnp.ndarray array = as_array(value, cnp.PyArray_TYPE(column))
+        if array is not value and self.exact_integers and cnp.PyArray_ISINTEGER(column):
+            if np.asarray(value).dtype.kind == "f" and not np.array_equal(array, value):
+                raise TypeError(f"{self.blame(row, leaf)} with fractions, but its space has none")
+        if (
+            cnp.PyArray_NDIM(array) == cnp.PyArray_NDIM(column) - 1
+            and ends_with_shape(array, column, 1)
+        ):
+            return array
+        shape = shape_of(column)[1:]
+        if array.size == column.size // len(column) == 1:  # No value is repeated or moved.
+            return array.reshape(shape)
+        raise ValueError(
+            f"{self.blame(row, leaf)} of shape {shape_of(array)}, but its space has shape {shape}"
+        )
+
+    cdef str blame(self, Py_ssize_t row, Py_ssize_t leaf):
+        where = "".join([f"[{key!r}]" for key in self.paths[leaf]])
+        return f"env {row} returned an observation{where}"
+
+
+cdef bint is_game_over(env) except -1:
+    """False if only a life was lost, under anyone's EpisodicLifeEnv."""
+    return not env.has_wrapper_attr("was_real_done") or env.get_wrapper_attr("was_real_done")
 
 
 cdef inline double as_reward(reward) except? -1:
@@ -155,4 +215,4 @@ cdef inline double as_reward(reward) except? -1:
 
 cdef inline dict own_info(info):
     # An env may reuse its info dict, and same-step resets would then overwrite the final one.
-    return detached(info if type(info) is dict else dict(info), 0)
+    return detached(info if type(info) is dict else dict(info), None)

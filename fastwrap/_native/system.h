@@ -4,6 +4,8 @@
 
 #include <stdint.h>
 
+enum { FW_ORPHAN_GRACE_MS = 1000 };
+
 #ifdef _WIN32
 #ifndef WIN32_LEAN_AND_MEAN
 #define WIN32_LEAN_AND_MEAN
@@ -17,8 +19,8 @@ static inline uint32_t fw_load(uint32_t *word) {
 static inline uint32_t fw_exchange(uint32_t *word, uint32_t value) {
     return (uint32_t)InterlockedExchange((volatile LONG *)word, (LONG)value);
 }
-static inline int fw_replace(uint32_t *word, uint32_t old, uint32_t value) {
-    return InterlockedCompareExchange((volatile LONG *)word, (LONG)value, (LONG)old) == (LONG)old;
+static inline uint32_t fw_add(uint32_t *word, uint32_t value) {
+    return (uint32_t)InterlockedExchangeAdd((volatile LONG *)word, (LONG)value);
 }
 static inline void fw_relax(void) { YieldProcessor(); }
 
@@ -29,9 +31,12 @@ static inline double fw_now(void) {
     return (double)ticks.QuadPart / (double)rate.QuadPart;
 }
 
-/* Waits for the process with this handle to end, then ends this one. */
-static inline void fw_follow_parent(intptr_t lifeline) {
+/* Waits for the process with this handle to end, then for the envs to close, and ends this one. */
+static inline void fw_follow_parent(intptr_t lifeline, uint32_t *orphaned, uint32_t *closed) {
+    int waited;
     WaitForSingleObject((HANDLE)lifeline, INFINITE);
+    fw_exchange(orphaned, 1);
+    for (waited = 0; waited < FW_ORPHAN_GRACE_MS && !fw_load(closed); waited += 20) Sleep(20);
     TerminateProcess(GetCurrentProcess(), 1);
 }
 
@@ -41,12 +46,13 @@ static inline void fw_follow_parent(intptr_t lifeline) {
 #include <time.h>
 #include <unistd.h>
 
-static inline uint32_t fw_load(uint32_t *word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }
+/* Sequentially consistent: a sleeper and a ringer each write one word and then read the other's. */
+static inline uint32_t fw_load(uint32_t *word) { return __atomic_load_n(word, __ATOMIC_SEQ_CST); }
 static inline uint32_t fw_exchange(uint32_t *word, uint32_t value) {
-    return __atomic_exchange_n(word, value, __ATOMIC_ACQ_REL);
+    return __atomic_exchange_n(word, value, __ATOMIC_SEQ_CST);
 }
-static inline int fw_replace(uint32_t *word, uint32_t old, uint32_t value) {
-    return __atomic_compare_exchange_n(word, &old, value, 0, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
+static inline uint32_t fw_add(uint32_t *word, uint32_t value) {
+    return __atomic_fetch_add(word, value, __ATOMIC_SEQ_CST);
 }
 
 static inline void fw_relax(void) {
@@ -63,14 +69,17 @@ static inline double fw_now(void) {
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
-/* Waits for the far end of this pipe to close. Then it gives this process a second to close its
+/* Waits for the far end of this pipe to close. Then it gives this process a moment to close its
  * envs, and ends its whole group. The caller must lead that group. */
-static inline void fw_follow_parent(intptr_t lifeline) {
-    struct timespec grace = {1, 0};
+static inline void fw_follow_parent(intptr_t lifeline, uint32_t *orphaned, uint32_t *closed) {
+    const struct timespec pause = {0, 2000000};
+    double deadline;
     char byte;
     while (read((int)lifeline, &byte, 1) < 0 && errno == EINTR) {}
+    fw_exchange(orphaned, 1);
     kill(getpid(), SIGTERM);
-    while (nanosleep(&grace, &grace) < 0 && errno == EINTR) {}
+    deadline = fw_now() + 1e-3 * FW_ORPHAN_GRACE_MS;
+    while (!fw_load(closed) && fw_now() < deadline) nanosleep(&pause, NULL);
     kill(-getpid(), SIGKILL);
 }
 #endif
@@ -78,8 +87,13 @@ static inline void fw_follow_parent(intptr_t lifeline) {
 #ifdef __linux__
 #include <sys/syscall.h>
 
-/* The operation numbers are spelled out because musl has no <linux/futex.h>. */
-enum { FW_HAS_FUTEX = 1, FW_FUTEX_WAIT = 0, FW_FUTEX_WAKE = 1 };
+/* The numbers are spelled out because musl has no <linux/futex.h>, nor an old glibc MFD_CLOEXEC. */
+enum { FW_HAS_FUTEX = 1, FW_FUTEX_WAIT = 0, FW_FUTEX_WAKE = 1, FW_MFD_CLOEXEC = 1 };
+
+/* A Python that was built against an old glibc, as conda-forge's is, has no os.memfd_create. */
+static inline int fw_memory_file(void) {
+    return (int)syscall(SYS_memfd_create, "fastwrap", FW_MFD_CLOEXEC);
+}
 
 static inline void fw_futex_wait(uint32_t *word, uint32_t value, double seconds) {
     struct timespec limit;
@@ -91,8 +105,9 @@ static inline void fw_futex_wake(uint32_t *word) {
     syscall(SYS_futex, word, FW_FUTEX_WAKE, 1, NULL, NULL, 0);
 }
 
-#else /* Channels sleep on a pipe instead, and never call these. */
+#else /* Bells sleep on a socket instead, and never call the futex functions. */
 enum { FW_HAS_FUTEX = 0 };
+#define fw_memory_file() (-1)
 #define fw_futex_wait(word, value, seconds) ((void)(word), (void)(value), (void)(seconds))
 #define fw_futex_wake(word) ((void)(word))
 #endif

@@ -12,10 +12,9 @@ from gymnasium.vector import AutoresetMode
 from fastwrap._adapters.as_vec_env import to_vec_env
 from fastwrap._adapters.as_vector_env import from_vec_env
 from fastwrap._checks import env_count, whole_number
-from fastwrap._engine.layout import WorkerCount
+from fastwrap._engine.layout import CLOSE_TIMEOUT, Layout, WorkerCount
 from fastwrap._pipelines import recipes
 from fastwrap._pipelines.planning import plan_layout
-from fastwrap._pipelines.ranks import SeedFirstReset
 from fastwrap._pipelines.simulators import Source
 from fastwrap._pipelines.sources import EnvId, resolve
 from fastwrap._types import Env, StrPath
@@ -42,6 +41,7 @@ def make(
     timeout: float | None = None,
     restart: int = 0,
     start_method: str = "fresh",
+    close_timeout: float = CLOSE_TIMEOUT,
     **options: Any,
 ) -> VecEnv:
     """A VecEnv of ``num_envs`` envs, with the usual pipeline for their kind and SB3's numbers.
@@ -51,19 +51,18 @@ def make(
     stages; docs/pipelines.md lists both. Monitor logs go to ``log_dir``.
 
     ``n_workers`` is 0 for this process alone, a count, None for one per env, or "auto" to decide
-    from the cores and the cost of a step, which may be timed on one spare env. Results do not
-    depend on it. ``timeout``, ``restart`` and ``start_method`` are as for SubprocVecEnv.
+    from the cores and the cost of a step, which may be timed on one extra env. Results do not
+    depend on it. The other worker options are as for SubprocVecEnv.
     """
     plan = _Plan.of(env_id, pipeline, env_kwargs, wrapper, options, seed, log_dir, vector=False)
     env_count("num_envs", num_envs)
     venv: VecEnv
+    layout = Layout(n_workers, False, start_method, timeout, restart, close_timeout)
     if plan.source.is_batched:
-        batch = plan.make_batched(num_envs, n_workers, timeout, restart)
+        batch = plan.make_batched(num_envs, layout)
         venv = batch if isinstance(batch, VecEnv) else to_vec_env(batch)
     else:
-        layout = plan_layout(
-            plan.recipe, plan.spare, num_envs, n_workers, start_method, timeout, restart
-        )
+        layout = plan_layout(plan.recipe, plan.probe, num_envs, layout)
         venv = EngineVecEnv([partial(plan.make_env, i) for i in range(num_envs)], layout)
         venv.seed(seed)
     with _closed_on_error(venv):
@@ -86,6 +85,7 @@ def make_vector(
     timeout: float | None = None,
     restart: int = 0,
     start_method: str = "fresh",
+    close_timeout: float = CLOSE_TIMEOUT,
     **options: Any,
 ) -> AnyVectorEnv:
     """The twin of ``fastwrap.make``: a Gymnasium vector env, with Gymnasium's wrappers' numbers.
@@ -96,14 +96,14 @@ def make_vector(
     env_count("num_envs", num_envs)
     mode = AutoresetMode(autoreset_mode)
     env: Any
+    layout = Layout(n_workers, False, start_method, timeout, restart, close_timeout)
     if plan.source.is_batched:
-        env = plan.make_batched(num_envs, n_workers, timeout, restart)
+        env = plan.make_batched(num_envs, layout)
         env = from_vec_env(env) if isinstance(env, VecEnv) else env
     else:
-        layout = plan_layout(
-            plan.recipe, plan.spare, num_envs, n_workers, start_method, timeout, restart
-        )
-        env = EngineVectorEnv([partial(plan.make_env, i) for i in range(num_envs)], layout, mode)
+        layout = plan_layout(plan.recipe, plan.probe, num_envs, layout)
+        env_fns = [partial(plan.make_env, i) for i in range(num_envs)]
+        env = EngineVectorEnv(env_fns, layout, mode, seed=plan.seed)
         env.action_space.seed(seed)
     with _closed_on_error(env):
         if autoreset_mode_of(env) is not mode:
@@ -158,7 +158,7 @@ class _Plan:
     def log_path(self, name: str) -> str | None:
         return self.log_dir and os.path.join(self.log_dir, name)
 
-    def spare(self) -> Env:
+    def probe(self) -> Env:
         return replace(self, log_dir=None).make_env(0)
 
     def make_env(self, index: int) -> Env:
@@ -167,10 +167,9 @@ class _Plan:
         env = self.recipe.inside_monitor(env if self.wrapper is None else self.wrapper(env))
         if not self.vector or self.recipe.monitors_each_env:
             env = self.recipe.outside_monitor(self._monitored(env, index))
-        if self.seed is None:
-            return env
-        env.action_space.seed(self.seed + index)
-        return SeedFirstReset(env, self.seed + index) if self.vector else env
+        if self.seed is not None:
+            env.action_space.seed(self.seed + index)
+        return env
 
     def _monitored(self, env: Env, index: int) -> Env:
         if not self.recipe.monitor:
@@ -179,13 +178,12 @@ class _Plan:
             return RecordEpisodeStatistics(env)
         return Monitor(env, self.log_path(f"{index}.monitor.csv"))
 
-    def make_batched(
-        self, num_envs: int, n_workers: WorkerCount, timeout: float | None, restart: int
-    ) -> Any:
+    def make_batched(self, num_envs: int, layout: Layout) -> Any:
         """Procgen as a VecEnv, or EnvPool as a vector env."""
         stages = ("clip_actions", "flatten", "frame_skip")
         per_env = any(getattr(self.recipe, name, False) for name in stages)
-        if n_workers not in ("auto", 0) or timeout or restart or self.wrapper or per_env:
+        wants_workers = layout.n_workers not in ("auto", 0) or layout.timeout or layout.restart
+        if wants_workers or self.wrapper or per_env:
             raise ValueError(
                 f"{self.source.name} steps its own envs, so n_workers, timeout, restart, wrapper "
                 "and stages that wrap each env do not apply; set its threads in env_kwargs"

@@ -5,65 +5,72 @@ import statistics
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from fastwrap._engine.failure import Failure
-from fastwrap._engine.layout import Layout, WorkerCount
-from fastwrap._engine.system import usable_cores
+from fastwrap._engine import failure
+from fastwrap._engine.layout import Layout
+from fastwrap._engine.system import child_pids, usable_cores
 from fastwrap._pipelines.recipes import Raw
-from fastwrap._types import EnvFactory
+from fastwrap._types import Env, EnvFactory
 
 # A share with less work than this, in seconds, costs more to hand over than it saves.
 _SMALLEST_SHARE = 1e-4
 _PROBE_STEPS, _PROBE_SECONDS = 50, 0.05
 
 
-def plan_layout(
-    recipe: Raw,
-    probe: EnvFactory,
-    num_envs: int,
-    n_workers: WorkerCount,
-    start_method: str,
-    timeout: float | None,
-    restart: int,
-) -> Layout:
-    """The layout for ``make``. ``probe`` makes a spare env, if a step has to be timed."""
-    if n_workers != "auto":
-        return Layout(n_workers, False, start_method, timeout, restart)
-    if recipe.needs_own_process:
-        return Layout(None, False, start_method, timeout, restart)
-    if timeout is not None or restart:
-        return Layout("auto", False, start_method, timeout, restart)
-    if num_envs == 1:
-        return Layout()
-    seconds = recipe.step_seconds or _time_a_step(probe)
-    if seconds is None:
-        return Layout(None, False, start_method)
-    shares = min(usable_cores(), num_envs, int(num_envs * seconds / _SMALLEST_SHARE))
-    return Layout(shares - 1, True, start_method) if shares > 1 else Layout()
+class Needs(NamedTuple):
+    """What an env asks of a layout."""
+
+    step_seconds: float
+    own_process: bool = False
+    #: Ctrl-C would end a program that it starts in the caller's process, but not in a worker.
+    starts_programs: bool = False
 
 
-def _time_a_step(probe: EnvFactory) -> float | None:
-    """The median seconds per step, or None for a simulator that needs a process per env."""
+def plan_layout(recipe: Raw, probe: EnvFactory, num_envs: int, asked: Layout) -> Layout:
+    """``asked``, with "auto" decided. ``probe`` makes an extra env, if one has to be tried."""
+    if asked.n_workers != "auto":
+        return asked
+    needs = Needs(recipe.step_seconds or 0, recipe.needs_own_process, recipe.starts_programs)
+    must_use_workers = asked.timeout is not None or asked.restart
+    if recipe.step_seconds is None and num_envs > 1 and not must_use_workers:
+        needs = _try_out(probe)
+    if needs.own_process:
+        return replace(asked, n_workers=None)
+    if must_use_workers or needs.starts_programs:
+        return asked
+    shares = min(usable_cores(), num_envs, int(num_envs * needs.step_seconds / _SMALLEST_SHARE))
+    return replace(asked, n_workers=max(shares - 1, 0), caller_steps=shares > 1)
+
+
+def _try_out(probe: EnvFactory) -> Needs:
+    children = child_pids()
     with _global_generators_kept():
         try:
             env = probe()
         except Exception as error:
-            raise Failure.of(error, 0).as_error() from error
+            raise failure.wrap(error, 0) from error
         with closing(env):
             if type(env.unwrapped).__module__.startswith("stable_retro"):
-                return None
-            times: list[float] = []
-            deadline = time.perf_counter() + _PROBE_SECONDS
-            with suppress(Exception):  # Some envs refuse random actions. Real errors will recur.
-                ended = True
-                while not times or (len(times) < _PROBE_STEPS and time.perf_counter() < deadline):
-                    if ended:
-                        env.reset()
-                    action, began = env.action_space.sample(), time.perf_counter()
-                    ended = any(env.step(action)[2:4])
-                    times.append(time.perf_counter() - began)
+                return Needs(0, own_process=True)
+            return Needs(_time_a_step(env), starts_programs=bool(child_pids() - children))
+
+
+def _time_a_step(env: Env) -> float:
+    """The median seconds per step."""
+    times: list[float] = []
+    deadline = time.perf_counter() + _PROBE_SECONDS
+    with suppress(Exception):  # Some envs refuse random actions. Real errors will recur.
+        ended = True
+        while not times or (len(times) < _PROBE_STEPS and time.perf_counter() < deadline):
+            if ended:
+                env.reset()
+            action, began = env.action_space.sample(), time.perf_counter()
+            ended = any(env.step(action)[2:4])
+            times.append(time.perf_counter() - began)
     return statistics.median(times or [_SMALLEST_SHARE])
 
 

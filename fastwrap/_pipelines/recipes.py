@@ -44,6 +44,7 @@ class Raw:
     #: About how long one step takes, in seconds; None to measure it.
     step_seconds: ClassVar[float | None] = None
     needs_own_process: ClassVar[bool] = False
+    starts_programs: ClassVar[bool] = False
     #: Whether a vector env too has a monitor, and ``outside_monitor``, in each of its envs.
     monitors_each_env: ClassVar[bool] = False
 
@@ -284,6 +285,8 @@ class Doom(_Game):
     """The screen alone, warped to uint8 so that SB3 takes it for an image."""
 
     clip_reward: bool = False
+
+    starts_programs = True
 
     def inside_monitor(self, env: Env) -> Env:
         env = ExtractDictObs(SkipWrapper(env, self.frame_skip - 1), "screen")

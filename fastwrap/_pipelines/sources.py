@@ -1,6 +1,5 @@
 """From an id to something that can make the env in any process."""
 
-import dataclasses
 import importlib
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -9,6 +8,7 @@ import gymnasium as gym
 from gymnasium.envs import registration
 from gymnasium.envs.registration import EnvSpec
 
+from fastwrap._engine.workers.registry import portable_spec
 from fastwrap._pipelines.simulators import SIMULATORS, Source, UnknownEnvError
 
 EnvId: TypeAlias = str | EnvSpec | Callable[..., Any]
@@ -62,10 +62,7 @@ def _find_spec(name: str) -> EnvSpec | None:
 def _registered(spec: EnvSpec) -> Source:
     module = module_of(spec)
     owners = (each for each in SIMULATORS if each.package and module.startswith(each.package))
-    source = next(owners, Source).of_spec(spec)
+    source = next(owners, Source).of_spec(portable_spec(spec))
     if isinstance(spec.entry_point, str):
-        # A missing dependency shows here, once.
-        creator: Any = registration.load_env_creator(spec.entry_point)
-        if module == "__main__":  # Workers may not have the script, so send the class.
-            return Source(dataclasses.replace(spec, entry_point=creator))
+        registration.load_env_creator(spec.entry_point)  # A missing dependency shows here, once.
     return source

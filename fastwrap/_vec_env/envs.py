@@ -4,102 +4,113 @@ import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from fastwrap._checks import UNSET, either, whole_number
-from fastwrap._engine.engine import Engine
-from fastwrap._engine.layout import Layout, WorkerCount
-from fastwrap._engine.runner import Infos
+from fastwrap._engine.engine import STEPPING, BusyError, Engine
+from fastwrap._engine.layout import CLOSE_TIMEOUT, Layout, WorkerCount
+from fastwrap._engine.lock_step import LockStep
+from fastwrap._engine.messages import Convention
 from fastwrap._errors import AlreadySteppingError, NotSteppingError
 from fastwrap._sb3 import class_key
 from fastwrap._types import Array, Env, EnvFactory, VecStep
 from fastwrap._vec_env.base import Indices, VecEnv
 
+_SB3 = Convention("SameStep", reset_keywords=("seed",))
+
 
 class EngineVecEnv(VecEnv):
     """The VecEnv shell of the engine. Its results are the same in every layout."""
 
-    _reward_dtype = "float32"
+    _convention, _reward_dtype = _SB3, "float32"
 
-    def __init__(
-        self, env_fns: Iterable[EnvFactory], layout: Layout, *, raw_errors: bool = False
-    ) -> None:
-        self._engine = Engine(env_fns, "SameStep", layout, raw_errors=raw_errors)
-        #: Whether a step is under way.
-        self.waiting = False
-        self._finished: Infos | None = None
+    def __init__(self, env_fns: Iterable[EnvFactory], layout: Layout) -> None:
+        self._engine = Engine(env_fns, layout, self._convention)
+        self._schedule = LockStep(self._engine)
         first = self._engine.descriptions[0]
-        self.metadata = first.metadata
-        super().__init__(self._engine.num_envs, first.observation_space, first.action_space)
+        self.metadata, self._env_id = first.metadata, first.env_id
+        with self._engine.closed_on_error():
+            super().__init__(len(self._schedule.rows), first.observation_space, first.action_space)
+
+    @property
+    def waiting(self) -> bool:
+        """Whether a step is under way."""
+        return self._schedule.pending is STEPPING and not self._engine.closed
+
+    @waiting.setter
+    def waiting(self, value: bool) -> None:
+        """Subclasses written for SB3 assign this. The envs' own state decides all the same."""
 
     def reset(self) -> Any:
-        engine = self._engine
-        self.waiting, self._finished = False, None
-        options = [one or None for one in self._options]
-        engine.send_reset(self._seeds, options, [True] * self.num_envs)
-        self.reset_infos, _ = engine.wait_infos()
+        self._schedule.send_reset(self._seeds, [one or None for one in self._options])
+        batch = self._schedule.finish()
+        self.reset_infos = batch.infos
         self._reset_seeds()
         self._reset_options()
-        return engine.buffers.copy_observations()
+        return self._engine.tree.build(batch.observations)
+
+    def step(self, actions: Any) -> VecStep:
+        try:
+            self.step_async(actions)
+            return self.step_wait()
+        except KeyboardInterrupt as error:  # It may have come between the two.
+            self._engine.interrupt(error)
+            raise
 
     def step_async(self, actions: Any) -> None:
-        engine = self._engine
-        if self.waiting:
-            engine.check_usable()
-            raise AlreadySteppingError
-        engine.send_step(engine.actions.split_rows(actions))
-        self.waiting = True
+        try:
+            self._schedule.send_step(self._engine.actions.split_rows(actions, self.num_envs))
+        except BusyError:
+            raise AlreadySteppingError from None
 
     def step_wait(self) -> VecStep:
-        engine = self._engine
-        if not self.waiting:
-            engine.check_usable()
+        if self._schedule.pending is not STEPPING:
+            self._engine.check_usable()
             raise NotSteppingError
-        self.waiting = False
-        infos, started = self._finished or engine.wait_infos()
-        self._finished = None
-        buffers = engine.buffers
+        leaves, rewards, terminated, truncated, infos, endings, arrays = self._schedule.finish()
         for info in infos:
             info["TimeLimit.truncated"] = False
-        for row, reset_info in started.items():
-            infos[row]["TimeLimit.truncated"] = not buffers.terminated[row]
-            infos[row]["terminal_observation"] = buffers.copy_final(row)
+        for row, (final, reset_info) in endings.items():
+            infos[row]["TimeLimit.truncated"] = not terminated[row]
+            infos[row]["terminal_observation"] = final
             self.reset_infos[row] = reset_info
-        rewards = buffers.rewards.astype(self._reward_dtype)
-        return buffers.copy_observations(), rewards, buffers.terminated | buffers.truncated, infos
+        if arrays:  # An env that was lost in a restart has paid a plain zero.
+            each = [arrays.get(row, reward) for row, reward in enumerate(rewards)]
+            rewards = np.stack(np.broadcast_arrays(*each))
+        rewards = rewards.astype(self._reward_dtype, copy=False)
+        return self._engine.tree.build(leaves), rewards, terminated | truncated, infos
 
     def close_extras(self) -> None:
-        self.waiting = False
         self._engine.close()
 
     def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
-        return self._call("get", indices, attr_name)
+        return self._schedule.call("get", self._get_indices(indices), attr_name)
 
     def has_attr(self, attr_name: str) -> bool:
-        return all(self._call("has", None, attr_name))
+        return all(self._schedule.call("has", self._get_indices(None), attr_name))
 
     def set_attr(self, attr_name: str, value: Any, indices: Indices = None) -> None:
-        self._call("set", indices, attr_name, value)
+        self._schedule.call("set", self._rows_or_all(indices), attr_name, value)
 
     def env_method(
         self, method_name: str, *method_args: Any, indices: Indices = None, **method_kwargs: Any
     ) -> list[Any]:
-        return self._call("method", indices, method_name, method_args, method_kwargs)
+        rows = self._rows_or_all(indices)
+        return self._schedule.call("method", rows, method_name, method_args, method_kwargs)
 
     def env_is_wrapped(self, wrapper_class: type, indices: Indices = None) -> list[bool]:
-        return self._call("is_wrapped", indices, class_key(wrapper_class))
+        rows = self._get_indices(indices)
+        return self._schedule.call("is_wrapped", rows, class_key(wrapper_class))
 
     def get_images(self) -> Sequence[Array | None]:
         if self.render_mode != "rgb_array":
             message = f"images need render_mode='rgb_array'; the envs have {self.render_mode!r}"
             warnings.warn(message, stacklevel=2)
             return [None] * self.num_envs
-        return self._call("render", None)
+        return self._schedule.call("render", self._get_indices(None))
 
-    def _call(self, command: str, indices: Indices, *arguments: Any) -> list[Any]:
-        rows = self._get_indices(indices)
-        if self.waiting and self._finished is None:  # Finish the step, and keep it for step_wait.
-            self.waiting = False
-            self._finished, self.waiting = self._engine.wait_infos(), True
-        return self._engine.call(command, rows, *arguments)
+    def _rows_or_all(self, indices: Indices) -> list[int] | None:
+        return None if indices is None else self._get_indices(indices)
 
     def _describe(self) -> list[str]:
         return self._engine.describe()
@@ -108,26 +119,50 @@ class EngineVecEnv(VecEnv):
 class DummyVecEnv(EngineVecEnv):
     """Steps the envs one after another in this process. Rewards are float32."""
 
+    _convention = _SB3._replace(raw_errors=True)
+
     def __init__(self, env_fns: Iterable[EnvFactory]) -> None:
-        super().__init__(env_fns, Layout(), raw_errors=True)
+        super().__init__(env_fns, Layout())
 
     @property
     def envs(self) -> list[Env]:
-        return self._engine.own_envs
+        return self._engine.router.local_envs
+
+    @envs.setter
+    def envs(self, envs: Iterable[Env]) -> None:
+        self._engine.router.replace_local_envs(envs)
 
 
 class SubprocVecEnv(EngineVecEnv):
     """Steps the envs in worker processes, over shared memory. Rewards are float64.
 
-    ``n_workers`` packs the envs into that many processes, or with "auto" one per core; the default
-    is one per env. With ``caller_steps`` this process steps a share too, during ``step_wait``.
-    ``timeout`` bounds each step, reset or call, in seconds. ``restart`` is how many times in all a
-    dead, hung or failed worker is replaced. Any other failure of an env is a WorkerError.
+    Parameters
+    ----------
+    env_fns : iterable of callable
+        Each makes one env.
+    start_method : str, optional
+        "forkserver", "spawn", "fork" or "fresh". The default is the first where it exists.
+    n_workers : int or "auto", optional
+        Packs the envs into that many processes, or into one per core. By default each env has
+        its own.
+    timeout : float, optional
+        The seconds that a step, a reset or a call may take.
+    restart : int
+        How many times in all a dead, hung or failed worker is replaced.
+    caller_steps : bool
+        Whether this process steps a share of the envs too, during ``step_wait``.
+    close_timeout : float
+        The seconds that the envs of an idle worker may take to close.
+    context, in_series, spaces
+        baselines' options: the start method, the envs in each worker, and one that is not needed.
 
-    ``context``, ``in_series`` (envs per worker) and ``spaces`` (not needed) are baselines' names.
+    Raises
+    ------
+    WorkerError
+        From any method, if an env raises or its worker is lost.
     """
 
-    _reward_dtype = "float64"
+    _convention, _reward_dtype = _SB3._replace(array_rewards=True), "float64"
 
     def __init__(
         self,
@@ -141,25 +176,25 @@ class SubprocVecEnv(EngineVecEnv):
         context: str | None = UNSET,
         in_series: int = UNSET,
         spaces: Any = None,
+        close_timeout: float = CLOSE_TIMEOUT,
     ) -> None:
         env_fns = list(env_fns)
         if in_series is not UNSET:
             in_series = -(-len(env_fns) // whole_number("in_series", in_series))
         count = either(None, n_workers=n_workers, in_series=in_series)
-        if count not in (None, "auto"):
-            whole_number("n_workers, unless it is 'auto' or None,", count)
         method = either(None, start_method=start_method, context=context)
-        super().__init__(env_fns, Layout(count, caller_steps, method, timeout, restart))
+        layout = Layout(count, caller_steps, method, timeout, restart, close_timeout)
+        super().__init__(env_fns, layout.requiring_workers())
 
     @property
     def remotes(self) -> tuple[Any, ...]:
         """One opaque handle per worker."""
-        return tuple(self._engine.workers)
+        return tuple(self._engine.router.workers)
 
     @property
     def processes(self) -> list[Any]:
         """The workers' ``multiprocessing`` processes."""
-        return [worker.process for worker in self._engine.workers]
+        return [worker.process for worker in self._engine.router.workers]
 
 
 class ShmemVecEnv(SubprocVecEnv):

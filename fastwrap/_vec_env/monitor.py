@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastwrap._checks import Fallback, alias, array_alias, require, whole_number
-from fastwrap._engine.engine import env_id_of
+from fastwrap._layers import env_id_of
 from fastwrap._logs.writer import EpisodeLog
 from fastwrap._transforms.episodes import EpisodeTracker
 from fastwrap._types import Array, Info, StrPath, VecEnvLike, VecStep

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from fastwrap._checks import Fallback
-from fastwrap._engine.layout import Layout, WorkerCount
+from fastwrap._engine.layout import CLOSE_TIMEOUT, Layout, WorkerCount
 from fastwrap._engine.runner import as_gymnasium
 from fastwrap._spaces import Tree
 from fastwrap._transforms.stack import zeros
@@ -141,15 +141,16 @@ class VecMultiWrapper(VecEnvWrapper, VecMultiEnv):
 class _EngineVecMultiEnv(EngineVecEnv, VecMultiEnv):
     def __init__(self, env_fns: Iterable[Callable[[], Any]], layout: Layout) -> None:
         games = [partial(_make_game, env_fn) for env_fn in env_fns]
-        super().__init__(games, layout, raw_errors=layout.n_workers == 0)
+        self._convention = self._convention._replace(raw_errors=layout.n_workers == 0)
+        super().__init__(games, layout)
 
     def set_attr(self, attr_name: str, value: Any, indices: Indices = None) -> None:
-        self._call("set_on_owner", indices, attr_name, value)
+        self._schedule.call("set_on_owner", self._rows_or_all(indices), attr_name, value)
 
     def step_async(self, actions: Any) -> None:
         if len(actions) != self.num_agents:
             raise ValueError(f"expected actions for {self.num_agents} agents; got {len(actions)}")
-        super().step_async(self._engine.actions.split(actions))
+        super().step_async(self._engine.actions.split(actions, self.num_envs))
 
     def step_wait(self) -> VecStep:
         observations, _, dones, infos = super().step_wait()
@@ -177,8 +178,10 @@ class SubprocVecMultiEnv(_EngineVecMultiEnv):
         timeout: float | None = None,
         restart: int = 0,
         caller_steps: bool = False,
+        close_timeout: float = CLOSE_TIMEOUT,
     ) -> None:
-        super().__init__(env_fns, Layout(n_workers, caller_steps, start_method, timeout, restart))
+        layout = Layout(n_workers, caller_steps, start_method, timeout, restart, close_timeout)
+        super().__init__(env_fns, layout)
 
 
 class VecGameOutcome(StatefulVecEnvWrapper, VecMultiWrapper):

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.wrappers import vector as theirs
 
 from fastwrap._checks import alias, array_alias
-from fastwrap._engine.engine import env_id_of
+from fastwrap._layers import env_id_of
 from fastwrap._logs.writer import EpisodeLog
 from fastwrap._transforms.episodes import EpisodeTracker
 from fastwrap._types import Info, Mask, StrPath, VectorStep

@@ -22,7 +22,15 @@ import fastwrap
 from fastwrap import SubprocVecEnv, WorkerError, vector
 
 from envs import Counter, Faulty
-from support import assert_same, run_python, run_script, script_environment, wait_for, write_script
+from support import (
+    assert_same,
+    is_gone,
+    run_python,
+    run_script,
+    script_environment,
+    wait_for,
+    write_script,
+)
 
 
 @pytest.fixture(params=["fork", "forkserver", "spawn", "fresh", "portable"])
@@ -32,13 +40,6 @@ def method(request, monkeypatch):
         return request.param
     monkeypatch.setenv("FASTWRAP_PORTABLE_IPC", "1")
     return "fork"
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @contextmanager
@@ -116,6 +117,7 @@ def test_a_failed_constructor_leaves_no_child(method):
     assert set(multiprocessing.active_children()) == before
 
 
+@pytest.mark.filterwarnings("ignore:envs .* did not close")
 @pytest.mark.parametrize("fault", ["hang", "hog"])
 def test_timeout(method, fault):
     with started([None, fault, None], method, timeout=1, n_workers=2) as venv:
@@ -403,7 +405,7 @@ def test_ctrl_c_between_two_workers_is_noticed(monkeypatch):
 
     with started([None, None], "fork") as venv:
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(venv.remotes[1], "ask", interrupt)
+            patch.setattr(venv.remotes[1], "submit", interrupt)
             venv.step([0, 0])
         with pytest.raises(Exception, match="interrupted"):
             venv.step([0, 0])
@@ -441,3 +443,21 @@ def test_restart_with_dict_and_text_observations():
     assert observations["words"].tolist() == ["step 0", "step 2"]
     last = {"numbers": np.float32([0, 1]), "words": "step 1"}
     assert_same(infos[0]["terminal_observation"], last)
+
+
+def test_buffers_are_in_memory_on_a_python_without_memfd_create(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    with started([None], "fork") as venv:
+        assert "memfd:fastwrap" in Path(f"/proc/{venv.processes[0].pid}/maps").read_text()
+
+
+def test_64_workers_fit_in_256_descriptors(monkeypatch):
+    monkeypatch.setenv("FASTWRAP_PORTABLE_IPC", "1")
+    source = """
+        import resource, fastwrap, envs
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        with fastwrap.SubprocVecEnv([envs.Counter] * 64, "fork") as venv:
+            venv.reset()
+            print(venv.step([0] * 64)[1].sum())
+    """
+    assert run_script(source) == "64.0\n"

@@ -1,12 +1,11 @@
 """How values and messages cross between processes."""
 
 import collections
-import multiprocessing
 import pickle
+import socket
 import threading
 from functools import partial
 
-import cloudpickle
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -14,6 +13,8 @@ from gymnasium import spaces
 import fastwrap
 from fastwrap import _core
 from fastwrap._engine import layout, system
+from fastwrap._engine.workers import pool
+from fastwrap._engine.workers.pickling import Pickling
 
 from envs import Counter, Random, vector_space
 from support import assert_same
@@ -39,48 +40,75 @@ PICKLED = [
 
 @pytest.mark.parametrize("value", PLAIN + PICKLED, ids=repr)
 def test_values_keep_their_type(value):
-    back = _core.decode(_core.encode(value))
+    back = _core.decode(_core.encode(value, Pickling().dumps), Pickling().loads)
     assert type(back) is type(value)
     assert repr(back) == repr(pickle.loads(pickle.dumps(value, 5)))
 
 
-def test_plain_values_are_not_pickled(monkeypatch):
-    monkeypatch.setattr(cloudpickle, "dumps", None)
-    assert len(_core.decode(_core.encode(PLAIN))) == len(PLAIN)
+def test_plain_values_are_not_pickled():
+    assert len(_core.decode(_core.encode(PLAIN, None), None)) == len(PLAIN)
     with pytest.raises(_core.Unsendable) as caught:
-        _core.encode({"outer": [0, {1}]})
+        _core.encode({"outer": [0, {1}]}, None)
     assert caught.value.path == ["outer", 1]
 
 
 def test_a_cut_message_is_an_error():
-    message = _core.encode(PLAIN)
+    message = _core.encode(PLAIN, None)
     for length in range(len(message)):
         with pytest.raises(ValueError, match="cut short"):
-            _core.decode(message[:length])
+            _core.decode(message[:length], None)
+
+
+def test_cycles_are_kept_but_members_that_are_apart_share_nothing():
+    shared = {"list": []}
+    shared["list"].append(shared)
+    first, second = _core.decode(_core.encode([shared, shared], None), None)
+    assert first is second is first["list"][0]
+    first, second = _core.decode(_core.encode([shared, shared], None, 1), None)
+    assert first is first["list"][0] is not second
+    assert second is second["list"][0]
+
+
+def exchange(channel, bell, messages, count, answer=None):
+    """Send ``messages`` without waiting, and return the first ``count`` that come back."""
+    for pair in messages:
+        channel.send(*pair)
+    received = []
+    while True:
+        rings = bell.count()
+        while len(received) < count and (message := channel.receive()):
+            received.append(message)
+            if answer:
+                channel.send(*answer(*message))
+        if channel.flush() and len(received) == count:
+            return received
+        bell.wait(rings, 1, 1000)  # A lost wake-up would outlast the test.
 
 
 @pytest.mark.parametrize("spin", [0, 1e-4])
-@pytest.mark.parametrize("use_bell", [True, False] if _core.HAS_FUTEX else [True])
-def test_messages_of_any_length(use_bell, spin):
-    memory = np.zeros(_core.MAILBOX_BYTES, np.uint8)
-    bells = multiprocessing.Pipe() if use_bell else (None, None)
-    caller, worker = (_core.Channel(memory, bool(i), spin, bells[i]) for i in (0, 1))
-    part = _core.MAILBOX_BYTES - 192
-    sizes = [0, 1, part - 1, part, part + 1, 5 * part, *[9] * 2000]
-
-    def echo():
-        for _ in sizes:
-            worker.send(worker.receive(30)[::-1])
-
-    thread = threading.Thread(target=echo)
+@pytest.mark.parametrize("use_sockets", [True, False] if _core.HAS_FUTEX else [True])
+@pytest.mark.parametrize("burst", [1, 300])
+def test_messages_of_any_length_and_number(use_sockets, spin, burst):
+    rings = np.zeros((2, _core.RING_BYTES), np.uint8)
+    words = np.zeros((2, _core.BELL_BYTES), np.uint8)
+    wires = [socket.socketpair() if use_sockets else (None, None) for _ in "ab"]
+    bells = [_core.Bell(words[i], wires[i][0], spin) for i in (0, 1)]
+    caller, worker = (
+        _core.Channel(rings[i], rings[1 - i], _core.Bell(words[1 - i], wires[1 - i][1]))
+        for i in (0, 1)
+    )
+    sizes = [0, 1, 2023, 2024, 2025, _core.RING_BYTES, 5 * _core.RING_BYTES, *[9] * 2093]
+    messages = list(enumerate(map(np.random.default_rng(0).bytes, sizes)))
+    arguments = worker, bells[1], [], len(sizes), lambda ticket, data: (-ticket, data[::-1])
+    thread = threading.Thread(target=exchange, args=arguments, daemon=True)
     thread.start()
-    for size in sizes:
-        message = np.random.default_rng(size).bytes(size)
-        caller.send(message)
-        assert caller.receive(30) == message[::-1]
+    for start in range(0, len(sizes), burst):
+        sent = messages[start : start + burst]
+        assert exchange(caller, bells[0], sent, burst) == [(-n, data[::-1]) for n, data in sent]
     thread.join()
-    caller.send(b"unanswered")
-    assert caller.receive(0.01) is None
+    assert (caller.receive(), caller.unanswered) == (None, 0)
+    for wire in filter(None, [*wires[0], *wires[1]]):
+        wire.close()
 
 
 NESTED = spaces.Dict(
@@ -156,12 +184,19 @@ def test_cgroup_quotas(tmp_path, files, quota):
 
 
 def test_nobody_spins_when_processes_outnumber_cores(monkeypatch):
-    monkeypatch.setattr(layout, "usable_cores", lambda: 4)
-    assert layout.spin_seconds(3) > 0
-    assert layout.spin_seconds(4) == 0
+    monkeypatch.setattr(pool, "usable_cores", lambda: 4)
+    assert pool.spin_seconds(3) > 0
+    assert pool.spin_seconds(4) == 0
 
 
-def test_shares_may_be_uneven():
-    assert layout.Layout(3).shares(7) == ([slice(0, 3), slice(3, 5), slice(5, 7)], None)
-    assert layout.Layout(1, caller_steps=True).shares(5) == ([slice(0, 3)], slice(3, 5))
-    assert layout.Layout(9).shares(2) == ([slice(0, 1), slice(1, 2)], None)
+@pytest.mark.parametrize(
+    ("options", "num_envs", "interleaved", "expected"),
+    [
+        ((3,), 7, False, ([range(3), range(3, 5), range(5, 7)], None)),
+        ((1, True), 5, False, ([range(3)], range(3, 5))),
+        ((9,), 2, False, ([range(1), range(1, 2)], None)),
+        ((2,), 5, True, ([range(0, 5, 2), range(1, 5, 2)], None)),
+    ],
+)
+def test_shares_may_be_uneven(options, num_envs, interleaved, expected):
+    assert layout.Layout(*options).shares(num_envs, interleaved=interleaved) == expected

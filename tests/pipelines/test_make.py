@@ -11,7 +11,9 @@ from gymnasium import spaces
 
 import fastwrap
 from fastwrap import baselines
+from fastwrap._engine.layout import Layout
 from fastwrap._pipelines import planning
+from fastwrap._pipelines.planning import Needs
 
 from envs import Counter, Faulty, Random, image_space, vector_space
 from support import assert_same, run_python, run_script
@@ -56,23 +58,23 @@ def test_an_envs_exception_is_a_worker_error_in_every_layout(n_workers):
 
 
 @pytest.mark.parametrize(
-    ("seconds", "num_envs", "options", "expected"),
+    ("needs", "num_envs", "options", "expected"),
     [
-        (1e-5, 8, {}, (0, False)),
-        (1e-5, 30, {}, (2, True)),
-        (1e-3, 64, {}, (3, True)),
-        (1e-3, 1, {}, (0, False)),
-        (None, 8, {}, (None, False)),
-        (1e-5, 8, {"timeout": 1}, ("auto", False)),
-        (1e-5, 1, {"restart": 1}, ("auto", False)),
+        (Needs(1e-5), 8, {}, (0, False)),
+        (Needs(1e-5), 30, {}, (2, True)),
+        (Needs(1e-3), 64, {}, (3, True)),
+        (Needs(1e-3), 1, {}, (0, False)),
+        (Needs(0, own_process=True), 8, {}, (None, False)),
+        (Needs(1e-5, starts_programs=True), 8, {}, ("auto", False)),
+        (Needs(1e-5), 8, {"timeout": 1}, ("auto", False)),
+        (Needs(1e-5), 1, {"restart": 1}, ("auto", False)),
     ],
 )
-def test_the_layout_follows_the_cost(monkeypatch, seconds, num_envs, options, expected):
+def test_the_layout_follows_the_cost(monkeypatch, needs, num_envs, options, expected):
     monkeypatch.setattr(planning, "usable_cores", lambda: 4)
-    monkeypatch.setattr(planning, "_time_a_step", lambda _: seconds)
-    options = {"timeout": None, "restart": 0, **options}
+    monkeypatch.setattr(planning, "_try_out", lambda _: needs)
     recipe = fastwrap._pipelines.recipes.Standard()
-    layout = planning.plan_layout(recipe, Counter, num_envs, "auto", "fresh", **options)
+    layout = planning.plan_layout(recipe, Counter, num_envs, Layout("auto", **options))
     assert (layout.n_workers, layout.caller_steps) == expected
 
 

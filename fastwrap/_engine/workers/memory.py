@@ -13,10 +13,15 @@ from typing import IO, Any
 
 import numpy as np
 
+from fastwrap import _core
 from fastwrap._engine.system import portable_only
 from fastwrap._types import Array
 
+if sys.platform == "win32":
+    import msvcrt
+
 _FILL = bytes(1 << 16)
+_READ_AND_WRITE = 0xC0000000  # Windows' GENERIC_READ | GENERIC_WRITE.
 
 
 class SharedFile:
@@ -27,8 +32,8 @@ class SharedFile:
 
     @classmethod
     def create(cls) -> "SharedFile":
-        if hasattr(os, "memfd_create") and not portable_only():
-            return cls(os.fdopen(os.memfd_create("fastwrap"), "r+b", 0), in_memory=True)
+        if not portable_only() and (descriptor := _core.memory_file()) >= 0:
+            return cls(os.fdopen(descriptor, "r+b", 0), in_memory=True)
         return cls(tempfile.TemporaryFile(buffering=0, prefix="fastwrap-"))
 
     def reserve(self, size: int) -> int:
@@ -59,17 +64,15 @@ class SharedFile:
 
     def __reduce__(self) -> tuple[Any, ...]:
         if sys.platform == "win32":
-            return _open_by_name, (self._file.name,)
+            # A file that is deleted on closing cannot be opened by name once any handle has closed.
+            handle = msvcrt.get_osfhandle(self._file.fileno())
+            return _open_inherited, (reduction.DupHandle(handle, _READ_AND_WRITE),)
         return _open_inherited, (reduction.DupFd(self._file.fileno()),)
 
 
 def _open_inherited(descriptor: Any) -> SharedFile:
     number = descriptor.detach()
+    if sys.platform == "win32":
+        number = msvcrt.open_osfhandle(number, os.O_RDWR)
     os.set_inheritable(number, False)
     return SharedFile(os.fdopen(number, "r+b", 0))
-
-
-def _open_by_name(name: str) -> SharedFile:
-    # Windows lets a delete-on-close file be opened again only with the same flag.
-    flags = os.O_RDWR | getattr(os, "O_TEMPORARY", 0) | getattr(os, "O_BINARY", 0)
-    return SharedFile(os.fdopen(os.open(name, flags), "r+b", 0))

@@ -1,0 +1,49 @@
+"""The shard that runs in the calling process."""
+
+from collections import deque
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastwrap._engine import failure
+from fastwrap._engine.messages import Failed, Reply, Request, Reset, Step
+from fastwrap._engine.runner import Runner
+from fastwrap._types import EnvFactory
+
+
+class LocalShard:
+    """Carries out a request when it is polled, so that workers are under way by then.
+
+    With ``raw_errors`` an env's exception is reported as it is, and otherwise as a WorkerError.
+    """
+
+    def __init__(self, ids: list[int], env_fns: Sequence[EnvFactory], *, raw_errors: bool) -> None:
+        self.runner = Runner(ids, env_fns, np.zeros(1, np.int32))
+        self._raw_errors, self._is_closed = raw_errors, False
+        self._queue: deque[tuple[int, Request]] = deque()
+
+    def submit(self, ticket: int, request: Request) -> None:
+        if type(request) is Reset:  # A step that it overtakes need never be taken.
+            envs = set(request.envs)
+            self._queue = deque(
+                (number, queued)
+                for number, queued in self._queue
+                if type(queued) is not Step or envs.isdisjoint(queued.envs)
+            )
+        self._queue.append((ticket, request))
+
+    def poll(self) -> tuple[int, Reply] | None:
+        if not self._queue:
+            return None
+        ticket, request = self._queue.popleft()
+        try:
+            return ticket, self.runner.run(request)
+        except Exception as error:
+            blamed = int(self.runner.current[0])
+            return ticket, Failed(error if self._raw_errors else failure.wrap(error, blamed))
+
+    def close(self, *, force: bool = False) -> bool:
+        if not self._is_closed:
+            self._is_closed = True
+            self.runner.close()
+        return True

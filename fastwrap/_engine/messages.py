@@ -1,0 +1,151 @@
+"""Everything that the engine and a shard say to each other.
+
+Envs are named by id, which is their index among all of the engine's envs. Every request but
+``Close`` gets one reply, and a shard replies in the order that it was asked.
+"""
+
+from typing import Any, NamedTuple, TypeAlias
+
+from fastwrap._engine.buffers import Buffers
+from fastwrap._types import Array, Info, Space
+
+
+class Convention(NamedTuple):
+    """How the API in use expects envs to be treated."""
+
+    #: The value of a Gymnasium ``AutoresetMode``.
+    autoreset: str
+    #: The keywords that a requested reset passes even when they are None.
+    reset_keywords: tuple[str, ...]
+    #: Whether envs in this process raise their own exceptions, and not WorkerError.
+    raw_errors: bool = False
+    #: Whether an observation with fractions, in a space of integers, is an error.
+    exact_integers: bool = False
+    #: Whether a reward may be an array, with an entry for each agent.
+    array_rewards: bool = False
+    #: Whether an env whose game is over waits for the engine to reset it.
+    has_spares: bool = False
+
+
+class Description(NamedTuple):
+    """What the caller needs to know of an env that may live elsewhere."""
+
+    observation_space: Space
+    action_space: Space
+    metadata: dict[str, Any]
+    render_mode: str | None
+    env_id: str | None
+    #: The module that defines the innermost env's class.
+    module: str
+    must_reset_first: bool
+    text: str
+
+
+class Build(NamedTuple):
+    """Make the envs. The reply is ``Answered``, with a Description of each."""
+
+    #: Whether they take the place of envs that were lost, whose logs they must continue.
+    is_replacement: bool = False
+
+
+class Attach(NamedTuple):
+    """From now on, leave results in ``buffers``. The reply is ``Answered``, with nothing."""
+
+    buffers: Buffers
+    convention: Convention
+
+
+class Resume(NamedTuple):
+    """Carry on from lost envs, whose last results are in the buffers. Answered with nothing."""
+
+    #: The seed that each env had been given, mixed anew; None if it had been given none.
+    seeds: list[int | None]
+
+
+class Reset(NamedTuple):
+    """Reset these envs, each with its seed and options. The reply is ``Stepped``."""
+
+    envs: list[int]
+    seeds: list[int | None]
+    options: list[Info | None]
+
+
+class Step(NamedTuple):
+    """Give each of these envs its action. The reply is ``Stepped``."""
+
+    envs: list[int]
+    actions: Any
+
+
+class Call(NamedTuple):
+    """Run one of ``calls.CALLS`` in each of these envs. The reply is ``Answered``."""
+
+    envs: list[int]
+    command: str
+    arguments: list[tuple[Any, ...]]
+    #: False if nobody will read the results, which then are not sent.
+    wants_results: bool = True
+
+
+class Stepped(NamedTuple):
+    """What a step or a reset gave, besides what is now in the buffers."""
+
+    #: One for each env of the request.
+    infos: list[Info]
+    #: By id, for an episode that ended in same-step mode: its last observation, and the reset info.
+    endings: dict[int, tuple[Any, Info]]
+    #: With spares, the envs whose game is over. They have not been reset.
+    retired: list[int]
+    #: By id, the rewards that are arrays.
+    reward_arrays: dict[int, Array]
+
+
+class Answered(NamedTuple):
+    results: list[Any]
+
+
+class Failed(NamedTuple):
+    """The reply to a request that could not be carried out."""
+
+    #: The exception for the caller.
+    error: Exception
+    #: Whether the shard is gone or stuck. It then gives this reply to every request.
+    is_lost: bool = False
+
+
+# A worker cannot share Python objects, so on the wire these stand for some of the above.
+
+
+class Unpack(NamedTuple):
+    """``Build``, with the factories unless they were inherited, and the caller's registered ids."""
+
+    is_replacement: bool
+    factories: bytes | None
+    registry: dict[str, bytes]
+
+
+class MapBuffers(NamedTuple):
+    """``Attach``, with the place of the buffers in the shared file."""
+
+    space: Space
+    num_envs: int
+    offset: int
+    convention: Convention
+
+
+class Raised(NamedTuple):
+    """``Failed``, for an env's exception."""
+
+    env_index: int
+    summary: str
+    remote_traceback: str
+    pickled: bytes | None
+    is_missing_attribute: bool
+
+
+class Close(NamedTuple):
+    """Close the envs and exit."""
+
+
+Request: TypeAlias = Build | Attach | Resume | Reset | Step | Call
+Reply: TypeAlias = Stepped | Answered | Failed

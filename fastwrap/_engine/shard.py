@@ -1,0 +1,49 @@
+"""The one interface between the engine and its envs, wherever those run."""
+
+import time
+from collections.abc import Iterable
+from typing import Protocol
+
+from fastwrap._engine.messages import Reply, Request
+
+#: The longest that the engine waits for its bell before it polls the shards again.
+PATROL_SECONDS = 0.05
+_CLOSING_POLL_SECONDS = 0.002
+
+
+class Shard(Protocol):
+    """Some envs that carry out requests in order. No method waits for an env in another process.
+
+    Ctrl-C may land anywhere in a method. The request or the reply in hand may then be lost, but
+    later ones must work. docs/architecture.md describes the whole contract.
+    """
+
+    def submit(self, ticket: int, request: Request) -> None:
+        """Queue a request. Raises TypeError, having queued nothing, if it cannot be sent."""
+
+    def poll(self) -> tuple[int, Reply] | None:
+        """The next reply with the ticket of its request, or None if there is none yet."""
+
+    def close(self, *, force: bool = False) -> bool:
+        """Go on closing the envs, and say whether that is done. With ``force``, end at once."""
+
+
+def close_all(shards: Iterable[Shard]) -> None:
+    """Close shards side by side. None is left open, even if one raises or Ctrl-C comes."""
+    remaining, errors = list(shards), []
+    try:
+        while remaining:
+            for shard in list(remaining):
+                try:
+                    if not shard.close():
+                        continue
+                except Exception as error:
+                    errors.append(error)
+                remaining.remove(shard)
+            if remaining:
+                time.sleep(_CLOSING_POLL_SECONDS)
+    finally:
+        for shard in remaining:
+            shard.close(force=True)
+    if errors:
+        raise errors[0]

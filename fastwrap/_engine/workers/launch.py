@@ -1,0 +1,134 @@
+"""Starting worker processes."""
+
+import multiprocessing
+import os
+import pickle
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from multiprocessing import forkserver, resource_tracker, spawn
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+from fastwrap._engine.system import clear_mpi_env_vars
+from fastwrap._engine.workers import signals
+from fastwrap._engine.workers.pickling import Pickling
+from fastwrap._types import EnvFactory
+
+_WORKER_NAME = "fastwrap-worker"
+
+#: The exit status of a worker that found itself running its parent's unguarded script.
+UNGUARDED_STATUS = 87
+GUARD_ADVICE = (
+    "Workers import the main script again, so it must make its envs under "
+    "`if __name__ == '__main__':`. Add that guard, or pass start_method='fresh'"
+)
+
+
+class _ProcessWide:
+    """What all threads share in starting workers. A forked process begins it anew."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        # A fork server of our own. It is born with signals blocked, so none that is meant for the
+        # caller ends it or a starting worker. Other libraries' processes must not inherit that.
+        self.server = forkserver.ForkServer()
+
+
+_process_wide = _ProcessWide()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_process_wide.__init__)  # type: ignore[misc]
+
+
+def default_start_method() -> str:
+    """SB3's default, where the main script can be imported again."""
+    script = getattr(sys.modules["__main__"], "__file__", None)
+    if script is not None and not os.path.isfile(script):  # It was read from standard input.
+        return "fresh"
+    return "forkserver" if "forkserver" in multiprocessing.get_all_start_methods() else "spawn"
+
+
+def leave_if_unguarded() -> None:
+    """In a worker that is still importing the main script, exit quietly: the parent explains."""
+    process = multiprocessing.current_process()
+    if process.name == _WORKER_NAME and getattr(process, "_inheriting", False):
+        os._exit(UNGUARDED_STATUS)
+
+
+@contextmanager
+def launching(method: str) -> Iterator[Callable[..., BaseProcess]]:
+    """Gives ``start(target, *arguments)``. Ctrl-C is put off until the block ends.
+
+    The method "fresh" is spawn, without importing the main script again.
+    """
+    context: Any = multiprocessing.get_context("spawn" if method == "fresh" else method)
+
+    def start(target: Callable[..., None], *arguments: Any) -> BaseProcess:
+        process: BaseProcess = context.Process(None, target, _WORKER_NAME, arguments, daemon=True)
+        try:
+            process.start()
+        except (EOFError, ConnectionError) as error:
+            raise RuntimeError(f"the worker exited as it started. {GUARD_ADVICE}") from error
+        return process
+
+    with _process_wide.lock, signals.held(), clear_mpi_env_vars(), ExitStack() as stack:
+        if method != "fork" and sys.platform != "win32":
+            with signals.held():  # Starting the tracker unblocks some signals.
+                resource_tracker.ensure_running()
+        # multiprocessing forbids a daemon to have children, lest they be orphaned. Ours cannot be.
+        caller = multiprocessing.current_process()
+        stack.callback(setattr, caller, "daemon", caller.daemon)
+        caller.daemon = False
+        if method == "fresh":
+            stack.enter_context(_for_this_thread(spawn, "get_preparation_data", _without_script))
+        elif method == "forkserver":
+            stack.enter_context(_for_this_thread(forkserver, "connect_to_new_process", _own_server))
+        yield start
+
+
+@contextmanager
+def _for_this_thread(module: Any, name: str, ours: Callable[..., Any]) -> Iterator[None]:
+    """Turn this thread's calls of a function of multiprocessing into ``ours(theirs, ...)``."""
+    theirs, thread = getattr(module, name), threading.get_ident()
+
+    def either(*arguments: Any) -> Any:
+        return ours(theirs, *arguments) if threading.get_ident() == thread else theirs(*arguments)
+
+    setattr(module, name, either)
+    try:
+        yield
+    finally:
+        setattr(module, name, theirs)
+
+
+def _without_script(get_data: Callable[[str], dict[str, Any]], name: str) -> dict[str, Any]:
+    return {key: value for key, value in get_data(name).items() if not key.startswith("init_main")}
+
+
+def _own_server(connect: Any, descriptors: list[int]) -> Any:
+    server = _process_wide.server
+    server.set_forkserver_preload(connect.__self__._preload_modules)
+    return server.connect_to_new_process(descriptors)
+
+
+class Parcel:
+    """Pickles the factories while the process starts, and arrives there as None.
+
+    Only at that moment can multiprocessing's locks and queues be pickled. The bytes then go by the
+    channel, where neither their size nor a failure to load them can hang the start.
+    """
+
+    def __init__(self, env_fns: Sequence[EnvFactory], pickling: Pickling) -> None:
+        self._env_fns, self._pickling = env_fns, pickling
+        self.pickled: bytes | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        try:
+            self.pickled = self._pickling.dumps_first(self._env_fns)
+        except Exception as error:
+            raise TypeError(
+                f"an env factory cannot be sent to a worker ({error}). Have it create what it "
+                "needs when it is called, or pass start_method='fork'"
+            ) from error
+        return pickle.loads, (pickle.dumps(None),)

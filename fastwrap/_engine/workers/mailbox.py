@@ -1,0 +1,67 @@
+"""The part of the shared memory through which the caller and one worker talk."""
+
+import enum
+import socket
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastwrap import _core
+from fastwrap._engine.workers.memory import SharedFile
+from fastwrap._types import Array
+
+_STATUS_BYTES = 64
+_MAILBOX_BYTES = _STATUS_BYTES + _core.BELL_BYTES + 2 * _core.RING_BYTES
+
+
+class Phase(enum.IntEnum):
+    """How far a worker has come."""
+
+    #: Python is starting, and there is no env yet.
+    STARTING = 0
+    SERVING = 1
+    #: It is closing its envs, or has done so.
+    CLOSING = 2
+
+
+class Link(NamedTuple):
+    """What a worker is given at its start."""
+
+    file: SharedFile
+    #: Which of the pool's mailboxes is its own, and how many there are.
+    index_and_count: tuple[int, int]
+    ids: list[int]
+    parent_pid: int
+    #: Nothing is ever written to this pipe. It closes when the caller is gone.
+    lifeline: "Connection[Any, Any]"
+    #: Where there is no futex: the sockets that ring the caller's bell, and that its own wakes by.
+    caller_wire: socket.socket | None
+    own_wire: socket.socket | None
+    spin: float
+
+
+class Mailbox:
+    """Views of one worker's mailbox. In ``memory``, the caller's bell comes before them all."""
+
+    def __init__(self, memory: Array, index: int) -> None:
+        start = bytes_for(index)
+        self._all = memory[start : start + _MAILBOX_BYTES]
+        edges = np.cumsum([_STATUS_BYTES, _core.BELL_BYTES, _core.RING_BYTES])
+        status, self.bell, self.requests, self.replies = np.split(self._all, edges)
+        words = [word.view(np.int32) for word in np.split(status[:20], 5)]
+        # Each is one int32. The worker writes the first three, and they outlast it.
+        self.current_env, self.phase, self.has_closed = words[:3]
+        # Set by the caller when its SIGTERM is an order, and by the worker when the caller is gone.
+        self.must_stop, self.is_orphaned = words[3:]
+
+    def clear(self) -> None:
+        self._all.fill(0)
+
+
+def bytes_for(n_workers: int) -> int:
+    return _core.BELL_BYTES + n_workers * _MAILBOX_BYTES
+
+
+def callers_bell(memory: Array) -> Array:
+    return memory[: _core.BELL_BYTES]

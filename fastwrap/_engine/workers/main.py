@@ -1,0 +1,156 @@
+"""The life of a worker process."""
+
+import multiprocessing
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from fastwrap import _core
+from fastwrap._engine import failure
+from fastwrap._engine.buffers import Buffers
+from fastwrap._engine.messages import Attach, Build, Close, MapBuffers, Raised, Stepped, Unpack
+from fastwrap._engine.runner import Runner
+from fastwrap._engine.system import clear_mpi_env_vars, process_status
+from fastwrap._engine.workers import mailbox, registry, signals, wire
+from fastwrap._engine.workers.mailbox import Link, Phase
+from fastwrap._engine.workers.pickling import Pickling
+from fastwrap._types import EnvFactory
+
+# Where no signal can say that the caller is gone, an idle worker looks for itself.
+_IDLE_SECONDS = 0.2 if sys.platform == "win32" else 3600.0
+
+
+class _Terminated(BaseException):
+    """SIGTERM arrived. Nothing but ``main`` catches this."""
+
+
+def main(link: Link, inherited: tuple[Sequence[EnvFactory], Pickling] | None) -> None:
+    # A daemon may not have children, but envs may. The flag was only for the parent's exit.
+    multiprocessing.current_process().daemon = False
+    worker = _Worker(link, *(inherited or ((), Pickling())))
+    is_terminated = False
+    with clear_mpi_env_vars():
+        try:
+            signals.detach(worker.on_sigterm, worker.follow_parent)
+            worker.serve()
+            worker.begin_closing()
+        except _Terminated:
+            is_terminated = True
+        worker.close()
+    if is_terminated:  # Die of the signal, so that the exit status names it.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
+
+
+class _Worker:
+    _buffers: Buffers
+
+    def __init__(self, link: Link, env_fns: Sequence[EnvFactory], pickling: Pickling) -> None:
+        index, count = link.index_and_count
+        memory = link.file.map(0, mailbox.bytes_for(count))
+        self._link, self._pickling = link, pickling
+        box = self._mailbox = mailbox.Mailbox(memory, index)
+        for each in filter(None, (link.own_wire, link.caller_wire)):
+            each.set_inheritable(False)
+        self._bell = _core.Bell(box.bell, link.own_wire, link.spin)
+        self._callers_bell = _core.Bell(mailbox.callers_bell(memory), link.caller_wire)
+        self._channel = _core.Channel(box.replies, box.requests, self._callers_bell)
+        self._runner = Runner(link.ids, env_fns, box.current_env)
+
+    def follow_parent(self) -> None:
+        if sys.platform == "win32":
+            lifeline = multiprocessing.parent_process().sentinel
+        else:
+            lifeline = self._link.lifeline.fileno()
+        arguments = lifeline, self._mailbox.is_orphaned, self._mailbox.has_closed
+        threading.Thread(target=_core.follow_parent, args=arguments, daemon=True).start()
+
+    def on_sigterm(self, *_: object) -> None:
+        """A scheduler sends SIGTERM to every process of a job. Outlive it if the caller does."""
+        box = self._mailbox
+        is_order = box.must_stop[0] or box.is_orphaned[0]
+        if box.phase[0] != Phase.CLOSING and (is_order or not self._caller_survives_sigterm()):
+            self.begin_closing()
+            raise _Terminated
+
+    def serve(self) -> None:
+        self._mailbox.phase[0] = Phase.SERVING
+        while not self._mailbox.is_orphaned[0]:
+            rings = self._bell.count()
+            while self._channel.flush() and (received := self._channel.receive()):
+                ticket, data = received
+                if (reply := self._answer(data)) is None:
+                    return
+                self._channel.send(ticket, reply)
+                rings = self._bell.count()
+            self._bell.wait(rings, 1, _IDLE_SECONDS)
+
+    def begin_closing(self) -> None:
+        """From now on SIGTERM interrupts nothing."""
+        self._mailbox.phase[0] = Phase.CLOSING
+
+    def close(self) -> None:
+        try:
+            self._runner.close()
+        except Exception:
+            with suppress(OSError):
+                traceback.print_exc()
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(Exception):  # Whoever read it may be gone.
+                stream.flush()
+        self._mailbox.has_closed[0] = True
+        while self._mailbox.is_orphaned[0]:  # The thread that follows the parent ends the group.
+            time.sleep(1)
+
+    def _answer(self, data: bytes) -> bytes | None:
+        """The reply to a request, or None for ``Close``."""
+        try:
+            request, objects = wire.decode(data, self._pickling)
+            if objects:  # The last observations of the envs that these replace.
+                self._buffers.set_objects(self._link.ids, objects)
+            if type(request) is Close:
+                return None
+            reply, objects = self._runner.run(self._local_form(request)), None
+            if type(reply) is Stepped and self._buffers.has_objects:
+                objects = self._buffers.objects(request.envs)
+            try:
+                return wire.encode(reply, self._pickling, objects)
+            except _core.Unsendable as error:
+                envs = getattr(request, "envs", self._link.ids)
+                raised = wire.unsendable_result(error, request, envs)
+        except _Terminated:
+            raise
+        except BaseException as error:
+            raised = self._describe(error)
+        return wire.encode(raised, self._pickling)
+
+    def _local_form(self, request: Any) -> Any:
+        if type(request) is Unpack:
+            if request.factories is not None:
+                self._runner.env_fns = [
+                    partial(registry.with_registry, env_fn, request.registry, self._pickling.loads)
+                    for env_fn in self._pickling.loads_first(request.factories)
+                ]
+            return Build(request.is_replacement)
+        if type(request) is MapBuffers:
+            allocate = partial(self._link.file.map, request.offset)
+            self._buffers = Buffers(request.space, request.num_envs, allocate)
+            return Attach(self._buffers, request.convention)
+        return request
+
+    def _describe(self, error: BaseException) -> Raised:
+        raised = failure.describe(error, int(self._mailbox.current_env[0]))
+        with suppress(Exception):  # The text is enough, and some exceptions hold locks.
+            return raised._replace(pickled=self._pickling.dumps(error))
+        return raised
+
+    def _caller_survives_sigterm(self) -> bool:
+        status = process_status(self._link.parent_pid)
+        handled = int(status.get("SigCgt", "0"), 16) | int(status.get("SigIgn", "0"), 16)
+        return bool(handled >> (signal.SIGTERM - 1) & 1)

@@ -1,0 +1,141 @@
+"""Pickling that keeps a value's class, and never changes a class that exists.
+
+cloudpickle sends a class of the script's by its definition. Loading that makes a second class, or
+else overwrites the first one's attributes and methods with those of the sender's copy.
+"""
+
+import io
+import pickle
+import sys
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import cloudpickle
+
+# The classes that this process has sent by definition, or has made from one.
+_defined: "weakref.WeakValueDictionary[int, type]" = weakref.WeakValueDictionary()
+
+
+class CloudpickleWrapper:
+    """Carries ``var`` to another process by cloudpickle, which handles lambdas and closures."""
+
+    def __init__(self, var: Any = None, *, x: Any = None) -> None:
+        self.var = var if x is None else x
+
+    @property
+    def x(self) -> Any:
+        """baselines' name for ``var``."""
+        return self.var
+
+    def __getstate__(self) -> bytes:
+        pickled: bytes = cloudpickle.dumps(self.var)
+        return pickled
+
+    def __setstate__(self, pickled: bytes) -> None:
+        self.var = pickle.loads(pickled)
+
+
+class Pickling:
+    """For one end of a connection. A class that both ends are known to have travels as a number."""
+
+    def __init__(self) -> None:
+        self._classes: dict[int, type] = {}
+        self._numbers: dict[int, int] = {}  # By the class's id in this process.
+
+    @classmethod
+    def before_fork(cls) -> "Pickling":
+        """For both ends of workers that are about to be forked, which will have every class."""
+        pickling, waiting = cls(), [object]
+        while waiting:
+            found = type.__subclasses__(waiting.pop())
+            new = {id(each): each for each in found if id(each) not in pickling._classes}
+            pickling._share(new)
+            waiting += new.values()
+        return pickling
+
+    def dumps(self, value: Any) -> bytes:
+        file = io.BytesIO()
+        _Pickler(file, self._numbers).dump(value)
+        return file.getvalue()
+
+    def loads(self, data: bytes) -> Any:
+        return _Unpickler(io.BytesIO(data), {_shared_class: self._classes.__getitem__}).load()
+
+    def dumps_first(self, value: Any) -> bytes:
+        """For the first value sent. Its classes are shared from now on."""
+        file = io.BytesIO()
+        pickler = _Pickler(file, self._numbers)
+        pickler.dump(value)
+        pickler.dump(dict(pickler.defined))
+        self._share(pickler.defined)
+        return file.getvalue()
+
+    def loads_first(self, data: bytes) -> Any:
+        """Classes that the worker has from importing the script become as in the caller."""
+        unpickler = _Unpickler(io.BytesIO(data), {_fill_if_new: _fill})
+        value = unpickler.load()
+        self._share(unpickler.load())
+        return value
+
+    def _share(self, classes: dict[int, type]) -> None:
+        self._classes.update(classes)
+        self._numbers.update((id(cls), number) for number, cls in classes.items())
+
+
+class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO, numbers: dict[int, int]) -> None:
+        super().__init__(file)
+        self._numbers = numbers
+        #: By id, the classes written out by their definition.
+        self.defined: dict[int, type] = {}
+
+    def reducer_override(self, value: Any) -> Any:
+        if id(value) in self._numbers:
+            return _shared_class, (self._numbers[id(value)],)
+        recipe = super().reducer_override(value)
+        if not issubclass(type(value), type) or recipe is NotImplemented or len(recipe) < 6:
+            return recipe
+        make, arguments, state, _, _, set_state = recipe
+        _defined[id(value)] = self.defined[id(value)] = value
+        found = value.__module__, value.__qualname__, make, arguments
+        return _find_or_make, found, (set_state, state), None, None, _fill_if_new
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: io.BytesIO, stand_ins: dict[Any, Any]) -> None:
+        super().__init__(file)
+        self._stand_ins = stand_ins
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        return self._stand_ins.get(found, found) if module == __name__ else found
+
+
+def _shared_class(number: int) -> type:
+    raise pickle.UnpicklingError("this pickle is only for the process that it was sent to")
+
+
+def _find_or_make(module: str, name: str, make: Callable[..., type], arguments: Any) -> type:
+    """In a worker that has imported the script again, the script's class is there already."""
+    found = _named(module, name)
+    is_imported_again = issubclass(type(found), type) and found.__module__ == "__mp_main__"
+    return found if is_imported_again else make(*arguments)
+
+
+def _fill_if_new(cls: type, content: tuple[Any, Any]) -> None:
+    if id(cls) not in _defined and _named(cls.__module__, cls.__qualname__) is not cls:
+        _fill(cls, content)
+
+
+def _fill(cls: type, content: tuple[Any, Any]) -> None:
+    set_state, state = content
+    set_state(cls, state)
+    _defined[id(cls)] = cls
+
+
+def _named(module: str, name: str) -> Any:
+    found = sys.modules.get(module)
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return found

@@ -1,0 +1,134 @@
+"""The workers of one engine, and what they share."""
+
+import multiprocessing
+import os
+import socket
+import weakref
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
+from multiprocessing.connection import Connection
+from typing import Any
+
+from fastwrap import _core
+from fastwrap._engine.layout import Layout
+from fastwrap._engine.messages import Attach, Build, MapBuffers, Unpack
+from fastwrap._engine.shard import close_all
+from fastwrap._engine.system import portable_only, usable_cores
+from fastwrap._engine.workers import launch, mailbox, main, registry, wire
+from fastwrap._engine.workers.memory import SharedFile
+from fastwrap._engine.workers.pickling import Pickling
+from fastwrap._engine.workers.process import WorkerProcess
+from fastwrap._engine.workers.shard import WorkerShard
+from fastwrap._types import Array, EnvFactory
+
+# Long enough to outlast the spread between two Atari shares, as waking a core is slow and erratic.
+_SPIN_SECONDS = 1e-3
+
+_held_lifelines: "weakref.WeakSet[Connection[Any, Any]]" = weakref.WeakSet()
+
+
+def _drop_lifelines() -> None:
+    for lifeline in list(_held_lifelines):
+        lifeline.close()
+
+
+if hasattr(os, "register_at_fork"):
+    # A forked copy of the parent, such as a data loader, must not keep its workers alive.
+    os.register_at_fork(after_in_child=_drop_lifelines)
+
+
+def spin_seconds(n_workers: int) -> float:
+    """How long a process may spin before it sleeps: not at all if another needs its core."""
+    return _SPIN_SECONDS if n_workers + 1 <= usable_cores() else 0.0
+
+
+class Pool:
+    """Owns the shared memory, the caller's bell and the workers. ``close`` releases them all."""
+
+    def __init__(self, layout: Layout, n_workers: int) -> None:
+        launch.leave_if_unguarded()
+        self._layout, self._n_workers, self._spin = layout, n_workers, spin_seconds(n_workers)
+        self._method = layout.start_method or launch.default_start_method()
+        self._pickling = Pickling.before_fork() if self._method == "fork" else Pickling()
+        self._registry = {} if self._method == "fork" else registry.pack()
+        self._has_futex = _core.HAS_FUTEX and not portable_only()
+        #: By index, the latest worker.
+        self.workers: dict[int, WorkerShard] = {}
+        self._worker_wires: dict[int, socket.socket | None] = {}
+        with ExitStack() as stack:
+            self._file = SharedFile.create()
+            stack.callback(self._file.close)
+            self._memory = self.allocate(mailbox.bytes_for(n_workers))
+            self._lifeline, held = map(stack.enter_context, multiprocessing.Pipe(duplex=False))
+            _held_lifelines.add(held)
+            listening, self._ringing = self._wires()
+            stack.callback(_close, listening, self._ringing)
+            #: Rings once for each reply.
+            self.bell = _core.Bell(mailbox.callers_bell(self._memory), listening, self._spin)
+            self._resources = stack.pop_all()
+
+    def allocate(self, size: int) -> Array:
+        """New shared bytes. The buffers must be the last to be allocated."""
+        self._last_offset = self._file.reserve(size)
+        return self._file.map(self._last_offset, size)
+
+    def start(self, index: int, ids: list[int], env_fns: Sequence[EnvFactory]) -> WorkerShard:
+        """Start the worker with this index, or its replacement."""
+        box = mailbox.Mailbox(self._memory, index)
+        if index in self.workers:
+            self.workers[index].close(force=True)
+            _close(self._worker_wires[index])
+            box.clear()
+        box.current_env[0] = ids[0]
+        is_forked = self._method == "fork"
+        pickling = self._pickling if is_forked else Pickling()
+        parcel = launch.Parcel(env_fns, pickling)
+        with launch.launching(self._method) as start:
+            listening, ringing = self._wires()
+            self._worker_wires[index] = ringing
+            place, parent = (index, self._n_workers), os.getpid()
+            link = mailbox.Link(
+                self._file, place, ids, parent, self._lifeline, self._ringing, listening, self._spin
+            )
+            try:
+                handle = start(main.main, link, (env_fns, pickling) if is_forked else parcel)
+            finally:
+                _close(listening)
+            channel = _core.Channel(box.requests, box.replies, _core.Bell(box.bell, ringing))
+            translate = partial(self._translate, parcel.pickled)
+            self.workers[index] = WorkerShard(
+                ids, WorkerProcess(handle), box, channel, pickling, translate, self._layout
+            )
+        return self.workers[index]
+
+    def check_sendable(self, values: list[Any]) -> None:
+        try:
+            _core.encode(values, self._pickling.dumps)
+        except _core.Unsendable as error:
+            raise wire.unsendable_argument(error) from error
+
+    def may_miss_settings(self, *, has_local_envs: bool) -> bool:
+        """Whether envs could lack a setting of the script's, in a way that no peer's envs would."""
+        return self._method == "fresh" or (has_local_envs and self._method != "fork")
+
+    def close(self) -> None:
+        workers, self.workers = self.workers, {}
+        with self._resources:
+            self._resources.callback(_close, *self._worker_wires.values())
+            close_all(workers.values())
+
+    def _wires(self) -> tuple[socket.socket | None, socket.socket | None]:
+        return (None, None) if self._has_futex else socket.socketpair()
+
+    def _translate(self, factories: bytes | None, request: Build | Attach) -> Unpack | MapBuffers:
+        if isinstance(request, Build):
+            return Unpack(request.is_replacement, factories, self._registry)
+        space, num_envs = request.buffers.tree.space, request.buffers.num_envs
+        return MapBuffers(space, num_envs, self._last_offset, request.convention)
+
+
+def _close(*wires: socket.socket | None) -> None:
+    for each in wires:
+        if each is not None:
+            each.close()

@@ -1,0 +1,199 @@
+"""The caller's side of a worker."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from multiprocessing.process import BaseProcess
+from time import monotonic
+from typing import Any
+
+from fastwrap import _core
+from fastwrap._engine import failure
+from fastwrap._engine.buffers import Buffers
+from fastwrap._engine.layout import Layout
+from fastwrap._engine.messages import (
+    Attach,
+    Build,
+    Call,
+    Close,
+    Failed,
+    Raised,
+    Reply,
+    Request,
+    Reset,
+    Resume,
+    Step,
+)
+from fastwrap._engine.shard import PATROL_SECONDS
+from fastwrap._engine.workers import wire
+from fastwrap._engine.workers.mailbox import Mailbox, Phase
+from fastwrap._engine.workers.pickling import Pickling
+from fastwrap._engine.workers.process import WorkerProcess
+from fastwrap._engine.workers.stopwatch import Stopwatch
+from fastwrap._errors import WorkerError, WorkerTimeoutError
+
+# Starting Python and a simulator can take far longer than a step. With a timeout, this bounds it.
+_START_SECONDS = 120.0
+# How long a worker may stand stopped while its caller runs, before that is a failure.
+_STOPPED_SECONDS = 5.0
+# In closing: how long a busy worker may go on, and how long it has after being interrupted.
+_PATIENCE_SECONDS, _GRACE_SECONDS = 1.0, 3.0
+
+
+class WorkerShard:
+    """Envs in another process. ``translate`` gives the wire's form of ``Build`` and ``Attach``."""
+
+    def __init__(
+        self,
+        ids: list[int],
+        process: WorkerProcess,
+        mailbox: Mailbox,
+        channel: _core.Channel,
+        pickling: Pickling,
+        translate: Callable[[Build | Attach], Any],
+        layout: Layout,
+    ) -> None:
+        #: multiprocessing's object for the worker, until that has been closed.
+        self.process: BaseProcess | None = process.handle
+        self.pid = process.pid
+        self._ids, self._process, self._mailbox, self._layout = ids, process, mailbox, layout
+        self._channel, self._pickling, self._translate = channel, pickling, translate
+        self._buffers: Buffers | None = None
+        self._open: dict[int, Request] = {}
+        self._lost: Failed | None = None
+        self._closing: Iterator[bool] | None = None
+        self._start_waiting()
+
+    def submit(self, ticket: int, request: Request) -> None:
+        if type(request) is Attach:
+            self._buffers = request.buffers
+        message = self._translate(request) if isinstance(request, Build | Attach) else request
+        objects = None
+        if type(request) is Resume and self._buffers:
+            objects = self._buffers.objects(self._ids)
+        try:
+            data = wire.encode(message, self._pickling, objects)
+        except _core.Unsendable as error:
+            raise wire.unsendable_argument(error) from error
+        if not self._channel.unanswered:
+            self._open.clear()  # Ctrl-C may have come between a reply and its bookkeeping.
+            self._start_waiting()
+        self._open[ticket] = request
+        if not self._channel.send(ticket, data) and self._channel.unanswered == 1:
+            # An idle worker should have all of a long request before the caller turns away.
+            deadline = monotonic() + PATROL_SECONDS / 10
+            while not self._channel.flush() and monotonic() < deadline:
+                pass
+
+    def poll(self) -> tuple[int, Reply] | None:
+        if not self._channel.unanswered:
+            return None
+        received = self._channel.receive()
+        if received is None and (self._lost or monotonic() >= self._next_patrol):
+            self._lost = self._lost or self._patrol()
+            # Its last reply may have come just before it died.
+            if self._lost and (received := self._channel.receive()) is None:
+                return self._oldest_open()[0], self._lost
+        if received is None:
+            return None
+        ticket, data = received
+        if self._channel.unanswered:
+            self._start_waiting()
+        return ticket, self._decode(data, self._open.pop(ticket))
+
+    def close(self, *, force: bool = False) -> bool:
+        self._closing = self._closing or self._close_in_stages()
+        is_closed = next(self._closing, True)
+        if force:
+            self._closing = iter(())
+            self._release()
+        return is_closed or force
+
+    def _decode(self, data: bytes, request: Request) -> Reply:
+        envs = getattr(request, "envs", self._ids)
+        try:
+            reply, objects = wire.decode(data, self._pickling)
+        except _core.Unsendable as error:
+            reply, objects = wire.unsendable_result(error, request, envs), None
+        if objects and self._buffers:
+            self._buffers.set_objects(envs, objects)
+        if type(reply) is not Raised:
+            return reply  # type: ignore[no-any-return]
+        cause = None
+        with suppress(Exception):  # The text is enough.
+            cause = self._pickling.loads(reply.pickled) if reply.pickled else None
+        return Failed(failure.as_error(reply, cause))
+
+    def _start_waiting(self) -> None:
+        self._next_patrol = monotonic() + PATROL_SECONDS
+        self._waited: Stopwatch | None = None  # Made at the first patrol, as most waits have none.
+        self._last_running = 0.0
+
+    def _oldest_open(self) -> tuple[int, Request]:
+        return list(self._open.items())[-self._channel.unanswered :][0]
+
+    def _patrol(self) -> Failed | None:
+        """Look for why no reply has come."""
+        self._next_patrol = monotonic() + PATROL_SECONDS / 2
+        self._waited = self._waited or Stopwatch()
+        waited, request = self._waited.read() + PATROL_SECONDS, self._oldest_open()[1]
+        env, timeout = int(self._mailbox.current_env[0]), self._layout.timeout
+        if timeout and not isinstance(request, Step | Reset | Call):
+            timeout = max(timeout, _START_SECONDS)
+        if not self._process.is_stopped():
+            self._last_running = waited
+        worker = f"the worker of env {env} (pid {self.pid})"
+        if not self._process.is_alive():
+            error = WorkerError(f"{worker} {self._process.fate()}", env_index=env)
+        elif timeout and waited > timeout:
+            name = request.command if type(request) is Call else type(request).__name__.lower()
+            message = f"env {env} did not finish {name!r} within {timeout:g} seconds"
+            error = WorkerTimeoutError(message, env_index=env)
+        elif waited - self._last_running > _STOPPED_SECONDS:
+            message = f"{worker} has been stopped by a signal for {_STOPPED_SECONDS:g} seconds"
+            error = WorkerError(message, env_index=env)
+        else:
+            return None
+        return Failed(error, is_lost=True)
+
+    def _close_in_stages(self) -> Iterator[bool]:
+        """Yields False for as long as there is something to wait for."""
+        mailbox, limit = self._mailbox, self._layout.close_timeout
+        try:
+            if mailbox.phase[0] == Phase.STARTING:
+                return
+            is_idle = not self._channel.unanswered and not self._process.is_stopped()
+            self._channel.send(0, wire.encode(Close(), self._pickling))
+            if not self._lost:
+                patience = limit if is_idle else _PATIENCE_SECONDS
+                yield from self._until(lambda: mailbox.phase[0] == Phase.CLOSING, patience)
+            if mailbox.phase[0] != Phase.CLOSING:
+                mailbox.must_stop[0], limit = True, min(limit, _GRACE_SECONDS)
+                self._process.terminate()
+            yield from self._until(lambda: mailbox.has_closed[0], limit)
+            if not mailbox.has_closed[0] and self._process.is_alive():
+                self._warn_of_cut(limit)
+            else:
+                yield from self._until(lambda: False, _GRACE_SECONDS)
+        finally:
+            self._release()
+
+    def _until(self, condition: Callable[[], Any], seconds: float) -> Iterator[bool]:
+        stopwatch = Stopwatch()
+        while not condition() and self._process.is_alive() and stopwatch.read() < seconds:
+            self._channel.receive()  # A worker with replies that it cannot send reads no request.
+            yield False
+
+    def _warn_of_cut(self, seconds: float) -> None:
+        envs, cure = self._ids, "It was busy, and did not let itself be interrupted"
+        if self._mailbox.phase[0] == Phase.CLOSING:
+            envs = envs[envs.index(int(self._mailbox.current_env[0])) :]
+            cure = "An idle worker has close_timeout seconds"
+        names = f"env {envs[0]}" if len(envs) == 1 else f"envs {envs}"
+        message = f"{names} did not close within {seconds:g} seconds, and the worker was killed"
+        warnings.warn(f"{message}. {cure}", RuntimeWarning, stacklevel=2)
+
+    def _release(self) -> None:
+        if self.process is not None:
+            self._process.kill()
+            self.process = None

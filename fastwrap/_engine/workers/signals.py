@@ -1,0 +1,90 @@
+"""Keeping a worker clear of the signals and the job control that are meant for its caller.
+
+A worker leads a process group of its own. So Ctrl-C and a signal to the job's group reach neither
+it nor the programs that its envs start, and one signal ends them all.
+"""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+if sys.platform != "win32":
+    import fcntl
+    import termios
+
+
+def _existing(*names: str) -> set[int]:
+    return {getattr(signal, name) for name in names if hasattr(signal, name)}
+
+
+# A job scheduler sends these to every process of a job, whatever its group.
+_FOR_THE_CALLER = _existing("SIGINT", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGBREAK")
+_HELD = _FOR_THE_CALLER | _existing(
+    "SIGTERM", "SIGQUIT", "SIGTSTP", "SIGALRM", "SIGXCPU", "SIGPROF", "SIGVTALRM", "SIGPWR"
+)
+_HELD |= set(range(getattr(signal, "SIGRTMIN", 0), getattr(signal, "SIGRTMAX", -1) + 1))
+
+
+@contextmanager
+def held() -> Iterator[None]:
+    """Put off signals while a worker starts. It is born with them blocked, until ``detach``."""
+    interrupts: list[Any] = []
+    handler = signal.getsignal(signal.SIGINT)
+    # Another thread may take the signal, and Python would then raise it in the main one.
+    can_defer = callable(handler) and threading.current_thread() is threading.main_thread()
+    if sys.platform != "win32":
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    try:
+        if can_defer:
+            signal.signal(signal.SIGINT, lambda *_: interrupts.append(True))
+        if sys.platform != "win32":
+            signal.pthread_sigmask(signal.SIG_BLOCK, _HELD)
+        yield
+    finally:
+        if sys.platform != "win32":
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        if can_defer:
+            signal.signal(signal.SIGINT, handler)
+        if interrupts:
+            signal.raise_signal(signal.SIGINT)
+
+
+def detach(on_sigterm: Callable[..., None], start_thread: Callable[[], None]) -> None:
+    """In a new worker: leave the caller's group, and drop what was sent to that meanwhile.
+
+    ``start_thread`` is called while signals are still blocked, so that its thread never takes one.
+    """
+    signal.set_wakeup_fd(-1)  # After a fork, it would be the caller's event loop's.
+    if sys.platform != "win32":
+        os.setpgid(0, 0)
+        _leave_job_control()
+    for number in _HELD:
+        handler = signal.signal(number, signal.SIG_IGN)
+        # A handler that does nothing, as SIG_IGN would pass on to the programs that envs start.
+        signal.signal(
+            number, _do_nothing if number in _FOR_THE_CALLER else handler or signal.SIG_DFL
+        )
+    signal.signal(signal.SIGTERM, on_sigterm)
+    start_thread()
+    if sys.platform != "win32":
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _HELD)
+
+
+def _leave_job_control() -> None:
+    """A group in the background is stopped when it uses its controlling terminal, so have none.
+
+    The standard streams still lead to the terminal, and are then free to use. ``/dev/tty`` is not,
+    so ``sys.stdin``, which multiprocessing has closed, is opened on the terminal in its place.
+    """
+    with suppress(OSError):  # There is no terminal.
+        terminal = os.open("/dev/tty", os.O_RDWR | os.O_NOCTTY)
+        fcntl.ioctl(terminal, termios.TIOCNOTTY)
+        sys.stdin = os.fdopen(terminal)
+
+
+def _do_nothing(*_: object) -> None:
+    pass
