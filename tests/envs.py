@@ -178,3 +178,23 @@ class Faulty(Counter):
     def close(self):
         if self.closed_mark:
             Path(self.closed_mark).touch()
+
+
+class Gated(Counter):
+    """A Counter whose ``step`` or ``reset``, as ``method`` says, waits until ``path`` exists."""
+
+    def __init__(self, path, method, length=999):
+        super().__init__(length)
+        self.path, self.method = path, method
+
+    def reset(self, **keywords):
+        self.wait("reset")
+        return super().reset(**keywords)
+
+    def step(self, action):
+        self.wait("step")
+        return super().step(action)
+
+    def wait(self, method):
+        while method == self.method and not os.path.exists(self.path):
+            time.sleep(0.005)

@@ -20,11 +20,12 @@ from fastwrap._vector.base import (
     AnyVectorEnv,
     MaskedWrapper,
     autoreset_mode_of,
+    batch_size_of,
     split_infos,
     spread_infos,
     whole_batch,
 )
-from fastwrap._vector.envs import EngineVectorEnv
+from fastwrap._vector.engine_env import EngineVectorEnv
 from fastwrap._vector.guard import raised_in
 
 _OF_SEPARATE_ENVS = (EngineVectorEnv, SyncVectorEnv, AsyncVectorEnv)
@@ -44,6 +45,8 @@ class _AsVecEnv(VecEnv):
     def __init__(self, env: AnyVectorEnv) -> None:
         if not isinstance(env, VectorEnv):
             raise TypeError(f"expected a Gymnasium VectorEnv; got {type(env).__name__}")
+        if batch_size_of(env):
+            raise ValueError("a VecEnv steps all its envs together, so it cannot have a batch_size")
         self.env, self.metadata = env, dict(env.metadata)
         self._mode, self._tree = autoreset_mode_of(env), Tree(env.single_observation_space)
         self._resets_by_mask = self._mode is AutoresetMode.DISABLED or (

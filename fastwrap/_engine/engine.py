@@ -195,6 +195,11 @@ class Engine:
         if others:
             raise BusyError(others)
 
+    def check_sendable(self, values: Any) -> None:
+        """Refuse a bad value before any env has been sent its own."""
+        if type(values) is list and self.router.pool:
+            self.router.pool.check_sendable(values)
+
     def mark(self, envs: list[int], state: State) -> None:
         if envs is self.all:
             self.states = [state] * self.num_envs
@@ -214,7 +219,7 @@ class Engine:
         With ``most``, no request holds more envs than that, so that results come as they are ready.
         """
         self.check_usable()
-        self._check_sendable(options)
+        self.check_sendable(options)
         chosen = set(envs)
         try:
             self.mark(envs, INTERRUPTED)
@@ -236,8 +241,7 @@ class Engine:
     def send_step(self, envs: list[int], actions: Any, most: int | None = None) -> None:
         """Start to step these idle envs. ``actions`` is what ``self.actions`` made of a batch."""
         self.check_idle(envs)
-        if type(actions) is list:
-            self._check_sendable(actions)
+        self.check_sendable(actions)
         try:
             self.mark(envs, STEPPING)
             for route in self._routes(envs, most):
@@ -314,6 +318,10 @@ class Engine:
         if self.closed and isinstance(error, Exception) and not isinstance(error, ClosedError):
             raise ClosedError from None
 
+    def interrupted_on_error(self) -> "_Guard":
+        """For a schedule's own bookkeeping, which must not be left half done either."""
+        return _Guard(self)
+
     def send_call(
         self,
         command: str,
@@ -325,7 +333,7 @@ class Engine:
         """Start one of ``calls.CALLS`` in each env. It runs after any step that is under way."""
         self.check_usable()
         if any(each is not arguments[0] for each in arguments):
-            self._check_sendable(arguments)
+            self.check_sendable(arguments)
         if command == "method" and NEW in self.states:  # That may be a reset.
             self.mark(self.all, IDLE)
         places = list(range(len(envs)))
@@ -348,11 +356,6 @@ class Engine:
     def _routes(self, envs: list[int], most: int | None = None) -> Iterable[Route]:
         is_whole = envs is self.all and most is None
         return self.router.routes if is_whole else self.router.split(envs, most)
-
-    def _check_sendable(self, values: list[Any]) -> None:
-        """Refuse a bad value before any env has been sent its own."""
-        if self.router.pool:
-            self.router.pool.check_sendable(values)
 
     def _submit(self, route: Route, request: Request) -> int:
         ticket = self._last_ticket = self._last_ticket + 1
@@ -385,6 +388,17 @@ class Engine:
             raise reply.error
         elif (call := self._calls.pop(ticket, None)) is not None:
             call.replies[ticket] = reply
+
+
+class _Guard(NamedTuple):
+    engine: Engine
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        if error is not None:
+            self.engine.interrupt(error)
 
 
 def _pop_by_place(by_env: dict[int, Any], envs: list[int]) -> dict[int, Any]:

@@ -23,7 +23,7 @@ from fastwrap._vec_env.envs import EngineVecEnv
 from fastwrap._vec_env.monitor import VecMonitor
 from fastwrap._vector import monitor as vector_monitor
 from fastwrap._vector.base import AnyVectorEnv, autoreset_mode_of
-from fastwrap._vector.envs import EngineVectorEnv
+from fastwrap._vector.engine_env import EngineVectorEnv, Overlap
 from fastwrap._wrappers.episodes import RecordEpisodeStatistics
 from fastwrap._wrappers.monitor import Monitor
 
@@ -42,6 +42,7 @@ def make(
     restart: int = 0,
     start_method: str = "fresh",
     close_timeout: float = CLOSE_TIMEOUT,
+    spares: int = 0,
     **options: Any,
 ) -> VecEnv:
     """A VecEnv of ``num_envs`` envs, with the usual pipeline for their kind and SB3's numbers.
@@ -52,18 +53,19 @@ def make(
 
     ``n_workers`` is 0 for this process alone, a count, None for one per env, or "auto" to decide
     from the cores and the cost of a step, which may be timed on one extra env. Results do not
-    depend on it. The other worker options are as for SubprocVecEnv.
+    depend on it. The other worker options are as for SubprocVecEnv. ``spares`` are made besides
+    the ``num_envs``.
     """
     plan = _Plan.of(env_id, pipeline, env_kwargs, wrapper, options, seed, log_dir, vector=False)
-    env_count("num_envs", num_envs)
+    overlap, total = Overlap(spares), _total(num_envs, spares)
     venv: VecEnv
     layout = Layout(n_workers, False, start_method, timeout, restart, close_timeout)
     if plan.source.is_batched:
-        batch = plan.make_batched(num_envs, layout)
+        batch = plan.make_batched(num_envs, layout, overlap)
         venv = batch if isinstance(batch, VecEnv) else to_vec_env(batch)
     else:
-        layout = plan_layout(plan.recipe, plan.probe, num_envs, layout)
-        venv = EngineVecEnv([partial(plan.make_env, i) for i in range(num_envs)], layout)
+        layout = plan_layout(plan.recipe, plan.probe, total, layout, overlap)
+        venv = EngineVecEnv([partial(plan.make_env, i) for i in range(total)], layout, spares)
         venv.seed(seed)
     with _closed_on_error(venv):
         if plan.source.is_batched and plan.recipe.monitor:
@@ -86,24 +88,28 @@ def make_vector(
     restart: int = 0,
     start_method: str = "fresh",
     close_timeout: float = CLOSE_TIMEOUT,
+    spares: int = 0,
+    batch_size: int | None = None,
+    ordered: bool = False,
     **options: Any,
 ) -> AnyVectorEnv:
     """The twin of ``fastwrap.make``: a Gymnasium vector env, with Gymnasium's wrappers' numbers.
 
-    ``seed`` is used by the first ``reset``, unless that is given its own.
+    ``seed`` is used by the first ``reset``, unless that is given its own. ``batch_size`` and
+    ``ordered`` are as for AsyncVectorEnv.
     """
     plan = _Plan.of(env_id, pipeline, env_kwargs, wrapper, options, seed, log_dir, vector=True)
-    env_count("num_envs", num_envs)
+    overlap, total = Overlap(spares, batch_size, ordered), _total(num_envs, spares)
     mode = AutoresetMode(autoreset_mode)
     env: Any
     layout = Layout(n_workers, False, start_method, timeout, restart, close_timeout)
     if plan.source.is_batched:
-        env = plan.make_batched(num_envs, layout)
+        env = plan.make_batched(num_envs, layout, overlap)
         env = from_vec_env(env) if isinstance(env, VecEnv) else env
     else:
-        layout = plan_layout(plan.recipe, plan.probe, num_envs, layout)
-        env_fns = [partial(plan.make_env, i) for i in range(num_envs)]
-        env = EngineVectorEnv(env_fns, layout, mode, seed=plan.seed)
+        layout = plan_layout(plan.recipe, plan.probe, total, layout, overlap)
+        env_fns = [partial(plan.make_env, i) for i in range(total)]
+        env = EngineVectorEnv(env_fns, layout, mode, overlap=overlap, seed=plan.seed)
         env.action_space.seed(seed)
     with _closed_on_error(env):
         if autoreset_mode_of(env) is not mode:
@@ -116,6 +122,11 @@ def make_vector(
             else:
                 env = vector_monitor.Monitor(env, plan.log_path("monitor.csv"))
         return plan.recipe.for_vector(env)
+
+
+def _total(num_envs: int, spares: int) -> int:
+    total = env_count("num_envs", num_envs) + whole_number("spares", spares, 0)
+    return env_count("num_envs and spares together", total)
 
 
 @dataclass(frozen=True)
@@ -178,8 +189,13 @@ class _Plan:
             return RecordEpisodeStatistics(env)
         return Monitor(env, self.log_path(f"{index}.monitor.csv"))
 
-    def make_batched(self, num_envs: int, layout: Layout) -> Any:
+    def make_batched(self, num_envs: int, layout: Layout, overlap: Overlap) -> Any:
         """Procgen as a VecEnv, or EnvPool as a vector env."""
+        if overlap != Overlap():
+            raise ValueError(
+                f"{self.source.name} steps its own envs, so spares, batch_size and ordered do not "
+                "apply; EnvPool takes a batch_size of its own in env_kwargs"
+            )
         stages = ("clip_actions", "flatten", "frame_skip")
         per_env = any(getattr(self.recipe, name, False) for name in stages)
         wants_workers = layout.n_workers not in ("auto", 0) or layout.timeout or layout.restart

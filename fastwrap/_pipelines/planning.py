@@ -15,6 +15,7 @@ from fastwrap._engine.layout import Layout
 from fastwrap._engine.system import child_pids, usable_cores
 from fastwrap._pipelines.recipes import Raw
 from fastwrap._types import Env, EnvFactory
+from fastwrap._vector.engine_env import Overlap
 
 # A share with less work than this, in seconds, costs more to hand over than it saves.
 _SMALLEST_SHARE = 1e-4
@@ -30,12 +31,16 @@ class Needs(NamedTuple):
     starts_programs: bool = False
 
 
-def plan_layout(recipe: Raw, probe: EnvFactory, num_envs: int, asked: Layout) -> Layout:
+def plan_layout(
+    recipe: Raw, probe: EnvFactory, num_envs: int, asked: Layout, overlap: Overlap
+) -> Layout:
     """``asked``, with "auto" decided. ``probe`` makes an extra env, if one has to be tried."""
     if asked.n_workers != "auto":
         return asked
+    if overlap.spares:  # A reset must hold up no other env.
+        return replace(asked, n_workers=None)
     needs = Needs(recipe.step_seconds or 0, recipe.needs_own_process, recipe.starts_programs)
-    must_use_workers = asked.timeout is not None or asked.restart
+    must_use_workers = asked.timeout or asked.restart or overlap.batch_size is not None
     if recipe.step_seconds is None and num_envs > 1 and not must_use_workers:
         needs = _try_out(probe)
     if needs.own_process:

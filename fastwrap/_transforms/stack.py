@@ -10,7 +10,7 @@ from gymnasium.vector.utils import batch_space
 from fastwrap import _core
 from fastwrap._checks import whole_number
 from fastwrap._spaces import Tree, box_like, is_array, shape_of
-from fastwrap._types import Mask, Space
+from fastwrap._types import Array, Mask, Space
 
 
 class Stacker:
@@ -41,12 +41,17 @@ class Stacker:
             )
         self.space = tree.build_space(stacked)
 
-    def push(self, batch: Any, starts: Mask | None, fresh: Mask | None = None) -> Any:
-        """Add a frame in the ``fresh`` envs (default: all); it begins an episode in ``starts``."""
+    def push(
+        self, batch: Any, starts: Mask | None, fresh: Mask | None = None, rows: Array | None = None
+    ) -> Any:
+        """Add a frame in the ``fresh`` envs (default: all); it begins an episode in ``starts``.
+
+        ``rows`` lists the envs that the batch and the masks are about, if those are not all.
+        """
         if self.tree.is_leaf:
-            return self._rings[0].push(batch, starts, fresh)
+            return self._rings[0].push(batch, starts, fresh, rows)
         parts = zip(self._rings, self.tree.flatten(batch), strict=True)
-        return self.tree.build([ring.push(part, starts, fresh) for ring, part in parts])
+        return self.tree.build([ring.push(part, starts, fresh, rows) for ring, part in parts])
 
     def finish(self, row: int, final: Any) -> Any:
         """The stack that ends one env's episode with ``final``. Call it before ``push``."""

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from fastwrap._checks import UNSET, either, whole_number
-from fastwrap._engine.engine import STEPPING, BusyError, Engine
+from fastwrap._engine.engine import STEPPING, BusyError
 from fastwrap._engine.layout import CLOSE_TIMEOUT, Layout, WorkerCount
-from fastwrap._engine.lock_step import LockStep
 from fastwrap._engine.messages import Convention
+from fastwrap._engine.spares import lock_step
 from fastwrap._errors import AlreadySteppingError, NotSteppingError
 from fastwrap._sb3 import class_key
-from fastwrap._types import Array, Env, EnvFactory, VecStep
+from fastwrap._types import Array, Env, EnvFactory, Info, VecStep
 from fastwrap._vec_env.base import Indices, VecEnv
 
 _SB3 = Convention("SameStep", reset_keywords=("seed",))
@@ -24,9 +24,9 @@ class EngineVecEnv(VecEnv):
 
     _convention, _reward_dtype = _SB3, "float32"
 
-    def __init__(self, env_fns: Iterable[EnvFactory], layout: Layout) -> None:
-        self._engine = Engine(env_fns, layout, self._convention)
-        self._schedule = LockStep(self._engine)
+    def __init__(self, env_fns: Iterable[EnvFactory], layout: Layout, spares: int = 0) -> None:
+        self._schedule = lock_step(env_fns, layout, self._convention, spares)
+        self._engine = self._schedule.engine
         first = self._engine.descriptions[0]
         self.metadata, self._env_id = first.metadata, first.env_id
         with self._engine.closed_on_error():
@@ -82,6 +82,16 @@ class EngineVecEnv(VecEnv):
 
     def close_extras(self) -> None:
         self._engine.close()
+
+    def set_default_options(self, options: list[Info | None] | Info | None) -> None:
+        """Pass ``options`` to every reset that is given none, the automatic ones included.
+
+        Parameters
+        ----------
+        options : dict, list of dict, or None
+            One dict for all envs, or one for each. None goes back to having no options.
+        """
+        self._schedule.set_default_options(options)
 
     def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
         return self._schedule.call("get", self._get_indices(indices), attr_name)
@@ -153,6 +163,9 @@ class SubprocVecEnv(EngineVecEnv):
         Whether this process steps a share of the envs too, during ``step_wait``.
     close_timeout : float
         The seconds that the envs of an idle worker may take to close.
+    spares : int
+        The last so many factories make spare envs. When an episode ends, a spare that is reset
+        already takes over the row, and the ended env resets in the background.
     context, in_series, spaces
         baselines' options: the start method, the envs in each worker, and one that is not needed.
 
@@ -177,6 +190,7 @@ class SubprocVecEnv(EngineVecEnv):
         in_series: int = UNSET,
         spaces: Any = None,
         close_timeout: float = CLOSE_TIMEOUT,
+        spares: int = 0,
     ) -> None:
         env_fns = list(env_fns)
         if in_series is not UNSET:
@@ -184,7 +198,7 @@ class SubprocVecEnv(EngineVecEnv):
         count = either(None, n_workers=n_workers, in_series=in_series)
         method = either(None, start_method=start_method, context=context)
         layout = Layout(count, caller_steps, method, timeout, restart, close_timeout)
-        super().__init__(env_fns, layout.requiring_workers())
+        super().__init__(env_fns, layout.requiring_workers(), spares)
 
     @property
     def remotes(self) -> tuple[Any, ...]:

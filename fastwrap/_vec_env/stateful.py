@@ -4,7 +4,7 @@ from typing import Any
 
 from gymnasium.error import ResetNeeded
 
-from fastwrap._errors import MISSED_STEP, ClosedError, NotSteppingError
+from fastwrap._errors import MISSED_STEP, ClosedError, NotSteppingError, WorkerError
 from fastwrap._types import Array, Info, VecStep
 from fastwrap._vec_env.base import VecEnvWrapper
 
@@ -45,5 +45,6 @@ class StatefulVecEnvWrapper(VecEnvWrapper):
         return observations, rewards, dones, infos
 
     def _step_failed(self, error: BaseException) -> None:
-        if not isinstance(error, NotSteppingError | ClosedError):  # No env has moved then.
+        # After these, either no env has moved or the envs themselves refuse to go on.
+        if not isinstance(error, NotSteppingError | ClosedError | WorkerError):
             self._needs_reset = True

@@ -29,6 +29,17 @@ def autoreset_mode_of(env: AnyVectorEnv) -> AutoresetMode:
     return AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
 
 
+def batch_size_of(env: AnyVectorEnv) -> int | None:
+    """How many envs a result has, or None if they all step together."""
+    base = env.unwrapped
+    size: int | None = getattr(base, "batch_size", None)
+    if hasattr(base, "_schedule"):
+        return size
+    if getattr(base, "is_async", False):  # EnvPool's.
+        size = base.config["batch_size"]  # type: ignore[attr-defined]
+    return size if hasattr(base, "recv") and size != env.num_envs else None
+
+
 def split_reset_mask(options: Info | None, num_envs: int) -> tuple[Mask, Info | None]:
     """Which envs a reset is for, and the rest of its options. ``options`` is not changed."""
     if options is None or "reset_mask" not in options:
@@ -53,10 +64,19 @@ class Masks(NamedTuple):
     acted: Mask | None
     #: The envs that ended and began again in this one step. They have a ``final_obs``.
     restarted: list[int]
+    #: The env that each of the above is about. None if the step is of every env.
+    rows: Array | None = None
+
+    def envs(self, places: Any) -> Any:
+        """The ids of the envs at these places in the step."""
+        return places if self.rows is None else self.rows[places]
 
 
 class MaskedWrapper(Closing, VectorWrapper):
-    """Subclasses see masks, in ``_after_reset`` and ``_after_step``, and never the mode."""
+    """Subclasses see masks and env ids, and never the autoreset mode or the way of stepping.
+
+    With a ``batch_size``, a reset is ``_forget`` for all envs, and then steps that nobody acted in.
+    """
 
     def __init__(self, env: AnyVectorEnv) -> None:
         if not isinstance(env, VectorEnv):
@@ -66,7 +86,9 @@ class MaskedWrapper(Closing, VectorWrapper):
             )
         # Not super(): Gymnasium's wrapper of the same name may be next, for isinstance alone.
         VectorWrapper.__init__(self, env)
-        self._mode = autoreset_mode_of(env)
+        self.autoreset_mode, self.batch_size = autoreset_mode_of(env), batch_size_of(env)
+        if self.batch_size and not hasattr(env, "recv"):
+            raise ValueError(f"{type(env).__name__} cannot wrap an env that has a batch_size")
         self._tree = Tree(env.single_observation_space)
         self._ended = np.zeros(env.num_envs, bool)
         self._latest: Any = None
@@ -79,23 +101,65 @@ class MaskedWrapper(Closing, VectorWrapper):
             )
         # Gymnasium's envs take the mask out of the dict that they are given.
         observations, infos = self.env.reset(seed=seed, options=options and dict(options))
+        self._forget(mask)
+        if self.batch_size:
+            self._ended[:], no = True, np.zeros(self.batch_size, bool)
+            observations, *_, infos = self._follow((observations, np.zeros(len(no)), no, no, infos))
+            return observations, infos
         self._latest = whole_batch(self._tree, observations, mask, self._latest)
         self._ended &= ~mask
         if self._latest is not observations:
             infos = _core.batch_infos(spread_infos(infos, mask))
         return self._after_reset(self._latest, mask), infos
 
-    def step(self, actions: Any) -> VectorStep:
-        observations, rewards, terminated, truncated, infos = self.env.step(actions)
+    def step(self, actions: Any, env_id: Any = None) -> VectorStep:
+        env: Any = self.env
+        return self._follow(env.step(actions) if env_id is None else env.step(actions, env_id))
+
+    def async_reset(self, *args: Any, **kwargs: Any) -> None:
+        """With a ``batch_size``, start to reset every env. See AsyncVectorEnv."""
+        self._inner("async_reset")(*args, **kwargs)
+        self._ended = np.ones(self.num_envs, bool)
+        self._forget(self._ended)
+
+    def send(self, actions: Any, env_id: Any = None) -> None:
+        """With a ``batch_size``, start to step some envs. See AsyncVectorEnv."""
+        self._inner("send")(actions, *([] if env_id is None else [env_id]))
+
+    def recv(self, *args: Any, **kwargs: Any) -> VectorStep:
+        """With a ``batch_size``, the results of the next batch. See AsyncVectorEnv."""
+        return self._follow(self._inner("recv")(*args, **kwargs))
+
+    def _inner(self, method: str) -> Any:
+        if not self.batch_size:
+            raise ValueError(f"{method} is for envs that were made with a batch_size")
+        return getattr(self.env, method)
+
+    def _follow(self, step: VectorStep) -> VectorStep:
+        observations, _, terminated, truncated, infos = step
         dones = np.logical_or(terminated, truncated)
-        if self._mode is AutoresetMode.SAME_STEP:
+        if self.batch_size:
+            return self._after_step(step, self._masks_by_id(dones, np.array(infos["env_id"], int)))
+        if self.autoreset_mode is AutoresetMode.SAME_STEP:
             masks = Masks(dones, dones, None, _core.rows_where(dones))
-        elif self._mode is AutoresetMode.NEXT_STEP and _core.rows_where(self._ended):
+        elif self.autoreset_mode is AutoresetMode.NEXT_STEP and _core.rows_where(self._ended):
             masks = Masks(dones, self._ended, ~self._ended, [])
         else:
             masks = Masks(dones, None, None, [])
         self._ended, self._latest = dones, observations
-        return self._after_step((observations, rewards, terminated, truncated, infos), masks)
+        return self._after_step(step, masks)
+
+    def _masks_by_id(self, dones: Mask, rows: Array) -> Masks:
+        # Here ``_ended`` marks the envs whose next result is that of a reset.
+        were_reset = self._ended[rows]
+        if self.autoreset_mode is AutoresetMode.SAME_STEP:
+            self._ended[rows] = False
+            return Masks(dones, were_reset | dones, ~were_reset, _core.rows_where(dones), rows)
+        self._ended[rows] = dones
+        return Masks(dones, were_reset, ~were_reset, [], rows)
+
+    def _forget(self, mask: Mask) -> None:
+        """These envs have been reset, or are being reset."""
 
     def _after_reset(self, observations: Any, mask: Mask) -> Any:
         return observations
@@ -105,7 +169,7 @@ class MaskedWrapper(Closing, VectorWrapper):
 
     def _observe_space(self, single: Space) -> None:
         self.single_observation_space = single
-        self.observation_space = batch_space(single, self.num_envs)
+        self.observation_space = batch_space(single, self.batch_size or self.num_envs)
 
     def _finals(self, infos: Info, masks: Masks) -> Iterator[tuple[int, Any]]:
         if "final_obs" in infos:
@@ -115,7 +179,8 @@ class MaskedWrapper(Closing, VectorWrapper):
     def _with_finals(self, infos: Info, finals: dict[int, Any]) -> Info:
         if not finals:
             return infos
-        each = [{"final_obs": finals[row]} if row in finals else {} for row in range(self.num_envs)]
+        places = range(self.batch_size or self.num_envs)
+        each = [{"final_obs": finals[row]} if row in finals else {} for row in places]
         return {**infos, **_core.batch_infos(each)}
 
 

@@ -1,9 +1,12 @@
 """Refusing to step on after an exception or Ctrl-C has left a step half done."""
 
 import traceback
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from gymnasium.error import ResetNeeded
+from gymnasium.vector import SyncVectorEnv
 
 from fastwrap._errors import MISSED_STEP
 from fastwrap._types import Info, Reset, VectorStep
@@ -28,15 +31,36 @@ class GuardedWrapper(MaskedWrapper):
             self._needs_reset = False
         return result
 
-    def step(self, actions: Any) -> VectorStep:
+    def async_reset(self, *args: Any, **kwargs: Any) -> None:
+        try:
+            super().async_reset(*args, **kwargs)
+        except BaseException as error:
+            self._needs_reset |= not raised_in(error, self.unwrapped, "async_reset")
+            raise
+        self._needs_reset = False
+
+    def step(self, actions: Any, env_id: Any = None) -> VectorStep:
+        return self._guarded(super().step, actions, env_id)
+
+    def recv(self, *args: Any, **kwargs: Any) -> VectorStep:
+        return self._guarded(partial(super().recv, **kwargs), *args)
+
+    def _guarded(self, method: Callable[..., VectorStep], *args: Any) -> VectorStep:
         if self._needs_reset and not self.closed:
             raise ResetNeeded(MISSED_STEP)
         try:
-            return super().step(actions)
+            return method(*args)
         except BaseException as error:
             is_survived = self._survives_own_errors and raised_in(error, self, "_after_step")
-            self._needs_reset |= not (is_survived or raised_in(error, self.unwrapped, "step"))
+            self._needs_reset |= not (is_survived or is_refusal(error, self.unwrapped))
             raise
+
+
+def is_refusal(error: BaseException, base: object) -> bool:
+    """Whether the base env raised ``error`` without moving any env, or will refuse to go on."""
+    if isinstance(base, SyncVectorEnv) and raised_in(error, base, "step_wait"):
+        return False  # One of our envs in this process raised it, after others had stepped.
+    return raised_in(error, base, "step") or raised_in(error, base, "recv")
 
 
 def raised_in(error: BaseException, owner: object, method: str) -> bool:

@@ -33,19 +33,21 @@ class RecordEpisodeStatistics(TrackerAttributes, GuardedWrapper, theirs.RecordEp
     episode_start_times = array_alias("_tracker.start_times", "By ``time.perf_counter``.")
     prev_dones = alias("_ended")
 
-    def _after_reset(self, observations: Any, mask: Mask) -> Any:
+    def _forget(self, mask: Mask) -> None:
         self._tracker.restart(mask)
-        return observations
 
     def _after_step(self, step: VectorStep, masks: Masks) -> VectorStep:
         observations, rewards, terminated, truncated, infos = step
-        records = self._tracker.step(rewards, masks.dones, masks.acted)
+        records = self._tracker.step(rewards, masks.dones, masks.acted, masks.rows)
         if not records:
             return step
+        if masks.rows is not None:  # By place in the batch, and no longer by env.
+            places = enumerate(masks.rows.tolist())
+            records = {place: records[env] for place, env in places if env in records}
         self._on_episodes(records, infos, masks)
-        rows, ended = list(records), np.zeros(self.num_envs, bool)
+        rows, ended = list(records), np.zeros(len(rewards), bool)
         ended[rows] = True
-        columns = {key: np.zeros(self.num_envs, int if key == "l" else float) for key in "rlt"}
+        columns = {key: np.zeros(len(rewards), int if key == "l" else float) for key in "rlt"}
         for key, column in columns.items():
             column[rows] = [record[key] for record in records.values()]
         infos = {**infos, self._stats_key: columns, f"_{self._stats_key}": ended}
@@ -82,6 +84,6 @@ class Monitor(RecordEpisodeStatistics, EpisodeLog):
 
     def _on_episodes(self, records: dict[int, Info], infos: Info, masks: Masks) -> None:
         last = infos.get("final_info", infos) if masks.restarted else infos
-        each = split_infos(last if self.info_keywords else {}, self.num_envs)
+        each = split_infos(last if self.info_keywords else {}, len(masks.dones))
         for row, record in records.items():
             self._log_episode(round(record["r"], 6), record["l"], each[row])

@@ -84,9 +84,10 @@ class FrameStackObservation(GuardedWrapper):
     def _after_step(self, step: VectorStep, masks: Masks) -> VectorStep:
         observations, rewards, terminated, truncated, infos = step
         finals = {
-            row: self._stacker.finish(row, final) for row, final in self._finals(infos, masks)
+            row: self._stacker.finish(masks.envs(row), final)
+            for row, final in self._finals(infos, masks)
         }
-        stacks = self._stacker.push(observations, masks.starts)
+        stacks = self._stacker.push(observations, masks.starts, None, masks.rows)
         return stacks, rewards, terminated, truncated, self._with_finals(infos, finals)
 
 
@@ -128,7 +129,7 @@ class NormalizeObservation(
         if not finals:
             return self.observations(observations), rewards, terminated, truncated, infos
         seen = np.concatenate([observations, list(finals.values())])
-        self._normalizer.update(seen, rows=np.array([*range(self.num_envs), *finals]))
+        self._normalizer.update(seen, rows=masks.envs(np.array([*range(len(rewards)), *finals])))
         scale = self._normalizer.scale
         infos = self._with_finals(infos, {row: scale(final) for row, final in finals.items()})
         return scale(observations), rewards, terminated, truncated, infos

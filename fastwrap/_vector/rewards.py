@@ -56,15 +56,14 @@ class NormalizeReward(RewardNormalizerAttributes, GuardedWrapper, theirs.Normali
             self.return_rms.update(self.accumulated_reward)
         return self._normalizer.scale(reward)[()]
 
-    def _after_reset(self, observations: Any, mask: Mask) -> Any:
+    def _forget(self, mask: Mask) -> None:
         self._normalizer.restart(mask)
-        return observations
 
     def _after_step(self, step: VectorStep, masks: Masks) -> VectorStep:
         observations, rewards, terminated, truncated, infos = step
         try:
-            self._normalizer.propose(rewards, terminated, masks.acted)()
+            self._normalizer.propose(rewards, terminated, masks.acted, masks.rows)()
         finally:
             if masks.restarted:
-                self._normalizer.restart(masks.restarted)
+                self._normalizer.restart(masks.envs(masks.restarted))
         return observations, self._normalizer.scale(rewards), terminated, truncated, infos

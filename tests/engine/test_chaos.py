@@ -22,3 +22,17 @@ def torment(seed, api, **options):
 def test_in_lock_step(method, api, portable, monkeypatch):
     monkeypatch.setenv("FASTWRAP_PORTABLE_IPC", portable)
     torment(f"{method} {api} {portable}", api, context=method, n_workers=2)
+
+
+@pytest.mark.parametrize(
+    ("api", "options"),
+    [
+        ("VecEnv", {"spares": 2}),
+        ("vector", {"spares": 2}),
+        ("vector", {"batch_size": 2, "n_workers": 2}),
+        ("vector", {"batch_size": 2, "n_workers": 2, "ordered": True}),
+    ],
+    ids=str,
+)
+def test_with_overlap(api, options):
+    torment(f"{api} {options}", api, context="fork", **options)

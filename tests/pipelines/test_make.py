@@ -14,6 +14,7 @@ from fastwrap import baselines
 from fastwrap._engine.layout import Layout
 from fastwrap._pipelines import planning
 from fastwrap._pipelines.planning import Needs
+from fastwrap._vector.engine_env import Overlap
 
 from envs import Counter, Faulty, Random, image_space, vector_space
 from support import assert_same, run_python, run_script
@@ -74,7 +75,7 @@ def test_the_layout_follows_the_cost(monkeypatch, needs, num_envs, options, expe
     monkeypatch.setattr(planning, "usable_cores", lambda: 4)
     monkeypatch.setattr(planning, "_try_out", lambda _: needs)
     recipe = fastwrap._pipelines.recipes.Standard()
-    layout = planning.plan_layout(recipe, Counter, num_envs, Layout("auto", **options))
+    layout = planning.plan_layout(recipe, Counter, num_envs, Layout("auto", **options), Overlap())
     assert (layout.n_workers, layout.caller_steps) == expected
 
 

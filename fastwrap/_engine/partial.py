@@ -1,0 +1,137 @@
+"""Stepping part of the batch, so that the other envs work while the learner thinks."""
+
+import itertools
+from collections import deque
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from gymnasium.error import AlreadyPendingCallError, NoAsyncCallError
+
+from fastwrap._checks import whole_number
+from fastwrap._engine.engine import RESETTING, STEPPING, Batch, BusyError, Engine
+from fastwrap._engine.layout import Layout
+from fastwrap._engine.messages import Convention
+from fastwrap._engine.schedule import Schedule
+from fastwrap._types import EnvFactory, Info
+
+# A reply is for a whole request. More requests give finer turns, but each costs some microseconds.
+_REQUESTS_PER_SHARD = 4
+
+
+def check_batch_size(size: int, num_envs: int, *, ordered: bool) -> int:
+    size = whole_number("batch_size", size, 1, num_envs)
+    if ordered and num_envs % size:
+        raise ValueError(f"with ordered=True, batch_size must divide {num_envs} envs; got {size}")
+    return size
+
+
+class PartialBatches(Schedule):
+    """Gives results ``size`` at a time: those that came first, so that no env is passed over.
+
+    If ``ordered``, each run of ``size`` ids is a fixed group, and groups return in the order sent.
+    """
+
+    def __init__(
+        self,
+        env_fns: Iterable[EnvFactory],
+        layout: Layout,
+        convention: Convention,
+        size: int,
+        *,
+        ordered: bool,
+    ) -> None:
+        env_fns = list(env_fns)
+        self.size, self._ordered = check_batch_size(size, len(env_fns), ordered=ordered), ordered
+        super().__init__(Engine(env_fns, layout, convention, interleaved=True))
+        self._per_request = max(
+            1, self.size // (_REQUESTS_PER_SHARD * len(self.engine.router.routes))
+        )
+        self._groups_sent: deque[list[int]] = deque()
+        #: The ids of the batch that was returned last.
+        self.latest: list[int] = []
+
+    def send_reset(self, seeds: list[int | None], options: list[Info | None]) -> None:
+        """Reset every env, dropping whatever is under way."""
+        engine = self.engine
+        engine.check_sendable(options)
+        with engine.interrupted_on_error():
+            self._groups_sent.clear()
+            self.latest = []
+            for part in self._parts(list(engine.all)):
+                each = [seeds[env] for env in part], [options[env] for env in part]
+                engine.send_reset(part, *each, None if self._ordered else self._per_request)
+                self._groups_sent += [part] * self._ordered
+
+    def choose(self, env_ids: Any) -> list[int]:
+        """The ids that a caller has given, checked. None means those of the latest batch."""
+        if env_ids is None:
+            self.engine.check_idle([])
+            if not self.latest:
+                raise NoAsyncCallError(
+                    "no batch has been received: call recv(), or give ids", "recv"
+                )
+            return self.latest
+        array = np.asarray(env_ids)
+        if array.ndim != 1 or not array.size or array.dtype.kind not in "iu":
+            raise ValueError(f"env_id must be a list of one or more integers; got {env_ids!r}")
+        envs: list[int] = array.tolist()
+        if min(envs) < 0 or max(envs) >= self.engine.num_envs:
+            raise ValueError(
+                f"each env_id must be from 0 to {self.engine.num_envs - 1}; got {envs}"
+            )
+        if len(set(envs)) < len(envs):
+            raise ValueError(f"each env_id may be given only once; got {envs}")
+        if self._ordered and any(len(part) < self.size for part in self._parts(envs)):
+            raise ValueError(
+                f"with ordered=True, each run of {self.size} ids is sent together; got {envs}"
+            )
+        return envs
+
+    def send_step(self, envs: list[int], actions: Any) -> None:
+        try:
+            self.engine.check_idle(envs)
+        except BusyError as error:
+            message = f"envs {error.args[0]} are busy until recv() has returned them"
+            raise AlreadyPendingCallError(message, "step") from None
+        self.engine.check_sendable(actions)
+        with self.engine.interrupted_on_error():
+            self.engine.send_step(envs, actions, None if self._ordered else self._per_request)
+            if self._ordered:
+                self._groups_sent += self._parts(envs)
+
+    def wait(self, patience: float | None = None) -> bool:
+        """Whether a batch is ready within ``patience`` seconds."""
+        engine, states = self.engine, self.engine.states
+        engine.check_idle([])
+        busy = states.count(STEPPING) + states.count(RESETTING)
+        if busy < self.size:
+            raise NoAsyncCallError(
+                f"a batch is {self.size} envs, but only {busy} are at work, so recv() would wait "
+                "for ever. Call async_reset(), or send() actions to more envs",
+                "step",
+            )
+        if self._ordered:
+            return engine.wait_for(self._groups_sent[0], patience)
+        return engine.wait(self._replies_needed, patience)
+
+    def finish(self, *, copy: bool = True) -> Batch:
+        """The next batch. Its ids are then in ``latest``."""
+        self.wait()
+        with self.engine.interrupted_on_error():
+            first_come = itertools.islice(self.engine.arrived, self.size)
+            self.latest = self._groups_sent.popleft() if self._ordered else sorted(first_come)
+            return self.engine.take(self.latest)
+
+    def _replies_needed(self) -> int:
+        self.engine.check_idle([])  # A signal handler may have dropped the envs that were at work.
+        return max(0, -((len(self.engine.arrived) - self.size) // self._per_request))
+
+    def _parts(self, envs: list[int]) -> list[list[int]]:
+        """These envs by group, in the order given, or all together if there are no groups."""
+        if not self._ordered:
+            return [envs]
+        groups: dict[int, list[int]] = {}
+        for env in envs:
+            groups.setdefault(env // self.size, []).append(env)
+        return [sorted(group) for group in groups.values()]

@@ -1,0 +1,144 @@
+"""Spare envs, which take over a row when its episode ends."""
+
+import os
+from functools import partial
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import fastwrap
+from fastwrap import SubprocVecEnv, vector
+
+from envs import Counter, Faulty, Gated, Random, vector_space
+from support import assert_same, wait_for
+
+pytestmark = pytest.mark.light
+
+
+def counters(*lengths):
+    return [partial(Counter, length, tag) for tag, length in enumerate(lengths)]
+
+
+def test_spares_take_over_in_a_fixed_order():
+    with SubprocVecEnv(counters(1, 2, 2, 3), spares=2) as venv:
+        assert venv.num_envs == 2
+        venv.seed(10)
+        assert venv.reset().tolist() == [[0, 0], [1, 0]]
+        observations, rewards, dones, infos = venv.step([0, 0])
+        assert (observations.tolist(), rewards.tolist()) == ([[2, 0], [1, 1]], [1, 1])
+        assert (dones.tolist(), infos[0]["terminal_observation"].tolist()) == ([1, 0], [0, 1])
+        assert (infos[0]["step"], venv.reset_infos[0]) == (1, {"step": 0})
+        assert venv.get_attr("last_reset") == [(12, None), (11, None)]
+        tags = [venv.step([0, 0])[0][:, 0].tolist() for _ in range(4)]
+        assert tags == [[2, 3], [0, 3], [1, 3], [1, 2]]
+        assert venv.reset()[:, 0].tolist() == [1, 2]
+        venv.seed(10)
+        assert venv.reset()[:, 0].tolist() == [0, 1]
+
+
+def test_more_ends_than_spares():
+    with SubprocVecEnv(counters(1, 1, 1, 1), spares=1) as venv:
+        venv.reset()
+        assert [venv.step([0] * 3)[0][:, 0].tolist() for _ in "ab"] == [[3, 0, 1], [2, 3, 0]]
+
+
+def test_a_reset_holds_up_neither_the_rows_nor_a_call():
+    Path("open").touch()
+    fns = [partial(Gated, os.path.abspath("open"), "reset", length=1), partial(Counter, 999, 1)]
+    with SubprocVecEnv(fns, spares=1) as venv:
+        venv.reset()
+        os.remove("open")
+        for step in range(200):  # More calls than fit in the waiting worker's mailbox.
+            assert venv.step([0])[0].tolist() == [[1, step]]
+            assert venv.env_method("add", 5) == [6]
+        venv.set_attr("tag", 7)
+        venv.set_attr("length", 0, indices=0)
+        Path("open").touch()
+        assert venv.step([0])[0].tolist() == [[0, 0]]  # It was reset before the setting came.
+        assert (venv.get_attr("tag"), venv.get_attr("length")) == ([7], [1])
+
+
+def test_a_call_during_a_step_sees_the_env_that_took_over():
+    with SubprocVecEnv(counters(1, 5), spares=1) as venv:
+        venv.reset()
+        venv.step_async([0])
+        assert venv.get_attr("tag") == [1]
+        with pytest.raises(fastwrap.AlreadySteppingError):
+            venv.step_async([0])
+        assert venv.step_wait()[3][0]["terminal_observation"].tolist() == [0, 1]
+
+
+def test_a_call_that_fails_in_a_spare_is_reported():
+    with SubprocVecEnv([partial(Counter, 10**9), partial(Counter, tag=None)], spares=1) as venv:
+        venv.reset()
+        assert venv.env_method("add", 1) == [1]
+        with pytest.warns(RuntimeWarning, match="spare.*env 1.*TypeError") as caught:
+            wait_for(lambda: venv.step([0]) and len(caught))
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
+def test_a_vector_env_in_each_mode(mode):
+    base = vector.AsyncVectorEnv(counters(1, 9, 9), autoreset_mode=mode, spares=1)
+    with vector.RecordEpisodeStatistics(base) as env:
+        env.reset()
+        observations, _, terminated, _, infos = env.step([0, 0])
+        assert (terminated.tolist(), infos["episode"]["l"].tolist()) == ([True, False], [1, 0])
+        assert infos.get("final_obs", observations)[0].tolist() == [0, 1]
+        assert base.get_attr("tag") == ((2, 1) if mode == "SameStep" else (0, 1))
+        if mode == "Disabled":
+            assert env.reset(options={"reset_mask": terminated})[0].tolist() == [[2, 0], [1, 1]]
+        observations, rewards, *_ = env.step([0, 0])
+        moved = mode != "NextStep"
+        assert (observations.tolist(), rewards.tolist()) == ([[2, moved], [1, 2]], [moved, 2])
+
+
+@pytest.mark.filterwarnings("ignore:an env that resets holds up")
+@pytest.mark.parametrize("make", [fastwrap.make, vector.make])
+def test_results_do_not_depend_on_the_layout_and_logs_lose_nothing(make):
+    def run(n_workers):
+        folder, fn = f"logs-{n_workers}", partial(Random, vector_space())
+        with make(fn, 3, seed=4, spares=2, n_workers=n_workers, log_dir=folder) as env:
+            results = [env.reset(), *(env.step([0] * 3) for _ in range(60))]
+        ends = sum(np.sum(each[2] if len(each) == 4 else each[2] | each[3]) for each in results[1:])
+        logs = map(Path.read_text, Path(folder).iterdir())
+        assert sum(len(log.splitlines()) - 2 for log in logs) == ends > 20
+        return results
+
+    assert_same(run("auto"), run(0), ignore=["t"])
+
+
+@pytest.mark.filterwarnings("ignore:replacing a worker")
+def test_a_restart_hands_the_row_to_a_spare():
+    with SubprocVecEnv([partial(Faulty, "exit"), *counters(0, 1)[1:]], spares=1, restart=1) as venv:
+        venv.reset()
+        observations, _, _, infos = venv.step([3])
+        assert (observations.tolist(), infos[0]["TimeLimit.truncated"]) == ([[1, 0]], True)
+        assert [venv.step([0])[0].tolist() for _ in "ab"] == [[[0, 0]], [[0, 1]]]
+
+
+def test_misuse():
+    with pytest.raises(ValueError, match="leaves none"):
+        SubprocVecEnv([Counter] * 2, spares=2)
+    with pytest.raises(ValueError, match="spares"):
+        fastwrap.make(Counter, 2, spares=-1)
+    with pytest.warns(RuntimeWarning, match="n_workers=None"):
+        venv = SubprocVecEnv([Counter] * 2, spares=1, n_workers=1)
+    with venv, pytest.raises(gym.error.ResetNeeded):
+        venv.step([0])
+
+
+@pytest.mark.filterwarnings("ignore:replacing a worker")
+@pytest.mark.parametrize("options", [{"spares": 1}, {"restart": 1}])
+def test_default_options_reach_automatic_resets_spares_and_replacements(options):
+    with SubprocVecEnv([partial(Faulty, "exit", length=1)] * 2, **options) as base:
+        venv, count = fastwrap.VecMonitor(base), base.num_envs
+        venv.set_default_options({"level": 2})
+        venv.set_options({"level": 1})
+        venv.reset()
+        assert [given for _, given in venv.get_attr("last_reset")] == [{"level": 1}] * count
+        venv.step([0, 3][:count])
+        assert [given for _, given in venv.get_attr("last_reset")] == [{"level": 2}] * count
+        with pytest.raises(TypeError, match="dict or None"):
+            venv.set_default_options(3)
