@@ -1,6 +1,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from enum import IntEnum
 from socket import socket
-from typing import Any, final
+from typing import Any, Generic, TypeVar, final
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -9,11 +10,12 @@ _Array = NDArray[Any]
 _Bytes = NDArray[np.uint8]
 _Moments = tuple[Any, Any, float]
 _Info = dict[str, Any]
-_Stepped = tuple[list[_Info], dict[int, tuple[Any, _Info]], list[int], dict[int, _Array]]
+_Reply = TypeVar("_Reply")
 
 HAS_FUTEX: bool
 BELL_BYTES: int
 RING_BYTES: int
+PATROL_SECONDS: float
 
 def backends() -> list[str]: ...
 def backend() -> str: ...
@@ -160,6 +162,15 @@ class Unsendable(Exception):
 
 def encode(value: object, dumps: Callable[[Any], bytes], apart: int = 0) -> bytes: ...
 def decode(message: bytes, loads: Callable[[bytes], Any]) -> Any: ...
+
+@final
+class MessageCodec:
+    def __init__(
+        self, types: tuple[type, ...], dumps: Callable[[Any], bytes], loads: Callable[[bytes], Any]
+    ) -> None: ...
+    def encode(self, message: Any, objects: list[Any] | None = None) -> bytes: ...
+    def decode(self, data: bytes) -> tuple[Any, list[Any] | None]: ...
+
 def batch_infos(infos: Iterable[Mapping[str, Any]]) -> dict[str, Any]: ...
 
 @final
@@ -182,13 +193,61 @@ def memory_file() -> int: ...
 def follow_parent(lifeline: int, orphaned: _Array, closed: _Array) -> None: ...
 
 @final
-class Stepper:
+class Stepper(Generic[_Reply]):
     def __init__(
-        self, envs: list[Any], ids: list[int], buffers: Any, convention: Any, current: _Array
+        self,
+        envs: list[Any],
+        ids: list[int],
+        buffers: Any,
+        convention: Any,
+        current: _Array,
+        stepped_type: type[_Reply],
     ) -> None: ...
     @property
     def default_options(self) -> dict[int, _Info | None]: ...
-    def reset(self, ids: list[int], keywords: list[_Info]) -> _Stepped: ...
-    def step(self, ids: list[int], actions: Any) -> _Stepped: ...
+    def reset(self, ids: list[int], keywords: list[_Info]) -> _Reply: ...
+    def step(self, ids: list[int], actions: Any) -> _Reply: ...
     def resume(self, seeds: Iterable[int | None]) -> None: ...
     def make_ready(self, env_id: int) -> None: ...
+
+class State(IntEnum):
+    NEW = 1
+    IDLE = 2
+    RESETTING = 3
+    STEPPING = 4
+    INTERRUPTED = 5
+
+@final
+class Batch:
+    observations: list[_Array]
+    rewards: _Array
+    terminated: _Array
+    truncated: _Array
+    infos: list[_Info]
+    endings: dict[int, tuple[Any, _Info]]
+    reward_arrays: dict[int, _Array]
+
+_Places = slice | list[int]
+
+class Dispatcher:
+    all: list[int]
+    states: list[State]
+    arrived: dict[int, _Info]
+    retired: set[int]
+    is_usable: bool
+    buffers: Any
+    def __init__(self, num_envs: int, stepped_type: type) -> None: ...
+    def connect(self, shares: Iterable[tuple[Any, range]], bell: Bell | None) -> None: ...
+    def route(self, envs: list[int], most: int = 0) -> list[tuple[Any, list[int], _Places]]: ...
+    def submit(self, shard: Any, request: Any) -> int: ...
+    def mark(self, envs: list[int], state: State) -> int: ...
+    def count(self, state: State) -> int: ...
+    def can_step(self, envs: list[int]) -> bool: ...
+    def send(
+        self, kind: type, state: State, envs: list[int], columns: tuple[Any, ...], most: int = 0
+    ) -> None: ...
+    def drop(self, envs: list[int]) -> None: ...
+    def wait(self, goal: list[int] | Callable[[], int], patience: float | None = None) -> bool: ...
+    def take(self, envs: list[int], copy: bool = True) -> Batch: ...
+
+def pick(values: Any, places: _Places) -> Any: ...

@@ -9,13 +9,14 @@ from cpython.pystate cimport PyThreadState
 from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
 from libc.float cimport DBL_EPSILON
-from libc.math cimport ceil, fabs, floor, isfinite, rintf, sqrt
+from libc.math cimport INFINITY, ceil, fabs, floor, isfinite, rintf, sqrt
 from libc.stdint cimport int32_t, int64_t, intptr_t, uint8_t, uint16_t, uint32_t
 from libc.stdlib cimport free, malloc, realloc
 from libc.string cimport memchr, memcmp, memcpy, memset
 
 import collections
 import copy
+import enum
 import functools
 import os
 import socket
@@ -44,3 +45,4 @@ include "_native/bell.pyx"
 include "_native/channel.pyx"
 include "_native/system.pyx"
 include "_native/stepper.pyx"
+include "_native/dispatch.pyx"

@@ -25,17 +25,26 @@ class ActionSplitter:
 
     def __init__(self, env: Description, *, keep_tensors: bool) -> None:
         self._tree = Tree(env.action_space)
+        self._shape = env.action_space.shape if is_array(env.action_space) else None
         # Gymnasium's own envs refuse a tensor for a Discrete action.
         is_strict = (
             env.module.startswith("gymnasium.") and type(env.action_space) is spaces.Discrete
         )
         self._keep_tensors = keep_tensors and not is_strict
 
-    def split(self, actions: Any, count: int) -> Any:
-        """For Dict and Tuple spaces, ``actions`` has their nesting and a batch at each leaf."""
+    def split(self, actions: Any, count: int, *, may_be_rows: bool = False) -> Any:
+        """For Dict and Tuple spaces, ``actions`` has their nesting and a batch at each leaf.
+
+        If ``may_be_rows``, it may instead list one whole action per env.
+        """
+        shape = self._shape
+        if type(actions) is np.ndarray and shape is not None and actions.shape == (count, *shape):
+            return actions.copy()
         tree = self._tree
         if tree.is_leaf:
             return self._column(actions, tree.space, count)
+        if may_be_rows and not isinstance(actions, Mapping):
+            return _listed(actions, count)
         try:
             parts = tree.flatten(actions)
         except (LookupError, TypeError) as error:
@@ -43,18 +52,10 @@ class ActionSplitter:
         columns = [self._column(*pair, count) for pair in zip(parts, tree.leaves, strict=True)]
         return [tree.build(list(row)) for row in zip(*columns, strict=True)]
 
-    def split_rows(self, actions: Any, count: int) -> Any:
-        """For Dict and Tuple spaces, ``actions`` may also list one whole action per env."""
-        if self._tree.is_leaf or isinstance(actions, Mapping):
-            return self.split(actions, count)
-        return _listed(actions, count)
-
     def _column(self, actions: Any, leaf: Space, count: int) -> Any:
         if not is_array(leaf):
             return _listed(actions, count)
         shape = (count, *shape_of(leaf))
-        if type(actions) is np.ndarray and actions.shape == shape:
-            return actions.copy()
         if isinstance(actions, list | tuple):
             if shape == (len(actions),) and _NUMBERS.issuperset(map(type, actions)):
                 return list(actions)

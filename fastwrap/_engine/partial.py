@@ -9,7 +9,8 @@ import numpy as np
 from gymnasium.error import AlreadyPendingCallError, NoAsyncCallError
 
 from fastwrap._checks import whole_number
-from fastwrap._engine.engine import RESETTING, STEPPING, Batch, BusyError, Engine
+from fastwrap._core import Batch
+from fastwrap._engine.engine import INTERRUPTED, RESETTING, STEPPING, BusyError, Engine
 from fastwrap._engine.layout import Layout
 from fastwrap._engine.messages import Convention
 from fastwrap._engine.schedule import Schedule
@@ -44,9 +45,8 @@ class PartialBatches(Schedule):
         env_fns = list(env_fns)
         self.size, self._ordered = check_batch_size(size, len(env_fns), ordered=ordered), ordered
         super().__init__(Engine(env_fns, layout, convention, interleaved=True))
-        self._per_request = max(
-            1, self.size // (_REQUESTS_PER_SHARD * len(self.engine.router.routes))
-        )
+        share = self.size // len(self.engine.shards.shares)
+        self._per_request = 0 if ordered else max(1, share // _REQUESTS_PER_SHARD)
         self._groups_sent: deque[list[int]] = deque()
         #: The ids of the batch that was returned last.
         self.latest: list[int] = []
@@ -60,14 +60,14 @@ class PartialBatches(Schedule):
             self.latest = []
             for part in self._parts(list(engine.all)):
                 each = [seeds[env] for env in part], [options[env] for env in part]
-                engine.send_reset(part, *each, None if self._ordered else self._per_request)
+                engine.send_reset(part, *each, self._per_request)
                 self._groups_sent += [part] * self._ordered
 
     def choose(self, env_ids: Any) -> list[int]:
         """The ids that a caller has given, checked. None means those of the latest batch."""
         if env_ids is None:
-            self.engine.check_idle([])
             if not self.latest:
+                self.engine.check_idle([])
                 raise NoAsyncCallError(
                     "no batch has been received: call recv(), or give ids", "recv"
                 )
@@ -90,42 +90,40 @@ class PartialBatches(Schedule):
 
     def send_step(self, envs: list[int], actions: Any) -> None:
         try:
-            self.engine.check_idle(envs)
+            self.engine.send_step(envs, actions, self._per_request)
         except BusyError as error:
             message = f"envs {error.args[0]} are busy until recv() has returned them"
             raise AlreadyPendingCallError(message, "step") from None
-        self.engine.check_sendable(actions)
-        with self.engine.interrupted_on_error():
-            self.engine.send_step(envs, actions, None if self._ordered else self._per_request)
-            if self._ordered:
-                self._groups_sent += self._parts(envs)
+        if self._ordered:
+            self._groups_sent += self._parts(envs)
 
     def wait(self, patience: float | None = None) -> bool:
         """Whether a batch is ready within ``patience`` seconds."""
-        engine, states = self.engine, self.engine.states
-        engine.check_idle([])
-        busy = states.count(STEPPING) + states.count(RESETTING)
+        engine = self.engine
+        busy = engine.count(STEPPING) + engine.count(RESETTING)
         if busy < self.size:
+            engine.check_idle([])
             raise NoAsyncCallError(
                 f"a batch is {self.size} envs, but only {busy} are at work, so recv() would wait "
                 "for ever. Call async_reset(), or send() actions to more envs",
                 "step",
             )
-        if self._ordered:
-            return engine.wait_for(self._groups_sent[0], patience)
-        return engine.wait(self._replies_needed, patience)
+        return engine.wait(
+            self._groups_sent[0] if self._ordered else self._replies_needed, patience
+        )
 
     def finish(self, *, copy: bool = True) -> Batch:
         """The next batch. Its ids are then in ``latest``."""
         self.wait()
-        with self.engine.interrupted_on_error():
-            first_come = itertools.islice(self.engine.arrived, self.size)
-            self.latest = self._groups_sent.popleft() if self._ordered else sorted(first_come)
-            return self.engine.take(self.latest)
+        first_come = itertools.islice(self.engine.arrived, self.size)
+        self.latest = self._groups_sent.popleft() if self._ordered else sorted(first_come)
+        return self.engine.take(self.latest)
 
     def _replies_needed(self) -> int:
-        self.engine.check_idle([])  # A signal handler may have dropped the envs that were at work.
-        return max(0, -((len(self.engine.arrived) - self.size) // self._per_request))
+        engine = self.engine
+        if engine.count(INTERRUPTED):  # By a signal handler that used the envs during the wait.
+            engine.check_idle([])
+        return max(0, -((len(engine.arrived) - self.size) // self._per_request))
 
     def _parts(self, envs: list[int]) -> list[list[int]]:
         """These envs by group, in the order given, or all together if there are no groups."""

@@ -46,7 +46,7 @@ def as_gymnasium(env: Any) -> Env:
 class Runner:
     """Runs the envs with these ``ids``. ``current[0]`` names the one being called."""
 
-    _stepper: _core.Stepper
+    _stepper: "_core.Stepper[Stepped]"
 
     def __init__(self, ids: list[int], env_fns: Sequence[EnvFactory], current: Array) -> None:
         self.envs: list[Env] = []
@@ -55,12 +55,13 @@ class Runner:
         current[0] = ids[0]
 
     def run(self, request: Request) -> Stepped | Answered:
+        if type(request) is Step:
+            return self._stepper.step(*request)
         match request:
-            case Step():
-                return Stepped._make(self._stepper.step(request.envs, request.actions))
             case Reset(ids, seeds, options):
-                keywords = list(map(self._reset_keywords, ids, seeds, options))
-                return Stepped._make(self._stepper.reset(ids, keywords))
+                return self._stepper.reset(
+                    ids, list(map(self._reset_keywords, ids, seeds, options))
+                )
             case Call(ids, command, arguments, wants_results):
                 results = list(map(functools.partial(self._call, command), ids, arguments))
                 return Answered(results if wants_results else [])
@@ -70,7 +71,9 @@ class Runner:
                 return Answered([_describe(env) for env in self.envs])
             case Attach(buffers, convention):
                 self._convention, ids = convention, list(self._places)
-                self._stepper = _core.Stepper(self.envs, ids, buffers, convention, self.current)
+                self._stepper = _core.Stepper(
+                    self.envs, ids, buffers, convention, self.current, Stepped
+                )
             case Resume(seeds):
                 self._stepper.resume(map(_seed_for_replacement, self.envs, seeds))
         return Answered([])

@@ -3,8 +3,9 @@
 from copy import deepcopy
 from typing import Any
 
+from fastwrap._core import Batch, State
 from fastwrap._engine.calls import SET_OPTIONS
-from fastwrap._engine.engine import RESETTING, STEPPING, Batch, Engine, PendingCall, State
+from fastwrap._engine.engine import RESETTING, STEPPING, Engine, PendingCall
 from fastwrap._types import Info
 
 
@@ -26,8 +27,7 @@ class Schedule:
     def call(self, command: str, rows: list[int] | None, *arguments: Any) -> list[Any]:
         """Make the same call in the envs of these rows, and wait for the results."""
         call = self.send_call(command, rows, [arguments] * len(self.rows if rows is None else rows))
-        self.engine.wait(call.missing)
-        return call.results()
+        return self.engine.results_of(call)
 
     def set_default_options(self, options: list[Info | None] | Info | None) -> None:
         """Give every env these options, or each row its own, for the resets that have none."""
@@ -39,8 +39,7 @@ class Schedule:
             raise TypeError(f"the options must be a dict or None; got {options!r}")
         rows = list(range(len(each))) if is_listed else None
         call = self.send_call(SET_OPTIONS, rows, [(deepcopy(one),) for one in each])
-        self.engine.wait(call.missing)
-        call.results()
+        self.engine.results_of(call)
 
 
 class LockStep(Schedule):
@@ -49,8 +48,8 @@ class LockStep(Schedule):
     @property
     def pending(self) -> State | None:
         """STEPPING or RESETTING while there is a result to wait for."""
-        states = self.engine.states
-        return STEPPING if STEPPING in states else RESETTING if RESETTING in states else None
+        count = self.engine.count
+        return STEPPING if count(STEPPING) else RESETTING if count(RESETTING) else None
 
     def send_reset(self, seeds: list[int | None], options: list[Info | None]) -> None:
         """Reset every row, dropping whatever is under way."""
@@ -67,8 +66,8 @@ class LockStep(Schedule):
 
     def wait(self, patience: float | None = None) -> bool:
         """Whether the result has come within ``patience`` seconds."""
-        return self.engine.wait_for(self.rows, patience)
+        return self.engine.wait(self.rows, patience)
 
     def finish(self, *, copy: bool = True) -> Batch:
-        self.wait()
-        return self.engine.take(self.rows, copy=copy)
+        self.engine.wait(self.rows)
+        return self.engine.take(self.rows, copy)

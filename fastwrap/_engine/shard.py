@@ -6,8 +6,6 @@ from typing import Protocol
 
 from fastwrap._engine.messages import Reply, Request
 
-#: The longest that the engine waits for its bell before it polls the shards again.
-PATROL_SECONDS = 0.05
 _CLOSING_POLL_SECONDS = 0.002
 
 

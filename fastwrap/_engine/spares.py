@@ -8,7 +8,8 @@ from typing import Any
 from gymnasium.error import ResetNeeded
 
 from fastwrap._checks import whole_number
-from fastwrap._engine.engine import RESETTING, STEPPING, Batch, Engine, PendingCall, State
+from fastwrap._core import Batch, State
+from fastwrap._engine.engine import RESETTING, STEPPING, Engine, PendingCall
 from fastwrap._engine.layout import Layout
 from fastwrap._engine.messages import Convention
 from fastwrap._engine.schedule import LockStep

@@ -56,7 +56,7 @@ cdef class Bell:
         if wire is not None:
             wire.setblocking(False)
 
-    def count(self):
+    cpdef uint32_t count(self) noexcept:
         """Read this before looking for news, and give it to ``wait``."""
         return fw_load(&self.words.rings)
 
@@ -77,7 +77,7 @@ cdef class Bell:
             pass
         return 0
 
-    def wait(self, uint32_t since, uint32_t rings, double seconds):
+    cpdef wait(self, uint32_t since, uint32_t rings, double seconds):
         """Wait for ``rings`` rings since the count was ``since``, for at most ``seconds``."""
         cdef double left, deadline = fw_now() + seconds
         cdef uint32_t current

@@ -80,7 +80,7 @@ cdef class Encoder:
             return self.put(&bits, 8)
         if is_plain_array(value):
             return self.write_array(cnp.PyArray_GETCONTIGUOUS(value))
-        if depth == self.apart:
+        if depth == self.apart and self.numbers:
             self.numbers.clear()
         if depth < MAX_NESTING and (kind is dict or kind is list):
             if depth >= self.apart:
@@ -213,7 +213,7 @@ cdef class Decoder:
         return array
 
 
-def encode(value, dumps, int apart=0):
+cpdef bytes encode(value, dumps, int apart=0):
     """``value`` as bytes for ``decode``, with ``dumps`` for what needs pickle. Raises Unsendable.
 
     A dict or a list that occurs twice arrives as one, so cycles are kept. But the members that lie
@@ -225,9 +225,34 @@ def encode(value, dumps, int apart=0):
     return PyBytes_FromStringAndSize(encoder.data, encoder.size)
 
 
-def decode(bytes message not None, loads):
+cpdef object decode(bytes message, loads):
     """The value that ``encode`` was given. Raises Unsendable."""
     cdef Decoder decoder = Decoder.__new__(Decoder)
-    decoder.data, decoder.left = PyBytes_AS_STRING(message), len(message)
+    decoder.left = len(message)
+    decoder.data = PyBytes_AS_STRING(message)
     decoder.loads, decoder.containers = loads, []
     return decoder.read()
+
+
+@cython.final
+@cython.auto_pickle(False)
+cdef class MessageCodec:
+    """For named tuples of the ``types`` given, whose fields each have an entry for every env.
+
+    A message travels as ``(number of its type, objects, *fields)``. ``objects`` are, by env, the
+    observations that no buffer can share.
+    """
+
+    cdef tuple types
+    cdef object dumps, loads
+
+    def __init__(self, tuple types, dumps, loads):
+        self.types, self.dumps, self.loads = types, dumps, loads
+
+    def encode(self, message, objects=None):
+        return encode((self.types.index(type(message)), objects, *message), self.dumps, 2)
+
+    def decode(self, bytes data not None):
+        """The message and its objects."""
+        cdef tuple parts = decode(data, self.loads)
+        return tuple.__new__(self.types[parts[0]], parts[2:]), parts[1]

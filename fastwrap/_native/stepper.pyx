@@ -19,7 +19,7 @@ cdef class Stepper:
     """
 
     cdef list envs, paths, observations
-    cdef object tree
+    cdef object tree, stepped_type
     cdef dict places
     cdef cnp.ndarray rewards, terminated, truncated, current
     cdef int mode
@@ -31,8 +31,8 @@ cdef class Stepper:
     #: By id, the options of each reset that is given none.
     cdef readonly dict default_options
 
-    def __init__(self, list envs, ids, buffers, convention, cnp.ndarray current):
-        self.envs, self.current = envs, current
+    def __init__(self, list envs, ids, buffers, convention, cnp.ndarray current, stepped_type):
+        self.envs, self.current, self.stepped_type = envs, current, stepped_type
         self.places = {env_id: place for place, env_id in enumerate(ids)}
         self.mode = AUTORESET_MODES[convention.autoreset]
         self.has_spares = convention.has_spares
@@ -46,14 +46,14 @@ cdef class Stepper:
             raise ValueError(f"the envs {ids} do not fit in {len(self.rewards)} rows")
 
     def reset(self, list ids, list keywords):
-        """Reset each env with its keywords. Returns the fields of a ``Stepped`` message."""
+        """Reset each env with its keywords. Returns a ``stepped_type``."""
         infos = [self.begin(env_id, given) for env_id, given in zip(ids, keywords)]
         for env_id in ids:
             self.record(env_id, 0, False, False)
-        return infos, {}, [], {}
+        return self.stepped_type(infos, {}, [], {})
 
     def step(self, list ids, actions):
-        """Give each env its action. Returns the fields of a ``Stepped`` message."""
+        """Give each env its action. Returns a ``stepped_type``."""
         cdef list infos = [], retired = []
         cdef dict endings = {}, reward_arrays = {}
         cdef Py_ssize_t i, row
@@ -75,7 +75,7 @@ cdef class Stepper:
             if len(result) != 5:
                 raise TypeError(f"step() returned {len(result)} values, not 5. {OLD_API_HINT}")
             observation, reward, terminated, truncated, info = result
-            if self.array_rewards and not isinstance(reward, float) and np.size(reward) > 1:
+            if self.array_rewards and not is_immutable(reward) and np.size(reward) > 1:
                 reward_arrays[env_id], reward = np.array(reward), 0.0
             self.record(row, as_reward(reward), terminated, truncated)
             infos.append(own_info(info))
@@ -90,7 +90,7 @@ cdef class Stepper:
                 endings[env_id] = final, {} if is_retired else self.begin(env_id, {})
             else:
                 self.store(row, observation)
-        return infos, endings, retired, reward_arrays
+        return tuple.__new__(self.stepped_type, (infos, endings, retired, reward_arrays))
 
     def resume(self, seeds):
         """Take over from a lost shard, whose last good results are in the buffers.
@@ -125,7 +125,7 @@ cdef class Stepper:
     cdef dict begin(self, env_id, dict keywords):
         """Start an episode, store its first observation, and return its info."""
         result = self.early.pop(env_id, None)
-        if result is None or any([value is not None for value in keywords.values()]):
+        if result is None or keywords.get("seed") is not None or keywords.get("options"):
             result = self.reset_env(env_id, keywords)
         self.store(env_id, result[0])
         info = own_info(result[1])
@@ -139,7 +139,7 @@ cdef class Stepper:
         seed = self.seeds.pop(env_id, None)
         if keywords.get("seed") is None and seed is not None:
             keywords = {**keywords, "seed": seed}
-        if keywords.get("options") is None and self.default_options.get(env_id):
+        if not keywords.get("options") and self.default_options.get(env_id):
             keywords = {**keywords, "options": copy.deepcopy(self.default_options[env_id])}
         result = self.env_at(env_id).reset(**keywords)
         if not isinstance(result, (tuple, list)) or len(result) != 2:

@@ -22,7 +22,8 @@ _SB3 = Convention("SameStep", reset_keywords=("seed",))
 class EngineVecEnv(VecEnv):
     """The VecEnv shell of the engine. Its results are the same in every layout."""
 
-    _convention, _reward_dtype = _SB3, "float32"
+    _convention = _SB3
+    _reward_dtype: np.dtype[Any] = np.dtype(np.float32)
 
     def __init__(self, env_fns: Iterable[EnvFactory], layout: Layout, spares: int = 0) -> None:
         self._schedule = lock_step(env_fns, layout, self._convention, spares)
@@ -59,7 +60,8 @@ class EngineVecEnv(VecEnv):
 
     def step_async(self, actions: Any) -> None:
         try:
-            self._schedule.send_step(self._engine.actions.split_rows(actions, self.num_envs))
+            rows = self._engine.actions.split(actions, self.num_envs, may_be_rows=True)
+            self._schedule.send_step(rows)
         except BusyError:
             raise AlreadySteppingError from None
 
@@ -67,18 +69,19 @@ class EngineVecEnv(VecEnv):
         if self._schedule.pending is not STEPPING:
             self._engine.check_usable()
             raise NotSteppingError
-        leaves, rewards, terminated, truncated, infos, endings, arrays = self._schedule.finish()
+        batch = self._schedule.finish()
+        rewards, terminated, infos = batch.rewards, batch.terminated, batch.infos
         for info in infos:
             info["TimeLimit.truncated"] = False
-        for row, (final, reset_info) in endings.items():
+        for row, (final, reset_info) in batch.endings.items():
             infos[row]["TimeLimit.truncated"] = not terminated[row]
             infos[row]["terminal_observation"] = final
             self.reset_infos[row] = reset_info
-        if arrays:  # An env that was lost in a restart has paid a plain zero.
-            each = [arrays.get(row, reward) for row, reward in enumerate(rewards)]
+        if batch.reward_arrays:  # An env that was lost in a restart has paid a plain zero.
+            each = [batch.reward_arrays.get(row, reward) for row, reward in enumerate(rewards)]
             rewards = np.stack(np.broadcast_arrays(*each))
-        rewards = rewards.astype(self._reward_dtype, copy=False)
-        return self._engine.tree.build(leaves), rewards, terminated | truncated, infos
+        observations = self._engine.tree.build(batch.observations)
+        return observations, rewards.astype(self._reward_dtype), terminated | batch.truncated, infos
 
     def close_extras(self) -> None:
         self._engine.close()
@@ -136,11 +139,11 @@ class DummyVecEnv(EngineVecEnv):
 
     @property
     def envs(self) -> list[Env]:
-        return self._engine.router.local_envs
+        return self._engine.shards.local_envs
 
     @envs.setter
     def envs(self, envs: Iterable[Env]) -> None:
-        self._engine.router.replace_local_envs(envs)
+        self._engine.shards.replace_local_envs(envs)
 
 
 class SubprocVecEnv(EngineVecEnv):
@@ -175,7 +178,7 @@ class SubprocVecEnv(EngineVecEnv):
         From any method, if an env raises or its worker is lost.
     """
 
-    _convention, _reward_dtype = _SB3._replace(array_rewards=True), "float64"
+    _convention, _reward_dtype = _SB3._replace(array_rewards=True), np.dtype(np.float64)
 
     def __init__(
         self,
@@ -203,12 +206,12 @@ class SubprocVecEnv(EngineVecEnv):
     @property
     def remotes(self) -> tuple[Any, ...]:
         """One opaque handle per worker."""
-        return tuple(self._engine.router.workers)
+        return tuple(self._engine.shards.workers)
 
     @property
     def processes(self) -> list[Any]:
         """The workers' ``multiprocessing`` processes."""
-        return [worker.process for worker in self._engine.router.workers]
+        return [worker.process for worker in self._engine.shards.workers]
 
 
 class ShmemVecEnv(SubprocVecEnv):

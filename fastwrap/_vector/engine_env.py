@@ -12,7 +12,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_differing_spaces, batch_space
 
 from fastwrap import _core
-from fastwrap._engine.engine import RESETTING, STEPPING, Batch, PendingCall
+from fastwrap._engine.engine import RESETTING, STEPPING, BusyError, PendingCall
 from fastwrap._engine.layout import Layout
 from fastwrap._engine.messages import Convention
 from fastwrap._engine.partial import PartialBatches
@@ -72,6 +72,7 @@ class EngineVectorEnv(Closing, VectorEnv[Any, Any, Any]):
         self._schedule = overlap.start(self.env_fns, layout, convention)
         self._engine = self._schedule.engine
         self._call: PendingCall | None = None
+        self._has_objects = self._engine.buffers.has_objects
         first = self._engine.descriptions[0]
         self.num_envs, self.render_mode = len(self._schedule.rows), first.render_mode
         #: How many envs a result has, or None in lock step.
@@ -136,16 +137,19 @@ class EngineVectorEnv(Closing, VectorEnv[Any, Any, Any]):
             raise
 
     def step_async(self, actions: Any) -> None:
-        if not isinstance(self._schedule, LockStep):
+        schedule = self._schedule
+        if not isinstance(schedule, LockStep):
             self.send(actions)
             return
-        self._check_idle("step_async")
-        if self.autoreset_mode is AutoresetMode.DISABLED:
+        if self._call or self.autoreset_mode is AutoresetMode.DISABLED:
+            self._check_idle("step_async")
             buffers = self._engine.buffers
-            ended = _core.rows_where((buffers.terminated | buffers.truncated)[self._schedule.rows])
-            if ended:
+            if ended := _core.rows_where((buffers.terminated | buffers.truncated)[schedule.rows]):
                 raise error.ResetNeeded(f"envs {ended} have ended; reset them with a reset_mask")
-        self._schedule.send_step(self._engine.actions.split(actions, self.num_envs))
+        try:
+            schedule.send_step(self._engine.actions.split(actions, self.num_envs))
+        except BusyError:
+            raise _already_pending("step_async", self._pending or "step") from None
 
     def step_wait(self, timeout: float | None = None) -> VectorStep:
         return self._finish("step", timeout)
@@ -182,8 +186,12 @@ class EngineVectorEnv(Closing, VectorEnv[Any, Any, Any]):
             If an env is busy.
         """
         schedule = self._partial_batches("send")
-        envs = schedule.choose(env_id)
-        schedule.send_step(envs, self._engine.actions.split(actions, len(envs)))
+        try:
+            envs = schedule.choose(env_id)
+            schedule.send_step(envs, self._engine.actions.split(actions, len(envs)))
+        except KeyboardInterrupt as interrupt:  # The caller cannot tell which envs were sent.
+            self._engine.interrupt(interrupt)
+            raise
 
     def recv(self, timeout: float | None = None) -> VectorStep:
         """The five values of a step, for the next ``batch_size`` envs, named in ``info["env_id"]``.
@@ -201,7 +209,11 @@ class EngineVectorEnv(Closing, VectorEnv[Any, Any, Any]):
             If too few envs are at work ever to fill a batch.
         """
         self._partial_batches("recv")
-        return self._finish("step", timeout)
+        try:
+            return self._finish("step", timeout)
+        except KeyboardInterrupt as interrupt:  # A batch that was taken may never reach the caller.
+            self._engine.interrupt(interrupt)
+            raise
 
     def set_default_options(self, options: list[Info | None] | Info | None) -> None:
         """Pass ``options`` to every reset that is given none, the automatic ones included.
@@ -280,27 +292,26 @@ class EngineVectorEnv(Closing, VectorEnv[Any, Any, Any]):
             self._first_seeds.pop(row, None)
 
     def _finish(self, what: str, timeout: float | None) -> VectorStep:
-        if self.batch_size is None:
+        schedule = self._schedule
+        if isinstance(schedule, LockStep) and _NAMES[schedule.pending] != what:
             self._check_pending(what)
-        if timeout is not None and not self._schedule.wait(timeout):
+        if timeout is not None and not schedule.wait(timeout):
             raise _timed_out(what, timeout)
         # Shared memory is never handed out: a kept view would change under the caller's hands.
-        return self._as_step(
-            self._schedule.finish(copy=self.copy or bool(self._engine.router.pool))
-        )
-
-    def _as_step(self, batch: Batch) -> VectorStep:
-        leaves, rewards, terminated, truncated, infos, endings, _ = batch
-        for row, (final, reset_info) in endings.items():
+        batch = schedule.finish(copy=self.copy or bool(self._engine.shards.pool))
+        leaves, infos = batch.observations, batch.infos
+        for row, (final, reset_info) in batch.endings.items():
             infos[row] = {"final_obs": final, "final_info": infos[row], **reset_info}
-        observations = [tuple(leaf) if leaf.dtype.hasobject else leaf for leaf in leaves]
+        if self._has_objects:
+            leaves = [tuple(leaf) if leaf.dtype.hasobject else leaf for leaf in leaves]  # type: ignore[misc]
         columns = _core.batch_infos(infos)
-        if isinstance(self._schedule, PartialBatches):
+        if isinstance(schedule, PartialBatches):
             if "env_id" in columns:
                 warnings.warn("the batch's info['env_id'] replaces the envs' own", stacklevel=2)
-            columns["env_id"] = np.array(self._schedule.latest, np.int32)
-            columns["_env_id"] = np.ones(len(infos), bool)
-        return self._engine.tree.build(observations), rewards, terminated, truncated, columns
+            columns["env_id"] = np.array(schedule.latest, np.int32)
+            columns["_env_id"] = columns["env_id"] >= 0
+        observations = self._engine.tree.build(leaves)
+        return observations, batch.rewards, batch.terminated, batch.truncated, columns
 
     def _partial_batches(self, method: str) -> PartialBatches:
         if not isinstance(self._schedule, PartialBatches):
@@ -326,12 +337,16 @@ class EngineVectorEnv(Closing, VectorEnv[Any, Any, Any]):
 
     def _check_idle(self, method: str) -> None:
         if pending := self._pending:
-            message = f"{method} was called while a {pending} is under way"
-            raise error.AlreadyPendingCallError(message, pending)
+            raise _already_pending(method, pending)
 
     def _check_pending(self, what: str) -> None:
         if self._pending != what:
             raise error.NoAsyncCallError(f"{what}_wait was called without {what}_async", what)
+
+
+def _already_pending(method: str, pending: str) -> Exception:
+    message = f"{method} was called while a {pending} is under way"
+    return error.AlreadyPendingCallError(message, pending)
 
 
 def _timed_out(what: str, timeout: float | None) -> Exception:

@@ -32,11 +32,11 @@ class SyncVectorEnv(EngineVectorEnv, GymnasiumSync):
 
     @property
     def envs(self) -> list[Env]:
-        return self._engine.router.local_envs
+        return self._engine.shards.local_envs
 
     @envs.setter
     def envs(self, envs: Iterable[Env]) -> None:
-        self._engine.router.replace_local_envs(envs)
+        self._engine.shards.replace_local_envs(envs)
 
 
 class AsyncVectorEnv(EngineVectorEnv, GymnasiumAsync):
@@ -106,7 +106,7 @@ class AsyncVectorEnv(EngineVectorEnv, GymnasiumAsync):
     @property
     def processes(self) -> list[Any]:  # type: ignore[override]
         """The workers' ``multiprocessing`` processes."""
-        return [worker.process for worker in self._engine.router.workers]
+        return [worker.process for worker in self._engine.shards.workers]
 
     def __del__(self) -> None:
         """The engine ends its own workers when it is collected."""

@@ -1,8 +1,6 @@
 """Refusing to step on after an exception or Ctrl-C has left a step half done."""
 
 import traceback
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from gymnasium.error import ResetNeeded
@@ -40,20 +38,26 @@ class GuardedWrapper(MaskedWrapper):
         self._needs_reset = False
 
     def step(self, actions: Any, env_id: Any = None) -> VectorStep:
-        return self._guarded(super().step, actions, env_id)
-
-    def recv(self, *args: Any, **kwargs: Any) -> VectorStep:
-        return self._guarded(partial(super().recv, **kwargs), *args)
-
-    def _guarded(self, method: Callable[..., VectorStep], *args: Any) -> VectorStep:
         if self._needs_reset and not self.closed:
             raise ResetNeeded(MISSED_STEP)
         try:
-            return method(*args)
+            return MaskedWrapper.step(self, actions, env_id)
         except BaseException as error:
-            is_survived = self._survives_own_errors and raised_in(error, self, "_after_step")
-            self._needs_reset |= not (is_survived or is_refusal(error, self.unwrapped))
+            self._step_failed(error)
             raise
+
+    def recv(self, *args: Any, **kwargs: Any) -> VectorStep:
+        if self._needs_reset and not self.closed:
+            raise ResetNeeded(MISSED_STEP)
+        try:
+            return super().recv(*args, **kwargs)
+        except BaseException as error:
+            self._step_failed(error)
+            raise
+
+    def _step_failed(self, error: BaseException) -> None:
+        is_survived = self._survives_own_errors and raised_in(error, self, "_after_step")
+        self._needs_reset |= not (is_survived or is_refusal(error, self.unwrapped))
 
 
 def is_refusal(error: BaseException, base: object) -> bool:

@@ -81,7 +81,7 @@ def test_a_replacement_does_not_replay_the_first_episode(seed):
     def firsts():
         with vector.make(seeds_itself, seed=seed, restart=1, pipeline="raw") as env:
             before = env.reset()[0]
-            env.unwrapped._engine.router.workers[0].process.kill()
+            env.unwrapped._engine.shards.workers[0].process.kill()
             return before, [env.step([0])[0] for _ in range(2)][1]
 
     before, after = firsts()

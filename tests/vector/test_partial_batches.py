@@ -260,7 +260,7 @@ def test_after_ctrl_c_only_a_reset_goes_on(monkeypatch):
         env.reset()
         env.send([0])
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            worker = env._engine.router.workers[0]
+            worker = env._engine.shards.workers[0]
             patch.setattr(worker, "poll", partial(signal.raise_signal, signal.SIGINT))
             env.recv()
         for use in (env.recv, partial(env.send, [0])):

@@ -14,7 +14,16 @@ from typing import Any
 from fastwrap import _core
 from fastwrap._engine import failure
 from fastwrap._engine.buffers import Buffers
-from fastwrap._engine.messages import Attach, Build, Close, MapBuffers, Raised, Stepped, Unpack
+from fastwrap._engine.messages import (
+    Attach,
+    Build,
+    Close,
+    MapBuffers,
+    Raised,
+    Step,
+    Stepped,
+    Unpack,
+)
 from fastwrap._engine.runner import Runner
 from fastwrap._engine.system import clear_mpi_env_vars, process_status
 from fastwrap._engine.workers import mailbox, registry, signals, wire
@@ -54,7 +63,7 @@ class _Worker:
     def __init__(self, link: Link, env_fns: Sequence[EnvFactory], pickling: Pickling) -> None:
         index, count = link.index_and_count
         memory = link.file.map(0, mailbox.bytes_for(count))
-        self._link, self._pickling = link, pickling
+        self._link, self._pickling, self._codec = link, pickling, wire.codec(pickling)
         box = self._mailbox = mailbox.Mailbox(memory, index)
         for each in filter(None, (link.own_wire, link.caller_wire)):
             each.set_inheritable(False)
@@ -81,15 +90,17 @@ class _Worker:
 
     def serve(self) -> None:
         self._mailbox.phase[0] = Phase.SERVING
-        while not self._mailbox.is_orphaned[0]:
-            rings = self._bell.count()
-            while self._channel.flush() and (received := self._channel.receive()):
-                ticket, data = received
-                if (reply := self._answer(data)) is None:
+        bell, channel, is_orphaned = self._bell, self._channel, self._mailbox.is_orphaned.item
+        while True:
+            rings = bell.count()
+            if channel.flush() and (received := channel.receive()):
+                if (reply := self._answer(received[1])) is None:
                     return
-                self._channel.send(ticket, reply)
-                rings = self._bell.count()
-            self._bell.wait(rings, 1, _IDLE_SECONDS)
+                channel.send(received[0], reply)
+            elif is_orphaned():
+                return
+            else:
+                bell.wait(rings, 1, _IDLE_SECONDS)
 
     def begin_closing(self) -> None:
         """From now on SIGTERM interrupts nothing."""
@@ -111,24 +122,25 @@ class _Worker:
     def _answer(self, data: bytes) -> bytes | None:
         """The reply to a request, or None for ``Close``."""
         try:
-            request, objects = wire.decode(data, self._pickling)
+            request, objects = self._codec.decode(data)
             if objects:  # The last observations of the envs that these replace.
                 self._buffers.set_objects(self._link.ids, objects)
             if type(request) is Close:
                 return None
-            reply, objects = self._runner.run(self._local_form(request)), None
-            if type(reply) is Stepped and self._buffers.has_objects:
-                objects = self._buffers.objects(request.envs)
+            reply = self._runner.run(
+                request if type(request) is Step else self._local_form(request)
+            )
+            has_objects = type(reply) is Stepped and self._buffers.has_objects
+            objects = self._buffers.objects(request.envs) if has_objects else None
             try:
-                return wire.encode(reply, self._pickling, objects)
+                return self._codec.encode(reply, objects)
             except _core.Unsendable as error:
-                envs = getattr(request, "envs", self._link.ids)
-                raised = wire.unsendable_result(error, request, envs)
+                raised = wire.unsendable_result(error, request, self._link.ids)
         except _Terminated:
             raise
         except BaseException as error:
             raised = self._describe(error)
-        return wire.encode(raised, self._pickling)
+        return self._codec.encode(raised)
 
     def _local_form(self, request: Any) -> Any:
         if type(request) is Unpack:

@@ -8,6 +8,7 @@ from time import monotonic
 from typing import Any
 
 from fastwrap import _core
+from fastwrap._core import PATROL_SECONDS
 from fastwrap._engine import failure
 from fastwrap._engine.buffers import Buffers
 from fastwrap._engine.layout import Layout
@@ -24,7 +25,6 @@ from fastwrap._engine.messages import (
     Resume,
     Step,
 )
-from fastwrap._engine.shard import PATROL_SECONDS
 from fastwrap._engine.workers import wire
 from fastwrap._engine.workers.mailbox import Mailbox, Phase
 from fastwrap._engine.workers.pickling import Pickling
@@ -58,48 +58,54 @@ class WorkerShard:
         self.pid = process.pid
         self._ids, self._process, self._mailbox, self._layout = ids, process, mailbox, layout
         self._channel, self._pickling, self._translate = channel, pickling, translate
+        self._codec = wire.codec(pickling)
         self._buffers: Buffers | None = None
         self._open: dict[int, Request] = {}
         self._lost: Failed | None = None
         self._closing: Iterator[bool] | None = None
-        self._start_waiting()
+        # For the oldest open request. The stopwatch is made at its first patrol, if it has one.
+        self._next_patrol, self._last_running = 0.0, 0.0
+        self._waited: Stopwatch | None = None
 
     def submit(self, ticket: int, request: Request) -> None:
-        if type(request) is Attach:
-            self._buffers = request.buffers
-        message = self._translate(request) if isinstance(request, Build | Attach) else request
-        objects = None
-        if type(request) is Resume and self._buffers:
-            objects = self._buffers.objects(self._ids)
+        channel = self._channel
         try:
-            data = wire.encode(message, self._pickling, objects)
+            data = self._codec.encode(request) if type(request) is Step else self._encode(request)
         except _core.Unsendable as error:
             raise wire.unsendable_argument(error) from error
-        if not self._channel.unanswered:
+        if not channel.unanswered:
             self._open.clear()  # Ctrl-C may have come between a reply and its bookkeeping.
-            self._start_waiting()
+            self._next_patrol, self._waited = monotonic() + PATROL_SECONDS, None
         self._open[ticket] = request
-        if not self._channel.send(ticket, data) and self._channel.unanswered == 1:
+        if not channel.send(ticket, data) and channel.unanswered == 1:
             # An idle worker should have all of a long request before the caller turns away.
             deadline = monotonic() + PATROL_SECONDS / 10
-            while not self._channel.flush() and monotonic() < deadline:
+            while not channel.flush() and monotonic() < deadline:
                 pass
 
     def poll(self) -> tuple[int, Reply] | None:
-        if not self._channel.unanswered:
+        channel = self._channel
+        if not channel.unanswered:
             return None
-        received = self._channel.receive()
-        if received is None and (self._lost or monotonic() >= self._next_patrol):
-            self._lost = self._lost or self._patrol()
-            # Its last reply may have come just before it died.
-            if self._lost and (received := self._channel.receive()) is None:
-                return self._oldest_open()[0], self._lost
+        received = channel.receive()
         if received is None:
-            return None
+            if not self._lost and monotonic() >= self._next_patrol:
+                self._lost = self._patrol()
+            if not self._lost:
+                return None
+            if (received := channel.receive()) is None:  # One may have come just before it died.
+                return self._oldest_open()[0], self._lost
         ticket, data = received
-        if self._channel.unanswered:
-            self._start_waiting()
-        return ticket, self._decode(data, self._open.pop(ticket))
+        request = self._open.pop(ticket)
+        if channel.unanswered:
+            self._next_patrol, self._waited = monotonic() + PATROL_SECONDS, None
+        try:
+            reply, objects = self._codec.decode(data)
+        except _core.Unsendable as error:
+            reply, objects = wire.unsendable_result(error, request, self._ids), None
+        if objects and self._buffers:
+            self._buffers.set_objects(getattr(request, "envs", []), objects)
+        return ticket, self._as_failure(reply) if type(reply) is Raised else reply
 
     def close(self, *, force: bool = False) -> bool:
         self._closing = self._closing or self._close_in_stages()
@@ -109,25 +115,20 @@ class WorkerShard:
             self._release()
         return is_closed or force
 
-    def _decode(self, data: bytes, request: Request) -> Reply:
-        envs = getattr(request, "envs", self._ids)
-        try:
-            reply, objects = wire.decode(data, self._pickling)
-        except _core.Unsendable as error:
-            reply, objects = wire.unsendable_result(error, request, envs), None
-        if objects and self._buffers:
-            self._buffers.set_objects(envs, objects)
-        if type(reply) is not Raised:
-            return reply  # type: ignore[no-any-return]
+    def _encode(self, request: Request) -> bytes:
+        if type(request) is Attach:
+            self._buffers = request.buffers
+        if isinstance(request, Build | Attach):
+            return self._codec.encode(self._translate(request))
+        if type(request) is Resume and self._buffers:
+            return self._codec.encode(request, self._buffers.objects(self._ids))
+        return self._codec.encode(request)
+
+    def _as_failure(self, raised: Raised) -> Failed:
         cause = None
         with suppress(Exception):  # The text is enough.
-            cause = self._pickling.loads(reply.pickled) if reply.pickled else None
-        return Failed(failure.as_error(reply, cause))
-
-    def _start_waiting(self) -> None:
-        self._next_patrol = monotonic() + PATROL_SECONDS
-        self._waited: Stopwatch | None = None  # Made at the first patrol, as most waits have none.
-        self._last_running = 0.0
+            cause = self._pickling.loads(raised.pickled) if raised.pickled else None
+        return Failed(failure.as_error(raised, cause))
 
     def _oldest_open(self) -> tuple[int, Request]:
         return list(self._open.items())[-self._channel.unanswered :][0]
@@ -135,7 +136,8 @@ class WorkerShard:
     def _patrol(self) -> Failed | None:
         """Look for why no reply has come."""
         self._next_patrol = monotonic() + PATROL_SECONDS / 2
-        self._waited = self._waited or Stopwatch()
+        if self._waited is None:
+            self._waited, self._last_running = Stopwatch(), 0.0
         waited, request = self._waited.read() + PATROL_SECONDS, self._oldest_open()[1]
         env, timeout = int(self._mailbox.current_env[0]), self._layout.timeout
         if timeout and not isinstance(request, Step | Reset | Call):
@@ -163,7 +165,7 @@ class WorkerShard:
             if mailbox.phase[0] == Phase.STARTING:
                 return
             is_idle = not self._channel.unanswered and not self._process.is_stopped()
-            self._channel.send(0, wire.encode(Close(), self._pickling))
+            self._channel.send(0, self._codec.encode(Close()))
             if not self._lost:
                 patience = limit if is_idle else _PATIENCE_SECONDS
                 yield from self._until(lambda: mailbox.phase[0] == Phase.CLOSING, patience)

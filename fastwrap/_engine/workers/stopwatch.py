@@ -2,7 +2,7 @@
 
 import time
 
-from fastwrap._engine.shard import PATROL_SECONDS
+from fastwrap._core import PATROL_SECONDS
 
 
 class Stopwatch:

@@ -8,42 +8,31 @@ from fastwrap._engine.messages import Answered, Raised, Stepped
 from fastwrap._engine.workers.pickling import Pickling
 
 _TYPES: tuple[Any, ...] = (
+    messages.Step,
+    messages.Stepped,
+    messages.Reset,
+    messages.Call,
     messages.Unpack,
     messages.MapBuffers,
     messages.Resume,
-    messages.Reset,
-    messages.Step,
-    messages.Call,
     messages.Close,
-    messages.Stepped,
     messages.Answered,
     messages.Raised,
 )
-_NUMBERS = {kind: number for number, kind in enumerate(_TYPES)}
-# In (type, objects, *fields), each field has an entry for each env, and those must share nothing.
-_PER_ENV_DEPTH = 2
-_FIRST_FIELD = 2
+_FIRST_FIELD = 2  # After the number of the type, and the objects.
 
 
-def encode(message: Any, pickling: Pickling, objects: list[Any] | None = None) -> bytes:
-    """``objects`` are, by env, the observations that no buffer can share. Raises Unsendable."""
-    return _core.encode(
-        (_NUMBERS[type(message)], objects, *message), pickling.dumps, _PER_ENV_DEPTH
-    )
-
-
-def decode(data: bytes, pickling: Pickling) -> tuple[Any, list[Any] | None]:
-    """The message and its objects. Raises Unsendable."""
-    number, objects, *fields = _core.decode(data, pickling.loads)
-    return _TYPES[number]._make(fields), objects
+def codec(pickling: Pickling) -> _core.MessageCodec:
+    return _core.MessageCodec(_TYPES, pickling.dumps, pickling.loads)
 
 
 def unsendable_argument(error: _core.Unsendable) -> TypeError:
     return TypeError(f"an argument cannot be sent to a worker: {error}")
 
 
-def unsendable_result(error: _core.Unsendable, request: object, envs: list[int]) -> Raised:
-    """For a value that could not be pickled, or unpickled, in the reply about ``envs``."""
+def unsendable_result(error: _core.Unsendable, request: object, ids: list[int]) -> Raised:
+    """For a value that could not be pickled, or unpickled, in a reply of the shard with ``ids``."""
+    envs = getattr(request, "envs", ids)
     reply = Stepped if isinstance(request, messages.Step | messages.Reset) else Answered
     index, *path = error.path
     env, where = envs[0], "a value"

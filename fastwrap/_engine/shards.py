@@ -1,10 +1,9 @@
-"""Which shard holds which envs."""
+"""Starting and closing the shards that a layout asks for."""
 
 import multiprocessing.util
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from fastwrap._engine.layout import Layout
 from fastwrap._engine.local import LocalShard
@@ -15,29 +14,14 @@ from fastwrap._engine.workers.shard import WorkerShard
 from fastwrap._types import Env, EnvFactory
 
 
-class Route(NamedTuple):
-    """The part of a list of envs that one request goes to."""
-
-    shard: Shard
-    envs: list[int]
-    #: Where those envs stand in the list.
-    places: slice | list[int]
-
-    def pick(self, values: Any) -> Any:
-        """Of a list, an array or a tensor with a value for each env listed, this route's."""
-        if type(values) is list and type(self.places) is list:
-            return [values[place] for place in self.places]
-        return values[self.places]
-
-
-class Router:
-    """Starts the shards that a layout asks for, and sorts envs by shard."""
+class Shards:
+    """The only code that knows which kinds of shard there are."""
 
     def __init__(self, num_envs: int, layout: Layout, *, interleaved: bool) -> None:
         self._layout = layout
         self._worker_shares, self._local_share = layout.shares(num_envs, interleaved=interleaved)
-        #: For a request to every env. The local shard is last, as it works when it is polled.
-        self.routes: list[Route] = []
+        #: Each shard and its env ids. The local one is last, as it works when it is polled.
+        self.shares: list[tuple[Shard, range]] = []
         self.pool: Pool | None = None
         self.local_envs: list[Env] = []
 
@@ -48,8 +32,7 @@ class Router:
             ids = list(self._local_share)
             local = LocalShard(ids, [env_fns[env] for env in ids], raw_errors=raw_errors)
             self.local_envs = local.runner.envs
-            self._add(local, self._local_share)
-        self._owners = {env: index for index, route in enumerate(self.routes) for env in route.envs}
+            self.shares.append((local, self._local_share))
 
     @property
     def workers(self) -> list[WorkerShard]:
@@ -61,16 +44,6 @@ class Router:
             raise ValueError(f"expected {len(self.local_envs)} envs; got {len(envs)}")
         self.local_envs[:] = envs
 
-    def split(self, envs: list[int], most: int | None = None) -> Iterator[Route]:
-        """Routes that cover these envs, each with at most ``most`` of them."""
-        by_owner = defaultdict(list)
-        for place, env in enumerate(envs):
-            by_owner[self._owners[env]].append(place)
-        for index, places in sorted(by_owner.items()):
-            for start in range(0, len(places), most or len(places)):
-                part = places[start : start + (most or len(places))]
-                yield Route(self.routes[index].shard, [envs[place] for place in part], part)
-
     def describe(self) -> str:
         sizes = [len(share) for share in self._worker_shares]
         each = " or ".join(map(str, sorted(set(sizes))))
@@ -81,9 +54,9 @@ class Router:
 
     def close(self) -> None:
         # Let go of these first: a closed env must not keep the shared memory mapped.
-        routes, self.routes, pool, self.pool = self.routes, [], self.pool, None
+        shares, self.shares, pool, self.pool = self.shares, [], self.pool, None
         try:
-            close_all(route.shard for route in routes)
+            close_all(shard for shard, _ in shares)
         finally:
             if pool:
                 self._close_pool()
@@ -100,9 +73,5 @@ class Router:
         policy = RestartPolicy(self._layout.restart)
         for index, share in enumerate(self._worker_shares):
             start = partial(pool.start, index, list(share), [env_fns[env] for env in share])
-            self._add(
-                RestartingShard(list(share), start, policy) if policy.allowed else start(), share
-            )
-
-    def _add(self, shard: Shard, share: range) -> None:
-        self.routes.append(Route(shard, list(share), slice(share.start, share.stop, share.step)))
+            shard = RestartingShard(list(share), start, policy) if policy.allowed else start()
+            self.shares.append((shard, share))

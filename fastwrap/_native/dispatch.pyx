@@ -1,0 +1,219 @@
+# The part of the engine that runs on every step: each env's state, sending, gathering and taking.
+
+class State(enum.IntEnum):
+    """Where one env stands, as the caller sees it."""
+
+    #: It would refuse a step, as it has never been reset.
+    NEW = 1
+    IDLE = 2
+    #: The caller has not yet taken the result, which may or may not have arrived.
+    RESETTING = 3
+    STEPPING = 4
+    #: A result was lost to an interrupt, so only a reset can bring it back in step.
+    INTERRUPTED = 5
+
+
+cdef object ENV_IDLE = State.IDLE, ENV_INTERRUPTED = State.INTERRUPTED
+
+#: The longest that the engine waits for its bell before it polls the shards again.
+PATROL_SECONDS = 0.05
+
+
+@cython.final
+@cython.auto_pickle(False)
+cdef class Batch:
+    """The results of some envs. Rows, and the keys of the dicts, are places among those envs."""
+
+    #: One array for each leaf of the space.
+    cdef readonly list observations
+    cdef readonly cnp.ndarray rewards, terminated, truncated
+    cdef readonly list infos
+    #: For an episode that ended in same-step mode: its last observation, and the reset info.
+    cdef readonly dict endings
+    cdef readonly dict reward_arrays
+
+
+cdef class Dispatcher:
+    """The base of ``Engine``, which gives it ``check_usable``, ``interrupt`` and ``_receive``."""
+
+    #: Every id. Methods are quicker when given this very list.
+    cdef readonly list all
+    cdef readonly list states
+    #: The info of each env whose result is waiting to be taken, in order of arrival.
+    cdef readonly dict arrived
+    #: With spares, the envs whose game is over. Each stays here until it is sent a reset.
+    cdef readonly set retired
+    #: False once the engine is closed or broken.
+    cdef public bint is_usable
+    cdef public object buffers
+    # By ticket, the envs of each open step or reset.
+    cdef dict moves, endings, reward_arrays
+    cdef list routes, owners
+    cdef object bell, stepped_type
+    cdef int64_t last_ticket
+
+    def __init__(self, Py_ssize_t num_envs, stepped_type):
+        self.all, self.states = list(range(num_envs)), [ENV_IDLE] * num_envs
+        self.arrived, self.endings, self.reward_arrays, self.retired = {}, {}, {}, set()
+        self.moves, self.routes, self.owners = {}, [], [0] * num_envs
+        self.stepped_type, self.is_usable = stepped_type, True
+
+    def connect(self, shares, bell):
+        """Use these ``(shard, range of ids)``, polled in this order. ``bell`` may be None."""
+        self.bell = bell
+        self.routes = [(s, list(ids), slice(ids.start, ids.stop, ids.step)) for s, ids in shares]
+        for index, (_, ids, _) in enumerate(self.routes):
+            for env in ids:
+                self.owners[env] = index
+
+    cpdef list route(self, list envs, Py_ssize_t most=0):
+        """For each request that these envs need: its shard, its envs, and their places in ``envs``.
+
+        With ``most``, no request holds more envs than that.
+        """
+        if envs is self.all and not most:
+            return self.routes
+        cdef list routes = []
+        cdef dict filling = {}
+        for place, env in enumerate(envs):
+            owner = self.owners[env]
+            route = filling.get(owner)
+            if route is None or len(route[1]) == most:
+                route = filling[owner] = (self.routes[owner][0], [], [])
+                routes.append(route)
+            (<list>route[1]).append(env)
+            (<list>route[2]).append(place)
+        return routes
+
+    cpdef int64_t submit(self, shard, request) except -1:
+        """Returns the request's ticket."""
+        self.last_ticket += 1
+        cdef int64_t ticket = self.last_ticket
+        shard.submit(ticket, request)
+        return ticket
+
+    cpdef int mark(self, list envs, state) except -1:
+        for env in envs:
+            self.states[env] = state
+        return 0
+
+    cpdef Py_ssize_t count(self, state) noexcept:
+        """How many envs are in this state."""
+        cdef Py_ssize_t found = 0
+        for each in self.states:
+            found += each is state
+        return found
+
+    def can_step(self, list envs):
+        for env in envs:
+            if self.states[env] is not ENV_IDLE:
+                return False
+        return self.is_usable and not self.count(ENV_INTERRUPTED)
+
+    def send(self, kind, state, list envs, tuple columns, Py_ssize_t most=0):
+        """Submit ``kind(envs, *columns)``, cut up by shard, and put the envs in ``state``."""
+        try:
+            self.mark(envs, state)
+            for shard, ids, places in self.route(envs, most):
+                fields = [pick(column, places) for column in columns]
+                self.moves[self.submit(shard, tuple.__new__(kind, (ids, *fields)))] = ids
+        except BaseException as error:
+            self.interrupt(error)
+            raise
+
+    def drop(self, list envs):
+        """Give up what is outstanding from these envs. Others in their requests are INTERRUPTED."""
+        cdef set chosen = set(envs)
+        for ticket, moving in list(self.moves.items()):
+            if not chosen.isdisjoint(moving):
+                self.mark(self.moves.pop(ticket), ENV_INTERRUPTED)
+        for outstanding in (self.arrived, self.endings, self.reward_arrays):
+            pop_by_place(outstanding, envs)
+        self.retired -= chosen
+
+    def wait(self, goal, patience=None):
+        """Gather replies until ``goal`` is met. False if ``patience`` seconds pass first.
+
+        ``goal`` lists the envs whose results are wanted, or is a function that says how many
+        more replies must come at the least.
+        """
+        cdef double left, deadline = INFINITY if patience is None else fw_now() + patience
+        bell = self.bell
+        try:
+            while True:
+                if not self.is_usable:
+                    self.check_usable()
+                rings = None if bell is None else (<Bell>bell).count()
+                for shard, _, _ in self.routes:
+                    while (answer := shard.poll()) is not None:
+                        self.receive(answer[0], answer[1])
+                missing = self.replies_owed(goal) if type(goal) is list else goal()
+                if not missing and self.is_usable:
+                    return True
+                left = deadline - fw_now()
+                if left <= 0:
+                    return False
+                if bell is not None:
+                    (<Bell>bell).wait(rings, missing, min(left, <double>PATROL_SECONDS))
+        except BaseException as error:
+            self.interrupt(error)
+            raise
+
+    def take(self, list envs, bint copy=True):
+        """The results of these envs, which makes them idle. An env that was idle has no info."""
+        # A signal handler may have closed or used the envs during the wait.
+        if not self.is_usable or self.count(ENV_INTERRUPTED):
+            self.check_idle(envs)
+        buffers, rows = self.buffers, None if envs is self.all else np.array(envs, np.intp)
+        cdef Batch batch = Batch.__new__(Batch)
+        leaves = buffers.observations
+        batch.observations = [rows_of(leaf, rows) for leaf in leaves] if copy else list(leaves)
+        batch.rewards = rows_of(buffers.rewards, rows)
+        batch.terminated = rows_of(buffers.terminated, rows)
+        batch.truncated = rows_of(buffers.truncated, rows)
+        batch.infos = [self.arrived.pop(env) if env in self.arrived else {} for env in envs]
+        batch.endings = pop_by_place(self.endings, envs)
+        batch.reward_arrays = pop_by_place(self.reward_arrays, envs)
+        self.mark(envs, ENV_IDLE)
+        return batch
+
+    cdef Py_ssize_t replies_owed(self, list envs) except -1:
+        if envs is self.all or not self.moves:
+            return len(self.moves)
+        cdef set wanted = set(envs)
+        return sum([not wanted.isdisjoint(moving) for moving in self.moves.values()])
+
+    cdef int receive(self, ticket, reply) except -1:
+        envs = self.moves.pop(ticket, None)
+        if envs is None or type(reply) is not self.stepped_type:
+            self._receive(ticket, reply, envs is not None)
+            return 0
+        infos, endings, retired, reward_arrays = reply
+        for i in range(len(envs)):
+            self.arrived[envs[i]] = infos[i]
+        if endings or retired or reward_arrays:
+            self.endings.update(endings)
+            self.retired.update(retired)
+            self.reward_arrays.update(reward_arrays)
+        return 0
+
+
+cpdef object pick(values, places):
+    """``values[places]``, for a list, an array or a tensor, by a slice or a list."""
+    if type(places) is not list:
+        return values[places]
+    if type(values) is list:
+        return [values[place] for place in places]
+    if len(places) == 1:  # Far quicker than indexing by a list.
+        return values[places[0] : places[0] + 1]
+    return values[places]
+
+
+cdef inline cnp.ndarray rows_of(cnp.ndarray array, rows):
+    return cnp.PyArray_NewCopy(array, cnp.NPY_CORDER) if rows is None else array.take(rows, 0)
+
+
+cdef dict pop_by_place(dict by_env, list envs):
+    if not by_env:
+        return {}
+    return {place: by_env.pop(env) for place, env in enumerate(envs) if env in by_env}
