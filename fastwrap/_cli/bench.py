@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 from typing import Any
 
 import fastwrap
-from fastwrap._cli import peers
+from fastwrap._cli import advice, peers
 from fastwrap._cli.timing import race, ratio, stepping
 from fastwrap._engine.system import usable_cores
 from fastwrap._pipelines.simulators import Source
@@ -49,6 +49,7 @@ def bench(env_id: str, num_envs: int, rounds: int, as_json: bool) -> None:
     # Against the one-process layout; for a simulator that rules that out, against busy cores.
     serial = "n_workers=0" if "n_workers=0" in layouts else best
     busy = 1 if serial == "n_workers=0" else min(usable_cores(), num_envs)
+    can_halve = num_envs > 1 and not source.is_batched
     report = {
         "env_id": env_id,
         "num_envs": num_envs,
@@ -65,6 +66,8 @@ def bench(env_id: str, num_envs: int, rounds: int, as_json: bool) -> None:
         ],
         "simulator_share": bare
         and round(min(1, ratio(rates[serial], bare).median * num_envs / busy), 3),
+        "reset": None if source.is_batched else advice.measure_resets(source),
+        "overlap": advice.measure_batch_size(env_id, num_envs, rounds) if can_halve else None,
         "recommended": {"n_workers": layouts[best]},
     }
     print(json.dumps(report, indent=2) if as_json else _as_text(report))
@@ -117,5 +120,6 @@ def _as_text(report: dict[str, Any]) -> str:
         lines.append(
             f"The simulator takes {report['simulator_share']:.0%} of a step in one process."
         )
+    lines += advice.as_text(report["reset"], report["overlap"])
     call = "{env_id!r}, {num_envs}, n_workers={recommended[n_workers]!r}".format(**report)
     return "\n".join([*lines, f"Recommended: fastwrap.make({call})"])

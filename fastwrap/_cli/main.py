@@ -87,6 +87,12 @@ def _parser() -> argparse.ArgumentParser:
     option("--seed", type=_at_least(0), help="for the envs and the actions")
     option("--log-dir", metavar="DIR", help="write monitor logs here")
     option("--workers", type=_at_least(0), help="0 for none; default: chosen by the cost of a step")
+    option(
+        "--batch-size",
+        metavar="K",
+        type=_at_least(1),
+        help="step the first K envs that are ready, through vector.make; default: all together",
+    )
     option("--pipeline", choices=recipes.NAMES, default="auto", help="default: auto")
     option("--video", metavar="FILE", help="record the run, as .mp4 or .gif")
     option("--preview", metavar="FILE.png", help="draw a raw frame beside what the agent gets")

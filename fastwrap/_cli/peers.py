@@ -55,29 +55,36 @@ def gymnasium(source: Source, num_envs: int, vector_class: Any) -> Any:
     return env
 
 
-def ale_vector(source: Source, num_envs: int) -> Any:
+def ale_vector(source: Source, num_envs: int, batch_size: int = 0, *, deepmind: bool = True) -> Any:
+    """``deepmind`` turns on episodic life, fire and clipped rewards, as in ``fastwrap.make``."""
     settings = source.target.kwargs
     return importlib.import_module("ale_py").AtariVectorEnv(
         settings["game"],
         num_envs,
+        batch_size=batch_size,
         num_threads=min(usable_cores(), num_envs),
         max_num_frames_per_episode=_ATARI_FRAME_LIMIT,
         repeat_action_probability=settings["repeat_action_probability"],
-        episodic_life=True,
+        episodic_life=deepmind,
+        reward_clipping=deepmind,
+        use_fire_reset=deepmind,
     )
 
 
-def envpool_atari(source: Source, num_envs: int) -> Any:
+def envpool_atari(
+    source: Source, num_envs: int, batch_size: int = 0, *, deepmind: bool = True
+) -> Any:
     settings = source.target.kwargs
     return importlib.import_module("envpool").make(
         settings["game"].title().replace("_", "") + "-v5",
         "gymnasium",
         num_envs=num_envs,
+        batch_size=batch_size,
         num_threads=min(usable_cores(), num_envs),
         repeat_action_probability=settings["repeat_action_probability"],
-        episodic_life=True,
-        reward_clip=True,
-        use_fire_reset=True,
+        episodic_life=deepmind,
+        reward_clip=deepmind,
+        use_fire_reset=deepmind,
     )
 
 

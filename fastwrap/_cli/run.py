@@ -2,7 +2,8 @@
 
 import os
 import time
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,9 @@ from fastwrap._spaces import Tree
 from fastwrap._types import Array
 from fastwrap._vec_env.base import VecEnv
 
+#: Steps a batch with random actions, and gives the returns of the episodes that ended.
+_Step = Callable[[], list[float]]
+
 
 def run(
     env_id: str,
@@ -28,41 +32,80 @@ def run(
     pipeline: str,
     video: str | None,
     preview: str | None,
+    batch_size: int | None,
 ) -> None:
+    if batch_size and (video or preview):
+        raise ValueError("--video and --preview show every env, so they rule out --batch-size")
     _check_outputs(video, preview)
-    returns, batches = [], -(-steps // num_envs)
+    size = batch_size or num_envs
+    returns: list[float] = []
+    batches = -(-steps // size)
+    n_workers = "auto" if workers is None else workers
+    options: dict[str, Any] = {
+        "seed": seed,
+        "log_dir": log_dir,
+        "n_workers": n_workers,
+        "pipeline": pipeline,
+    }
     with ExitStack() as stack:
-        n_workers: Any = "auto" if workers is None else workers
-        venv = fastwrap.make(
-            env_id, num_envs, seed=seed, log_dir=log_dir, n_workers=n_workers, pipeline=pipeline
-        )
-        print(stack.enter_context(venv), flush=True)
-        observations, actions = venv.reset(), random_actions(venv.action_space, num_envs, seed)
-        if preview:  # Early, so that an env that cannot render fails before the run.
-            _rendered(venv, observations)
-        if video:
-            frame = tile_images(_rendered(venv, observations))
-            film = VideoFile(video, frame.shape, venv.metadata.get("render_fps") or 30)
-            stack.callback(film.close)
-            film.write(frame)
+        if batch_size:
+            env = fastwrap.vector.make(env_id, num_envs, batch_size=batch_size, **options)
+            step = _in_parts(stack.enter_context(closing(env)), batch_size)
+        else:
+            venv = stack.enter_context(fastwrap.make(env_id, num_envs, **options))
+            step = _in_lock_step(venv, seed, video, preview, stack)
         # With disable=None there is no bar unless standard error is a terminal.
-        bar = stack.enter_context(tqdm(total=batches * num_envs, unit="step", disable=None))
+        bar = stack.enter_context(tqdm(total=batches * size, unit="step", disable=None))
         began = time.perf_counter()
         for _ in range(batches):
-            observations, _, dones, infos = venv.step(actions())
-            ended = (infos[row] for row in _core.rows_where(dones))
-            returns += [info["episode"]["r"] for info in ended if "episode" in info]
-            if video:
-                film.write(tile_images(_rendered(venv, observations)))
-            bar.update(num_envs)
+            returns += step()
+            bar.update(size)
         seconds = time.perf_counter() - began
-        if preview:
-            _draw_preview(venv, observations, preview)
-    print(f"steps:            {batches * num_envs}")
-    print(f"steps per second: {batches * num_envs / seconds:.0f}")
+    print(f"steps:            {batches * size}")
+    print(f"steps per second: {batches * size / seconds:.0f}")
     print(f"episodes:         {len(returns)}")
     print(f"mean return:      {f'{np.mean(returns):.2f}' if returns else 'none yet'}")
     print(f"backend:          {fastwrap.kernels.backend()}")
+
+
+def _in_parts(env: Any, size: int) -> _Step:
+    print(env, flush=True)
+    actions = env.action_space.sample
+    env.async_reset()
+    first_batches = [env.recv()[4]["env_id"] for _ in range(env.num_envs // size)]
+    for ids in first_batches[:-1]:  # The start of the envs is not part of the time.
+        env.send(actions(), ids)
+
+    def step() -> list[float]:
+        infos = env.step(actions())[4]
+        return list(infos["episode"]["r"][infos["_episode"]]) if "episode" in infos else []
+
+    return step
+
+
+def _in_lock_step(
+    venv: VecEnv, seed: int | None, video: str | None, preview: str | None, stack: ExitStack
+) -> _Step:
+    print(venv, flush=True)
+    observations, actions = venv.reset(), random_actions(venv.action_space, venv.num_envs, seed)
+    if preview:
+        _rendered(venv, observations)  # Early, so that an env that cannot render fails at once.
+        stack.push(lambda error, *_: None if error else _draw_preview(venv, observations, preview))
+    if video:
+        frame = tile_images(_rendered(venv, observations))
+        film = VideoFile(video, frame.shape, venv.metadata.get("render_fps") or 30)
+        stack.callback(film.close)
+        film.write(frame)
+
+    def step() -> list[float]:
+        nonlocal observations
+        observations, _, dones, infos = venv.step(actions())
+        if video:
+            film.write(tile_images(_rendered(venv, observations)))
+        ended = (infos[row] for row in _core.rows_where(dones))
+        return [info["episode"]["r"] for info in ended if "episode" in info]
+
+    return step
 
 
 def _check_outputs(video: str | None, preview: str | None) -> None:

@@ -6,12 +6,18 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from fastwrap._spaces import is_array
 from fastwrap._types import Space
+from fastwrap._vector.base import batch_size_of
 
 ROUND_SECONDS = 0.25
+#: The stand-in for a learner on an accelerator, which leaves the cores free while it thinks.
+LEARNER_SECONDS = 0.002
+# Long enough for the envs that are still at work after a round to finish.
+_SETTLE_SECONDS = 0.03
 
 
 class Ratio(NamedTuple):
@@ -32,11 +38,45 @@ def random_actions(space: Space, num_envs: int, seed: int | None) -> Callable[[]
 
 def stepping(env: Any) -> Callable[[], Any]:
     """Reset a batch of either API, and return a function that steps it with actions drawn ahead."""
-    env.reset()
+    first = env.reset()
     space = getattr(env, "single_action_space", None) or env.action_space
-    draw = random_actions(space, env.num_envs, 0)
+    batch_size = batch_size_of(env) if isinstance(env, VectorEnv) else None
+    draw = random_actions(space, batch_size or env.num_envs, 0)
     actions, step = itertools.cycle([draw() for _ in range(997)]), env.step
-    return lambda: step(next(actions))
+    if not getattr(env, "is_async", False):
+        return lambda: step(next(actions))
+    ids = first[1]["env_id"]
+
+    def step_by_id() -> Any:  # EnvPool must be told that the actions are for the last batch.
+        nonlocal ids
+        result = step(next(actions), ids)
+        ids = result[4]["env_id"]
+        return result
+
+    return step_by_id
+
+
+def after_learner(step: Callable[[], Any]) -> Callable[[], Any]:
+    def think_and_step() -> Any:
+        time.sleep(LEARNER_SECONDS)
+        return step()
+
+    return think_and_step
+
+
+def settled_rate(work: Callable[[], Any], counter: Callable[[], float] | None = None) -> float:
+    """Like ``rate``, for envs that work on between calls. With ``counter``, its rise per second.
+
+    Results that were ready before the round do not count, and the next contender has the cores.
+    """
+    for _ in range(3):
+        work()
+    before, began = counter() if counter else 0, time.perf_counter()
+    result = rate(work)
+    if counter:
+        result = (counter() - before) / (time.perf_counter() - began)
+    time.sleep(_SETTLE_SECONDS)
+    return result
 
 
 def race(

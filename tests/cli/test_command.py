@@ -1,12 +1,17 @@
 """The command, on envs that need no extra."""
 
 import os
+import time
+from functools import partial
 
 import pytest
 
 import fastwrap
+from fastwrap._cli import advice
 from fastwrap._cli.main import main
+from fastwrap._pipelines.simulators import Source
 
+from envs import Counter
 from support import run_python
 
 pytestmark = pytest.mark.light
@@ -47,3 +52,28 @@ def test_the_command_fails_in_one_line(arguments):
 def test_help_and_version():
     assert run_python("-m", "fastwrap", "--version").stdout == f"fastwrap {fastwrap.__version__}\n"
     assert "fastwrap plot runs/a" in run_python("-m", "fastwrap", "plot", "--help").stdout
+
+
+def test_run_with_a_batch_size(capsys):
+    assert (
+        main(["run", "CartPole-v1", "--steps", "601", "--batch-size", "3", "--workers", "1"]) == 0
+    )
+    report = dict(map(str.strip, x.split(":")) for x in capsys.readouterr().out.splitlines()[-5:])
+    assert report["steps"] == "603"
+    assert 8 < float(report["mean return"]) < 603 / int(report["episodes"])
+    assert main(["run", "CartPole-v1", "--batch-size", "9"]) == 1
+    assert "batch_size" in capsys.readouterr().err
+
+
+class SlowToReset(Counter):
+    def reset(self, **keywords):
+        time.sleep(0.02)
+        return super().reset(**keywords)
+
+
+def test_bench_says_when_spares_would_help():
+    slow, endless = (
+        advice.measure_resets(Source(fn)) for fn in (SlowToReset, partial(Counter, 10**9))
+    )
+    assert (slow["spares_would_help"], endless["spares_would_help"]) == (True, False)
+    assert "ms, " in advice.as_text(slow, None)[0]

@@ -260,3 +260,5 @@ def test_bench_as_json():
     assert {"fastwrap n_workers=0", "SB3 SubprocVecEnv", "Gymnasium Async"} <= names
     assert f"fastwrap n_workers={report['recommended']['n_workers']!r}" in names
     assert 0 < report["simulator_share"] <= 1
+    assert 0 < report["reset"]["share"] < 1
+    assert report["overlap"]["batch_size"] == 1

@@ -1,0 +1,67 @@
+"""For ``fastwrap bench``: whether spares or a batch size would help an env."""
+
+import statistics
+import time
+from contextlib import closing
+from typing import Any
+
+import fastwrap
+from fastwrap._cli.timing import LEARNER_SECONDS, after_learner, ratio, settled_rate, stepping
+from fastwrap._pipelines.simulators import Source
+
+_PLAY_SECONDS, _RESETS = 1.0, 3
+# Below these, a reset is too small a part of an env's time, or too short, to be worth a process.
+_RESET_SHARE, _RESET_SECONDS = 0.1, 1e-3
+_CLEAR_GAIN = 1.1
+
+
+def measure_resets(source: Source) -> dict[str, Any]:
+    """The seconds of one bare reset, and their share of random play, if any episode ended."""
+    resets: list[float] = []
+    with source.make(**source.settings(source.recipe(), 0)) as env:
+
+        def reset() -> None:
+            began = time.perf_counter()
+            env.reset()
+            resets.append(time.perf_counter() - began)
+
+        env.reset(seed=0)  # The first may load the simulator.
+        began = time.perf_counter()
+        while (elapsed := time.perf_counter() - began) < _PLAY_SECONDS:
+            if any(env.step(env.action_space.sample())[2:4]):
+                reset()
+        share = round(sum(resets) / elapsed, 3) if resets else None
+        while len(resets) < _RESETS:
+            reset()
+    seconds = statistics.median(resets)
+    helps = share is not None and share >= _RESET_SHARE and seconds >= _RESET_SECONDS
+    return {"seconds": round(seconds, 6), "share": share, "spares_would_help": helps}
+
+
+def measure_batch_size(env_id: str, num_envs: int, rounds: int) -> dict[str, Any]:
+    """The speed of stepping half of the envs against lock step, each beside a learner."""
+    half = num_envs // 2
+    with (
+        closing(fastwrap.vector.make(env_id, num_envs, seed=0, batch_size=half)) as partial,
+        closing(fastwrap.vector.make(env_id, num_envs, seed=0)) as whole,
+    ):
+        steps = [after_learner(stepping(env)) for env in (partial, whole)]
+        rates = [[settled_rate(step) for step in steps] for _ in range(rounds)]
+    gain = ratio([half * each[0] for each in rates], [num_envs * each[1] for each in rates]).median
+    return {"batch_size": half, "relative": round(gain, 3), "would_help": gain >= _CLEAR_GAIN}
+
+
+def as_text(reset: dict[str, Any] | None, overlap: dict[str, Any] | None) -> list[str]:
+    lines = []
+    if reset is not None:
+        share = "" if reset["share"] is None else f", {reset['share']:.0%} of random play"
+        verdict = "would help, given free cores" if reset["spares_would_help"] else "would not help"
+        lines.append(f"A reset takes {1e3 * reset['seconds']:.3g} ms{share}: spares {verdict}.")
+    if overlap is not None:
+        lines.append(
+            f"Beside a learner that waits {1e3 * LEARNER_SECONDS:g} ms on each batch, "
+            f"vector.make(..., batch_size={overlap['batch_size']}) runs at "
+            f"{overlap['relative']:.2f} times lock step: "
+            f"it would {'' if overlap['would_help'] else 'not '}help."
+        )
+    return lines
