@@ -50,6 +50,7 @@ def test_docstring_examples():
     ("command", "last_line"),
     [
         ("sb3_cartpole.py", "mean return after reloading"),
+        ("overlapped_ppo.py", "mean return 4[5-9]"),
         ("vector_ppo.py", "mean return 4[5-9]"),
         ("sb3_atari.py BreakoutNoFrameskip-v4 1024", "Saved"),
         ("sb3_dqn.py BreakoutNoFrameskip-v4 400", "400 transitions take 0.[01] MB"),
