@@ -11,11 +11,11 @@ import numpy as np
 
 import fastwrap
 from fastwrap._cli import peers
-from fastwrap._cli.timing import ROUND_SECONDS, rate, ratio, stepping
+from fastwrap._cli.timing import ROUND_SECONDS, rate, stepping
 from fastwrap._engine.system import usable_cores
 from fastwrap._pipelines.sources import resolve
 
-from harness import ROUNDS, per_second, publish, times
+from harness import ROUNDS, mean_ratios, per_second, publish, times
 
 GAMES = ["Breakout", "Pong", "SpaceInvaders", "MsPacman"]
 # Envs begin in step with each other. Playing this long first spreads their deaths and resets.
@@ -113,10 +113,7 @@ if __name__ == "__main__":
         )
         print(*rows[-1], flush=True)
         speeds[rows[-1][0]] = medians
-        ratios.append([ratio(*pair).median for pair in pairs])
-    means = [
-        f"**{statistics.geometric_mean(column):.2f}x**" for column in zip(*ratios, strict=True)
-    ]
+        ratios.append(pairs)
     header = [
         "Game",
         "Steps/s",
@@ -124,4 +121,4 @@ if __name__ == "__main__":
         "Against SB3 subprocess",
         "Of bare frames/s",
     ]
-    publish("atari", header, [*rows, ["Geometric mean", "", *means]], speeds)
+    publish("atari", header, [*rows, ["Geometric mean", "", *mean_ratios(ratios)]], speeds)

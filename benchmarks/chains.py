@@ -1,7 +1,6 @@
 """Atari in one process: ``make`` beside the bare emulator, and hand-built chains beside it."""
 
 import itertools
-import statistics
 import sys
 import tempfile
 import time
@@ -14,11 +13,11 @@ import numpy as np
 import fastwrap
 from fastwrap import wrappers
 from fastwrap._cli.bench import bare_simulator
-from fastwrap._cli.timing import rate, ratio, stepping
+from fastwrap._cli.timing import rate, stepping
 from fastwrap._pipelines.sources import resolve
 
 from atari import GAMES
-from harness import ROUNDS, per_second, publish, times
+from harness import ROUNDS, mean_ratios, per_second, publish, times
 
 NUM_ENVS, SKIP, WARM_STEPS, SECONDS = 8, 4, 100, 0.2
 
@@ -79,10 +78,7 @@ if __name__ == "__main__":
         ]
         speed = per_second(rates["make"], NUM_ENVS)
         rows.append([f"{game} x{NUM_ENVS}", speed, *itertools.starmap(times, pairs)])
-        ratios.append([ratio(*pair).median for pair in pairs])
-    means = [
-        f"**{statistics.geometric_mean(column):.2f}x**" for column in zip(*ratios, strict=True)
-    ]
+        ratios.append(pairs)
     header = [
         "Game",
         "`make`, steps/s",
@@ -90,4 +86,4 @@ if __name__ == "__main__":
         "baselines' chain, of `make`",
         "CleanRL's chain, of `make`",
     ]
-    publish("chains", header, [*rows, ["Geometric mean", "", *means]])
+    publish("chains", header, [*rows, ["Geometric mean", "", *mean_ratios(ratios)]])

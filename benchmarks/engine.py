@@ -1,7 +1,10 @@
 """Whole pipelines for cheap envs, with a monitor and a normaliser on every side."""
 
 import statistics
+import subprocess
+import sys
 from contextlib import ExitStack, closing
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -57,6 +60,19 @@ def against_gymnasium(env_id, count):
     return [f"{env_id} x{count}", per_second(rates["ours"], count), *against]
 
 
+def on_a_busy_host(count):
+    """Beside four processes that never sleep."""
+    fns = [partial(gym.make, "CartPole-v1")] * count
+    with ExitStack() as stack:
+        built = [module.vector.AsyncVectorEnv(fns) for module in (fastwrap, gym)]
+        contenders = {i: stepping(stack.enter_context(closing(env))) for i, env in enumerate(built)}
+        for _ in range(4):
+            hog = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
+            stack.callback(hog.kill)
+        rates = timed(contenders).values()
+    return [f"CartPole-v1 x{count}", *(per_second(each, count) for each in rates), times(*rates)]
+
+
 def scaling(env_id):
     contenders, memory = {}, {}
     with ExitStack() as stack:
@@ -86,3 +102,5 @@ if __name__ == "__main__":
     publish("engine", header, results)
     rows = [against_gymnasium("HalfCheetah-v5", 16), against_gymnasium("BreakoutNoFrameskip-v4", 8)]
     publish("vector", ["`vector.make`", "Steps/s", "Against Sync", "Against Async"], rows)
+    header = ["`AsyncVectorEnv`", "Steps/s", "Gymnasium's", "Ratio"]
+    publish("busy", header, [on_a_busy_host(1), on_a_busy_host(8)])

@@ -39,6 +39,12 @@ def times(ours, theirs):
     return f"**{median:.{digits}f}x** ({low:.{digits}f}-{high:.{digits}f})"
 
 
+def mean_ratios(pairs_by_row):
+    """For a table's last row: in each column, the geometric mean of the median ratios."""
+    medians = [[ratio(*pair).median for pair in pairs] for pairs in pairs_by_row]
+    return [f"**{statistics.geometric_mean(each):.2f}x**" for each in zip(*medians, strict=True)]
+
+
 def publish(name, header, rows, data=None):
     """Print a table, and keep it for report.py."""
     lines = [header, ["---"] * len(header), *rows]
