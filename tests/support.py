@@ -13,6 +13,8 @@ from pathlib import Path
 import numpy as np
 
 TESTS = Path(__file__).parent
+#: Source code that interrupts every process of its job, as the keyboard does.
+CTRL_C = f"os.kill(0, signal.{'CTRL_C_EVENT' if sys.platform == 'win32' else 'SIGINT'})"
 
 
 def assert_same(ours, theirs, rtol=0.0, atol=0.0, ignore=(), *, dtypes=True):
@@ -71,11 +73,18 @@ def run_python(*arguments, **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=240, **options)
 
 
-def run_script(source, *arguments):
+def run_script(source, *arguments, **options):
     """Run a script to a clean end, and return what it printed."""
-    result = run_python(write_script(source), *arguments)
+    result = run_python(write_script(source), *arguments, **options)
     assert result.returncode == 0, result.stderr
     return result.stdout
+
+
+def run_as_a_job(source):
+    """As ``run_script``, apart from the tests, so that the script may evaluate ``CTRL_C``."""
+    if sys.platform == "win32":
+        return run_script(source, creationflags=subprocess.CREATE_NO_WINDOW)  # A new console.
+    return run_script(source, start_new_session=True)
 
 
 def wait_for(condition, seconds=30):

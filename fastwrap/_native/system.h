@@ -31,6 +31,19 @@ static inline double fw_now(void) {
     return (double)ticks.QuadPart / (double)rate.QuadPart;
 }
 
+/* The programs that this process starts from now on ignore Ctrl-C, and end when it ends: it holds
+ * the only handle to their job. A host that forbids jobs leaves them to the env's own close(). */
+static inline void fw_lead_group(void) {
+    HANDLE job = CreateJobObjectW(NULL, NULL);
+    JOBOBJECT_EXTENDED_LIMIT_INFORMATION limits;
+    ZeroMemory(&limits, sizeof limits);
+    limits.BasicLimitInformation.LimitFlags =
+        JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE | JOB_OBJECT_LIMIT_BREAKAWAY_OK;
+    if (job && SetInformationJobObject(job, JobObjectExtendedLimitInformation, &limits, sizeof limits))
+        AssignProcessToJobObject(job, GetCurrentProcess());
+    SetConsoleCtrlHandler(NULL, TRUE);
+}
+
 /* Waits for the process with this handle to end, then for the envs to close, and ends this one. */
 static inline void fw_follow_parent(intptr_t lifeline, uint32_t *orphaned, uint32_t *closed) {
     int waited;
@@ -68,6 +81,8 @@ static inline double fw_now(void) {
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
+
+static inline void fw_lead_group(void) { setpgid(0, 0); }
 
 /* Waits for the far end of this pipe to close. Then it gives this process a moment to close its
  * envs, and ends its whole group. The caller must lead that group. */

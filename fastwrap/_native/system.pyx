@@ -2,12 +2,18 @@
 
 cdef extern from "system.h" nogil:
     int fw_memory_file()
+    void fw_lead_group()
     void fw_follow_parent(intptr_t lifeline, uint32_t* orphaned, uint32_t* closed)
 
 
 def memory_file():
     """The descriptor of a new, unnamed file in memory, or -1 where the system has none."""
     return fw_memory_file()
+
+
+def lead_group():
+    """Make this process the head of a new process group, or on Windows of a job object."""
+    fw_lead_group()
 
 
 def follow_parent(intptr_t lifeline, cnp.ndarray orphaned not None, cnp.ndarray closed not None):

@@ -1,7 +1,8 @@
 """Keeping a worker clear of the signals and the job control that are meant for its caller.
 
 A worker leads a process group of its own. So Ctrl-C and a signal to the job's group reach neither
-it nor the programs that its envs start, and one signal ends them all.
+it nor the programs that its envs start, and one signal ends them all. On Windows a job object
+stands in for the group.
 """
 
 import os
@@ -11,6 +12,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
+
+from fastwrap import _core
 
 if sys.platform != "win32":
     import fcntl
@@ -59,8 +62,8 @@ def detach(on_sigterm: Callable[..., None], start_thread: Callable[[], None]) ->
     ``start_thread`` is called while signals are still blocked, so that its thread never takes one.
     """
     signal.set_wakeup_fd(-1)  # After a fork, it would be the caller's event loop's.
+    _core.lead_group()
     if sys.platform != "win32":
-        os.setpgid(0, 0)
         _leave_job_control()
     for number in _HELD:
         handler = signal.signal(number, signal.SIG_IGN)
