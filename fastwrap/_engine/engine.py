@@ -94,8 +94,8 @@ class Engine(_core.Dispatcher):
             self._set_up()
 
     def _set_up(self) -> None:
-        pool, convention = self.shards.pool, self.convention
-        self.connect(self.shards.shares, pool.bell if pool else None)
+        shards, convention = self.shards, self.convention
+        self.connect(shards.shares, shards.bell)
         routes = self.route(self.all)
         self.descriptions: list[Description] = self._require(
             (shard, ids, Build()) for shard, ids, _ in routes
@@ -103,10 +103,10 @@ class Engine(_core.Dispatcher):
         _check_alike(self.descriptions)
         first = self.descriptions[0]
         self.actions = ActionSplitter(first, keep_tensors=convention.raw_errors)
-        buffers = Buffers(first.observation_space, self.num_envs, pool.allocate if pool else None)
+        buffers = Buffers(first.observation_space, self.num_envs, shards.allocate)
         self.buffers, self.tree = buffers, buffers.tree
         self._require((shard, [], Attach(buffers, convention)) for shard, _, _ in routes)
-        if pool and pool.may_miss_settings(has_local_envs=bool(self.shards.local_envs)):
+        if shards.may_miss_settings:
             call = self.send_call("settings", [0], [()])
             settings.warn_of_differences(self.results_of(call)[0])
         # The env would refuse a step too, but that would be a failure, and not a mere mistake.
@@ -148,11 +148,6 @@ class Engine(_core.Dispatcher):
             raise ResetNeeded("before the first step, call reset(), for every env")
         raise BusyError([env for env in envs if self.states[env] is not IDLE])
 
-    def check_sendable(self, values: list[Any]) -> None:
-        """Refuse a bad value before any env has been sent its own."""
-        if self.shards.pool:
-            self.shards.pool.check_sendable(values)
-
     def send_reset(
         self, envs: list[int], seeds: list[int | None], options: list[Info | None], most: int = 0
     ) -> None:
@@ -161,7 +156,7 @@ class Engine(_core.Dispatcher):
         With ``most``, no request holds more envs than that, so that results come as they are ready.
         """
         self.check_usable()
-        self.check_sendable(options)
+        self.shards.check_sendable(options)
         self.mark(envs, INTERRUPTED)
         self.drop(envs)
         self.send(Reset, RESETTING, envs, (seeds, options), most)
@@ -171,7 +166,7 @@ class Engine(_core.Dispatcher):
         if not self.can_step(envs):
             self.check_idle(envs)
         if type(actions) is list:
-            self.check_sendable(actions)
+            self.shards.check_sendable(actions)
         self.send(Step, STEPPING, envs, (actions,), most)
 
     def interrupt(self, error: BaseException) -> None:
@@ -208,7 +203,7 @@ class Engine(_core.Dispatcher):
         """Start one of ``calls.CALLS`` in each env. It runs after any step that is under way."""
         self.check_usable()
         if any(each is not arguments[0] for each in arguments):
-            self.check_sendable(arguments)
+            self.shards.check_sendable(arguments)
         if command == "method" and self.count(NEW):  # That may be a reset.
             self.mark(self.all, IDLE)
         order, pick = list(range(len(envs))), _core.pick

@@ -54,7 +54,7 @@ class PartialBatches(Schedule):
     def send_reset(self, seeds: list[int | None], options: list[Info | None]) -> None:
         """Reset every env, dropping whatever is under way."""
         engine = self.engine
-        engine.check_sendable(options)
+        engine.shards.check_sendable(options)
         with engine.interrupted_on_error():
             self._groups_sent.clear()
             self.latest = []

@@ -1,17 +1,18 @@
 """Starting and closing the shards that a layout asks for."""
 
 import multiprocessing.util
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+from fastwrap import _core
 from fastwrap._engine.layout import Layout
 from fastwrap._engine.local import LocalShard
 from fastwrap._engine.restart import RestartingShard, RestartPolicy
 from fastwrap._engine.shard import Shard, close_all
 from fastwrap._engine.workers.pool import Pool
 from fastwrap._engine.workers.shard import WorkerShard
-from fastwrap._types import Env, EnvFactory
+from fastwrap._types import Array, Env, EnvFactory
 
 
 class Shards:
@@ -22,7 +23,7 @@ class Shards:
         self._worker_shares, self._local_share = layout.shares(num_envs, interleaved=interleaved)
         #: Each shard and its env ids. The local one is last, as it works when it is polled.
         self.shares: list[tuple[Shard, range]] = []
-        self.pool: Pool | None = None
+        self._pool: Pool | None = None
         self.local_envs: list[Env] = []
 
     def start(self, env_fns: list[EnvFactory], *, raw_errors: bool) -> None:
@@ -35,8 +36,29 @@ class Shards:
             self.shares.append((local, self._local_share))
 
     @property
+    def bell(self) -> _core.Bell | None:
+        """What the engine sleeps on. None if every shard does its work when it is polled."""
+        return self._pool.bell if self._pool else None
+
+    @property
+    def allocate(self) -> Callable[[int], Array] | None:
+        """Where the buffers' bytes come from, if they must be shared with other processes."""
+        return self._pool.allocate if self._pool else None
+
+    @property
+    def may_miss_settings(self) -> bool:
+        """Whether envs could lack a setting of the script's, in a way that no peer's envs would."""
+        method = self._pool.start_method if self._pool else "fork"
+        return method == "fresh" or (method != "fork" and bool(self._local_share))
+
+    def check_sendable(self, values: list[Any]) -> None:
+        """Refuse a bad value before any env has been sent its own."""
+        if self._pool:
+            self._pool.check_sendable(values)
+
+    @property
     def workers(self) -> list[WorkerShard]:
-        return list(self.pool.workers.values()) if self.pool else []
+        return list(self._pool.workers.values()) if self._pool else []
 
     def replace_local_envs(self, envs: Iterable[Env]) -> None:
         envs = list(envs)
@@ -54,7 +76,7 @@ class Shards:
 
     def close(self) -> None:
         # Let go of these first: a closed env must not keep the shared memory mapped.
-        shares, self.shares, pool, self.pool = self.shares, [], self.pool, None
+        shares, self.shares, pool, self._pool = self.shares, [], self._pool, None
         try:
             close_all(shard for shard, _ in shares)
         finally:
@@ -67,7 +89,7 @@ class Shards:
         return vars(self)
 
     def _start_workers(self, env_fns: list[EnvFactory]) -> None:
-        pool = self.pool = Pool(self._layout, len(self._worker_shares))
+        pool = self._pool = Pool(self._layout, len(self._worker_shares))
         # This also runs when the env is collected, and at exit before multiprocessing's join.
         self._close_pool = multiprocessing.util.Finalize(self, pool.close, exitpriority=10)
         policy = RestartPolicy(self._layout.restart)

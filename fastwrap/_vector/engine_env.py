@@ -298,7 +298,7 @@ class EngineVectorEnv(Closing, VectorEnv[Any, Any, Any]):
         if timeout is not None and not schedule.wait(timeout):
             raise _timed_out(what, timeout)
         # Shared memory is never handed out: a kept view would change under the caller's hands.
-        batch = schedule.finish(copy=self.copy or bool(self._engine.shards.pool))
+        batch = schedule.finish(copy=self.copy or bool(self._engine.shards.allocate))
         leaves, infos = batch.observations, batch.infos
         for row, (final, reset_info) in batch.endings.items():
             infos[row] = {"final_obs": final, "final_info": infos[row], **reset_info}

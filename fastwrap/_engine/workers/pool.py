@@ -49,9 +49,9 @@ class Pool:
     def __init__(self, layout: Layout, n_workers: int) -> None:
         launch.leave_if_unguarded()
         self._layout, self._n_workers, self._spin = layout, n_workers, spin_seconds(n_workers)
-        self._method = layout.start_method or launch.default_start_method()
-        self._pickling = Pickling.before_fork() if self._method == "fork" else Pickling()
-        self._registry = {} if self._method == "fork" else registry.pack()
+        self.start_method = layout.start_method or launch.default_start_method()
+        self._pickling = Pickling.before_fork() if self.start_method == "fork" else Pickling()
+        self._registry = {} if self.start_method == "fork" else registry.pack()
         self._has_futex = _core.HAS_FUTEX and not portable_only()
         #: By index, the latest worker.
         self.workers: dict[int, WorkerShard] = {}
@@ -81,10 +81,10 @@ class Pool:
             _close(self._worker_wires[index])
             box.clear()
         box.current_env[0] = ids[0]
-        is_forked = self._method == "fork"
+        is_forked = self.start_method == "fork"
         pickling = self._pickling if is_forked else Pickling()
         parcel = launch.Parcel(env_fns, pickling)
-        with launch.launching(self._method) as start:
+        with launch.launching(self.start_method) as start:
             listening, ringing = self._wires()
             self._worker_wires[index] = ringing
             place, parent = (index, self._n_workers), os.getpid()
@@ -107,10 +107,6 @@ class Pool:
             _core.encode(values, self._pickling.dumps)
         except _core.Unsendable as error:
             raise wire.unsendable_argument(error) from error
-
-    def may_miss_settings(self, *, has_local_envs: bool) -> bool:
-        """Whether envs could lack a setting of the script's, in a way that no peer's envs would."""
-        return self._method == "fresh" or (has_local_envs and self._method != "fork")
 
     def close(self) -> None:
         workers, self.workers = self.workers, {}
