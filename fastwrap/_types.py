@@ -1,7 +1,7 @@
 """Types used across the package."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol, SupportsFloat, TypeAlias
 
 import gymnasium as gym
@@ -21,6 +21,11 @@ Reset: TypeAlias = tuple[Any, Info]
 Step: TypeAlias = tuple[Any, SupportsFloat, bool, bool, Info]
 VecStep: TypeAlias = tuple[Any, Array, Array, list[Info]]
 VectorStep: TypeAlias = tuple[Any, Array, Array, Array, Info]
+
+# SB3's names, for its users' annotations.
+VecEnvIndices: TypeAlias = int | Iterable[int] | None
+VecEnvObs: TypeAlias = Array | dict[str, Array] | tuple[Array, ...]
+VecEnvStepReturn: TypeAlias = tuple[VecEnvObs, Array, Array, list[Info]]
 
 
 class VecEnvLike(Protocol):

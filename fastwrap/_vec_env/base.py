@@ -14,10 +14,10 @@ from fastwrap._layers import layers
 from fastwrap._logs.video import tile_images
 from fastwrap._sb3 import VecEnvTwin
 from fastwrap._spaces import Tree, describe, modernize
-from fastwrap._types import Array, Info, Space, VecEnvLike, VecStep
+from fastwrap._types import Array, Info, Space, VecEnvIndices, VecEnvLike, VecStep
 from fastwrap._vec_env.viewer import Viewer
 
-Indices: TypeAlias = int | Iterable[int] | None
+Indices: TypeAlias = VecEnvIndices
 _Self = TypeVar("_Self", bound="VecEnv")
 
 
@@ -332,14 +332,16 @@ def reset_infos_of(venv: VecEnvLike) -> list[Info]:
 
 
 def map_terminals(infos: list[Info], dones: Array, change: Callable[[int, Any], Any]) -> list[Info]:
-    """``infos`` with ``change(env, observation)`` for each terminal one. The input is kept."""
+    """``infos`` with ``change(env, observation)`` for each terminal one that is not None.
+
+    The input is kept.
+    """
     changed = infos
     for row in _core.rows_where(dones):
-        if "terminal_observation" in infos[row]:
+        if (final := infos[row].get("terminal_observation")) is not None:
             if changed is infos:
                 changed = list(infos)
-            final = change(row, infos[row]["terminal_observation"])
-            changed[row] = {**infos[row], "terminal_observation": final}
+            changed[row] = {**infos[row], "terminal_observation": change(row, final)}
     return changed
 
 

@@ -278,7 +278,7 @@ class VecAgentsAsEnvs(VecEnvWrapper):
             shared = {key: value for key, value in info.items() if key != "agents"}
             for agent, own in enumerate(info.get("agents", [Info()] * self._agents)):
                 flat.append({**shared, **own})
-                if "terminal_observation" in info:
+                if info.get("terminal_observation") is not None:
                     flat[-1]["terminal_observation"] = info["terminal_observation"][agent]
         return flat
 

@@ -41,8 +41,8 @@ class VecRewardModel(StatefulVecEnvWrapper):
         tree, previous = self._tree, self._observations
         self._observations, following = tree.copy(observations), tree.copy(observations)
         for row in _core.rows_where(dones):
-            if "terminal_observation" in infos[row]:
-                tree.set_row(following, row, infos[row]["terminal_observation"])
+            if (final := infos[row].get("terminal_observation")) is not None:
+                tree.set_row(following, row, final)
         modelled = np.array(self.r_model(previous, self._actions, following), np.float32)
         if modelled.size != self.num_envs:
             raise ValueError(
