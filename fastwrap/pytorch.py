@@ -13,10 +13,11 @@ from fastwrap._pipelines import torch_envs
 from fastwrap._pipelines.sources import resolve
 from fastwrap._spaces import Tree, shape_of
 from fastwrap._transforms.stack import stacked_space
-from fastwrap._types import StrPath, VecEnvLike
+from fastwrap._types import Array, Info, StrPath, VecEnvLike, VecStep
 from fastwrap._vec_env.base import VecEnv, VecEnvWrapper, map_terminals
 from fastwrap._vec_env.envs import DummyVecEnv, SubprocVecEnv
 from fastwrap._vec_env.normalize import VecNormalize
+from fastwrap._vec_env.stateful import StatefulVecEnvWrapper
 from fastwrap._wrappers.base import frame_count
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ class VecPyTorch(VecEnvWrapper):
         return torch.from_numpy(array).to(self.device).float()
 
 
-class VecPyTorchFrameStack(VecEnvWrapper):
+class VecPyTorchFrameStack(StatefulVecEnvWrapper):
     """Joins the last ``nstack`` observations on the axis after the batch's, padded with zeros.
 
     It goes over VecPyTorch. The stack stays on the device, so one frame a step crosses to it.
@@ -78,12 +79,13 @@ class VecPyTorchFrameStack(VecEnvWrapper):
         shape = (self.num_envs, *shape_of(self.observation_space))
         self.stacked_obs = torch.zeros(shape, device=device or getattr(venv, "device", "cpu"))
 
-    def reset(self) -> torch.Tensor:
+    def _after_reset(self, observations: Any) -> torch.Tensor:
         self.stacked_obs = torch.zeros_like(self.stacked_obs)
-        return self._push(self.venv.reset())
+        return self._push(observations)
 
-    def step_wait(self) -> Any:
-        observations, rewards, dones, infos = self.venv.step_wait()
+    def _after_step(
+        self, observations: Any, rewards: Array, dones: Array, infos: list[Info]
+    ) -> VecStep:
         infos = map_terminals(infos, dones, self._after)
         self.stacked_obs[_core.rows_where(dones)] = 0
         return self._push(observations), rewards, dones, infos

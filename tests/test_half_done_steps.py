@@ -10,7 +10,7 @@ from gymnasium.error import ResetNeeded
 import fastwrap
 from fastwrap import DummyVecEnv, VecFrameStack, VecMonitor, VecNormalize, vector
 
-from envs import Counter, Scripted
+from envs import Counter, Faulty, Scripted
 
 pytestmark = pytest.mark.light
 
@@ -147,3 +147,12 @@ def test_a_partial_reset_does_not_mend_the_other_envs():
     env.reset(options={"reset_mask": np.array([True, False])})
     with pytest.raises(ResetNeeded):
         env.step([0, 0])
+
+
+def test_an_adapted_env_that_raised_after_others_had_stepped_asks_for_a_reset():
+    venv = vector.to_vec_env(vector.SyncVectorEnv([Counter, partial(Faulty, "raise")]))
+    venv.reset()
+    with pytest.raises(ValueError, match="boom"):
+        venv.step([0, 3])
+    with pytest.raises(ResetNeeded):
+        venv.step([0, 0])

@@ -4,11 +4,12 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from gymnasium.error import ResetNeeded
 
 import fastwrap
 from fastwrap.pytorch import VecPyTorch, VecPyTorchFrameStack, make_vec_envs
 
-from envs import Random, image_space, vector_space
+from envs import Random, Scripted, image_space, vector_space
 from support import assert_same
 
 
@@ -96,3 +97,15 @@ def test_gymnasiums_own_discrete_envs_still_take_tensors():
     venv = fastwrap.make_vec_env("CartPole-v1", 2)
     venv.reset()
     assert venv.step(torch.tensor([0, 1]))[1].tolist() == [1, 1]
+
+
+def test_a_torch_stack_that_missed_a_step_asks_for_a_reset():
+    spoilt = partial(Scripted, [[1.0], [np.nan], [3.0]])
+    venv = VecPyTorchFrameStack(
+        VecPyTorch(fastwrap.VecNormalize(fastwrap.DummyVecEnv([spoilt])), "cpu"), 2
+    )
+    venv.reset()
+    with pytest.raises(ValueError, match="NaN"):
+        venv.step([0])
+    with pytest.raises(ResetNeeded):
+        venv.step([0])

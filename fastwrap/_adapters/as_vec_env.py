@@ -26,7 +26,7 @@ from fastwrap._vector.base import (
     whole_batch,
 )
 from fastwrap._vector.engine_env import EngineVectorEnv
-from fastwrap._vector.guard import raised_in
+from fastwrap._vector.guard import is_refusal
 
 _OF_SEPARATE_ENVS = (EngineVectorEnv, SyncVectorEnv, AsyncVectorEnv)
 _QUERIES = ("get_wrapper_attr", "has_wrapper_attr", "compute_reward")
@@ -86,7 +86,7 @@ class _AsVecEnv(VecEnv):
         try:
             return self._step(self._actions.pop())
         except BaseException as error:  # Envs whose episodes ended may not have been reset.
-            self._needs_reset = not raised_in(error, self.env.unwrapped, "step")
+            self._needs_reset = not is_refusal(error, self.env.unwrapped)
             raise
 
     def _step(self, actions: Any) -> VecStep:
