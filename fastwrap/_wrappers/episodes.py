@@ -1,6 +1,6 @@
 """Gymnasium's episode statistics, and the attributes that its vector wrapper has too."""
 
-import operator
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -39,12 +39,20 @@ class TrackerAttributes:
             setattr(self, name, value)
 
 
-def _of_the_env(path: str, doc: str) -> Any:
-    """A property for the one number in the array at ``path``."""
-    array = operator.attrgetter(path)
-    return property(
-        lambda self: array(self).item(), lambda self, value: array(self).fill(value), doc=doc
-    )
+def _total(name: str, key: str, doc: str) -> Any:
+    """A property for the one number in the array ``name`` of the totals, or ``key`` of a record."""
+
+    def read(self: "RecordEpisodeStatistics") -> Any:
+        totals = self._tracker.totals
+        if key in self._last_record and not totals.lengths[0]:
+            return self._last_record[key]
+        return getattr(totals, name).item()
+
+    def write(self: "RecordEpisodeStatistics", value: Any) -> None:
+        self._last_record = {k: v for k, v in self._last_record.items() if k != key}
+        getattr(self._tracker.totals, name).fill(value)
+
+    return property(read, write, doc=doc)
 
 
 class _RecordBatchOfOne(TrackerAttributes, Wrapper):
@@ -78,13 +86,31 @@ class RecordEpisodeStatistics(_RecordBatchOfOne, gym.wrappers.RecordEpisodeStati
         The record's key in the info.
     """
 
+    _last_record: Mapping[str, Any] = {}
+
     def __init__(self, env: Env, buffer_length: int = 100, stats_key: str = "episode") -> None:
         super().__init__(env, buffer_length=buffer_length, stats_key=stats_key)
         self._tracker, self._stats_key = EpisodeTracker(1, buffer_length), stats_key
 
-    episode_returns = _of_the_env("_tracker.totals.returns", "The return of the episode under way.")
-    episode_lengths = _of_the_env("_tracker.totals.lengths", "The length of the episode under way.")
-    episode_start_time = _of_the_env("_tracker.start_times", "Its start, by ``time.perf_counter``.")
+    episode_returns = _total("returns", "r", "The episode's return, until the next one begins.")
+    episode_lengths = _total("lengths", "l", "The episode's length, until the next one begins.")
+
+    @property
+    def episode_start_time(self) -> float:
+        """When the episode began, by ``time.perf_counter``."""
+        return float(self._tracker.start_times[0])
+
+    @episode_start_time.setter
+    def episode_start_time(self, seconds: float) -> None:
+        self._tracker.start_times[0] = seconds
+
+    def reset(self, **kwargs: Any) -> Reset:
+        self._last_record = {}
+        return super().reset(**kwargs)
+
+    def _report(self, info: Info, record: Info) -> Info:
+        self._last_record = dict(record)
+        return super()._report(info, record)
 
     def _frame_hook(self) -> FrameHook:
         return FrameHook(record=self._count_frames)

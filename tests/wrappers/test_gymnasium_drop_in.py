@@ -8,7 +8,7 @@ from gymnasium import spaces
 import fastwrap
 from fastwrap import wrappers
 
-from envs import Random, Scripted, image_space, vector_space
+from envs import Counter, Random, Scripted, image_space, vector_space
 from support import assert_same
 
 pytestmark = pytest.mark.light
@@ -124,3 +124,14 @@ def test_transposing_lazy_frames(scale):
     stacked = wrappers.FrameStack(wrappers.ScaledFloatFrame(env) if scale else env, 4)
     expected = np.asarray(stacked.reset(seed=0)[0]).transpose(2, 0, 1)
     assert_same(wrappers.WrapPyTorch(stacked).reset(seed=0)[0], expected)
+
+
+def test_an_episodes_totals_last_until_the_reset():
+    envs = [m.RecordEpisodeStatistics(Counter()) for m in (wrappers, gym.wrappers)]
+    for call in ["reset", "step", "step", "step"] * 2:
+        for env in envs:
+            env.reset() if call == "reset" else env.step(0)
+        ours, theirs = ((env.episode_returns, env.episode_lengths) for env in envs)
+        assert ours == theirs
+    envs[0].episode_returns = 0
+    assert (envs[0].episode_returns, envs[0].episode_lengths) == (0, 3)
