@@ -25,6 +25,7 @@ from fastwrap._pipelines.factories import (
 from fastwrap._pipelines.make import make
 from fastwrap._pipelines.retro import make_retro, wrap_deepmind_retro
 from fastwrap._transforms.moments import RunningMeanStd, update_mean_var_count_from_moments
+from fastwrap._types import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 from fastwrap._vec_env.base import VecEnv, VecEnvObservationWrapper, VecEnvWrapper
 from fastwrap._vec_env.check_nan import VecCheckNan
 from fastwrap._vec_env.envs import DummyVecEnv, ShmemVecEnv, SubprocVecEnv
@@ -155,7 +156,10 @@ __all__ = [
     "VecAgentsAsEnvs",
     "VecCheckNan",
     "VecEnv",
+    "VecEnvIndices",
+    "VecEnvObs",
     "VecEnvObservationWrapper",
+    "VecEnvStepReturn",
     "VecEnvWrapper",
     "VecExtractDictObs",
     "VecFrameStack",

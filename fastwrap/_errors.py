@@ -71,3 +71,7 @@ class OutOfRangeError(InvalidBound, ValueError):
 
 class ShapelessSpaceError(TypeError, ValueError):
     """A space of arrays was needed. Gymnasium's users catch ValueError, and ours TypeError."""
+
+
+class ChannelsOrderError(ValueError, AssertionError):
+    """``channels_order`` is unknown. SB3's users catch AssertionError, and ours ValueError."""

@@ -1,4 +1,13 @@
-"""Gymnasium's vector envs and their wrappers. Each wrapper works in every autoreset mode."""
+"""Gymnasium's vector envs and their wrappers. Each of ours works in every autoreset mode.
+
+The other names in ``gymnasium.vector`` and ``gymnasium.wrappers.vector`` are handed through as
+they are.
+"""
+
+from typing import Any as _Any
+
+from gymnasium import vector as _their_envs
+from gymnasium.wrappers import vector as _their_wrappers
 
 from fastwrap._adapters.as_vec_env import to_vec_env
 from fastwrap._adapters.as_vector_env import from_vec_env
@@ -30,3 +39,10 @@ __all__ = [
     "make",
     "to_vec_env",
 ]
+
+
+def __getattr__(name: str) -> _Any:
+    for module in (_their_envs, _their_wrappers):
+        if name in module.__all__:
+            return getattr(module, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

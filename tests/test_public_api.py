@@ -6,6 +6,7 @@ option, but none may otherwise change or go.
 
 import importlib
 import inspect
+import typing
 from pathlib import Path
 
 import pytest
@@ -59,6 +60,8 @@ def describe(module_name):
         value, path = getattr(module, name), f"{module_name}.{name}"
         if module_name == "fastwrap" and vars(module.wrappers).get(name) is value:
             yield f"{path} = fastwrap.wrappers.{name}"
+        elif typing.get_origin(value):
+            yield f"{path}: type alias"
         elif inspect.isclass(value):
             bases = [base.__name__ for base in value.__mro__[1:] if is_public(base)]
             yield f"{path}: {' '.join(['class', *bases])}"

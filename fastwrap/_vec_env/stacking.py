@@ -8,7 +8,8 @@ import numpy as np
 from gymnasium import spaces
 
 from fastwrap import _core
-from fastwrap._checks import UNSET, Fallback, alias, either, one_of
+from fastwrap._checks import UNSET, Fallback, alias, either
+from fastwrap._errors import ChannelsOrderError
 from fastwrap._spaces import is_channels_first, modernize, shape_of
 from fastwrap._transforms.stack import Stacker, zeros
 from fastwrap._types import Array, Info, Space, VecEnvLike, VecStep
@@ -102,7 +103,8 @@ class StackedObservations:
 
 
 def _axis(space: Space, order: str | None) -> str:
-    one_of("channels_order", order, None, "first", "last")
+    if order not in (None, "first", "last"):
+        raise ChannelsOrderError(f"channels_order must be 'first', 'last' or None; got {order!r}")
     return order or ("first" if is_channels_first(space) else "last")
 
 

@@ -101,7 +101,15 @@ class VecVideoRecorder(VecEnvWrapper):
 
     @property
     def recording(self) -> bool:
+        """Whether a video is under way. Assigning to it starts or finishes one."""
         return bool(self._files)
+
+    @recording.setter
+    def recording(self, wanted: bool) -> None:
+        if not wanted:
+            self.close_video_recorder()
+        elif not self._files:
+            self.start_video_recorder()
 
     @property
     def recorded_frames(self) -> list[Array | None]:

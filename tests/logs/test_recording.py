@@ -194,7 +194,10 @@ def test_the_peers_attributes(monkeypatch):
         venv.start_video_recorder()
         venv.step([0, 0])
         assert [frame is None for frame in venv.recorded_frames] == [True, False]
-    assert levels("films/rl-video-step-1-to-step-inf.mp4") == [1, 2]
+        venv.recording = False
+        assert levels("films/rl-video-step-1-to-step-inf.mp4") == [1, 2]
+        venv.recording = True
+    assert levels("films/rl-video-step-2-to-step-inf.mp4") == [2]
 
 
 ATARI = "BreakoutNoFrameskip-v4"

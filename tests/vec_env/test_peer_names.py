@@ -97,6 +97,38 @@ def test_an_old_gym_env_under_a_monitor():
     assert episode(Monitor(Old()))["r"] == 6
 
 
+def test_a_gym_0_26_env_that_still_has_a_seed_method():
+    import gym as old
+
+    class Newer(old.Env):
+        observation_space, action_space = old.spaces.Discrete(9), old.spaces.Discrete(2)
+
+        def seed(self, seed=None):
+            raise AssertionError("the seed belongs to reset")
+
+        def reset(self, *, seed=None, options=None):
+            return seed or 0, {"began": True}
+
+        def step(self, action):
+            return 1, 2.0, False, True, {}
+
+    venv = DummyVecEnv([Newer])
+    venv.seed(5)
+    assert (venv.reset().tolist(), venv.reset_infos) == ([5], [{"began": True}])
+    assert venv.step([0])[3] == [{"TimeLimit.truncated": True, "terminal_observation": 1}]
+
+
+def test_sb3s_type_aliases():
+    assert isinstance(3, fastwrap.VecEnvIndices.__args__[0])
+    assert fastwrap.VecEnvStepReturn.__args__[0] == fastwrap.VecEnvObs
+
+
+@pytest.mark.parametrize("caught", [AssertionError, ValueError])
+def test_an_unknown_channels_order_is_caught_by_either_type(caught):
+    with pytest.raises(caught, match="channels_order"):
+        fastwrap.VecFrameStack(DummyVecEnv([Counter]), 2, "middle")
+
+
 def test_vec_monitor_takes_baselines_order():
     assert VecMonitor(DummyVecEnv([Counter]), None, 100).epret_buf.maxlen == 100
     venv = VecMonitor(DummyVecEnv([partial(Counter, 1)]), None, 2, ("step",))
