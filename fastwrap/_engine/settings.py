@@ -13,6 +13,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from fastwrap._layers import layers
@@ -84,7 +85,10 @@ def _settings_of(module: str) -> dict[str, str]:
 
 def _plain_values(owner: object, prefix: str) -> Iterator[tuple[str, str]]:
     for name, value in list(vars(owner).items()):
-        if not name.startswith("_") and (text := _as_text(value, 0)) is not None:
+        # Gymnasium writes to an env class's metadata, and workers are sent what they lack of its
+        # registry.
+        is_setting = not name.startswith("_") and name != "metadata" and value is not gym.registry
+        if is_setting and (text := _as_text(value, 0)) is not None:
             yield prefix + name, text
 
 

@@ -162,6 +162,11 @@ def shared():
         yield env
 
 
+class Foreign(gym.vector.VectorWrapper):
+    def close(self):
+        """Gymnasium 1.1 calls this when a wrapper becomes garbage."""
+
+
 @pytest.mark.parametrize(
     ("misuse", "error", "says"),
     [
@@ -175,7 +180,7 @@ def shared():
         (lambda env: env.send([0] * 4), ValueError, "2 envs"),
         (lambda env: env.reset(options={"reset_mask": np.arange(4) < 1}), ValueError, "reset_mask"),
         (vector.to_vec_env, ValueError, "batch_size"),
-        (lambda env: vector.ClipReward(gym.vector.VectorWrapper(env), 0, 1), ValueError, "cannot"),
+        (lambda env: vector.ClipReward(Foreign(env), 0, 1), ValueError, "cannot"),
     ],
 )
 def test_misuse_is_an_error_at_once_and_changes_nothing(shared, misuse, error, says):
