@@ -1,5 +1,6 @@
 """A Gymnasium vector env as a VecEnv."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from gymnasium.error import ResetNeeded
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import concatenate, create_empty_array
+from numpy.lib import NumpyVersion
 
 from fastwrap import _core
 from fastwrap._errors import MISSED_STEP, AlreadySteppingError, NotSteppingError
@@ -181,5 +183,7 @@ def _survives_partial_resets(env: Any) -> bool:
     packages = {cls.__module__.partition(".")[0] for cls in type(base).__mro__}
     strangers = [layer for layer in _wrappers_of(env) if not isinstance(layer, MaskedWrapper)]
     modules = {cls.__module__ for layer in strangers for cls in type(layer).__mro__}
-    honours_mask = isinstance(base, _OF_SEPARATE_ENVS) or bool(packages & {"ale_py", "envpool"})
+    honours_mask = isinstance(base, _OF_SEPARATE_ENVS) or "envpool" in packages
+    if "ale_py" in packages:  # Before 0.12.1, a reset_mask makes it raise or hang.
+        honours_mask = NumpyVersion(sys.modules["ale_py"].__version__) >= "0.12.1"
     return honours_mask and not modules & _STATEFUL_WRAPPERS

@@ -1,5 +1,6 @@
 """Wrappers under Gymnasium's names, beside Gymnasium's."""
 
+from contextlib import closing
 from functools import partial
 
 import ale_py
@@ -128,6 +129,16 @@ def test_envpool_as_a_vec_env():
             assert abs(observations[row]).max() <= 0.05 < abs(infos[row]["terminal_observation"][2])
             ends += 1
     assert ends > 6
+
+
+def test_ale_as_a_vec_env():
+    env = ale_py.AtariVectorEnv("pong", 2, max_num_frames_per_episode=200)
+    with closing(vector.to_vec_env(env)) as venv:
+        venv.reset()
+        infos = [info for _ in range(120) for info in venv.step(np.zeros(2, int))[3]]
+    endings = [info for info in infos if "terminal_observation" in info]
+    assert len(endings) >= 4
+    assert all(info["TimeLimit.truncated"] for info in endings)
 
 
 def pong():
