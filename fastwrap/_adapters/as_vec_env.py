@@ -29,6 +29,7 @@ from fastwrap._vector.base import (
 )
 from fastwrap._vector.engine_env import EngineVectorEnv
 from fastwrap._vector.guard import is_refusal
+from fastwrap._wrappers.games import atari_pool
 
 _OF_SEPARATE_ENVS = (EngineVectorEnv, SyncVectorEnv, AsyncVectorEnv)
 _QUERIES = ("get_wrapper_attr", "has_wrapper_attr", "compute_reward")
@@ -51,8 +52,11 @@ class _AsVecEnv(VecEnv):
             raise ValueError("a VecEnv steps all its envs together, so it cannot have a batch_size")
         self.env, self.metadata = env, dict(env.metadata)
         self._mode, self._tree = autoreset_mode_of(env), Tree(env.single_observation_space)
+        # After a lost life EnvPool's reset would end the game. Only its next step goes on with it.
+        self._has_lives = (atari_pool(env) or {}).get("episodic_life", False)
+        is_safe = env is env.unwrapped if self._has_lives else _survives_partial_resets(env)
         self._resets_by_mask = self._mode is AutoresetMode.DISABLED or (
-            self._mode is AutoresetMode.NEXT_STEP and _survives_partial_resets(env)
+            self._mode is AutoresetMode.NEXT_STEP and is_safe
         )
         self._actions: list[Any] = []
         self._needs_reset = False
@@ -111,7 +115,12 @@ class _AsVecEnv(VecEnv):
         return observations, np.array(rewards, np.float32), dones, infos
 
     def _restart(self, dones: Mask, previous: Any) -> Any:
-        given, infos = self.env.reset(options={"reset_mask": dones.copy()})
+        if self._has_lives:
+            pool: Any = self.env
+            ids = np.flatnonzero(dones).astype(np.int32)
+            given, *_, infos = pool.step(np.zeros_like(ids), ids)
+        else:
+            given, infos = self.env.reset(options={"reset_mask": dones.copy()})
         whole = whole_batch(self._tree, given, dones, previous)
         each = split_infos(infos, self.num_envs) if whole is given else spread_infos(infos, dones)
         for row in _core.rows_where(dones):

@@ -9,6 +9,7 @@ from gymnasium.vector.utils import batch_space, iterate
 
 from fastwrap import _core
 from fastwrap._spaces import Tree, modernize
+from fastwrap._statistics.chain import VectorChain
 from fastwrap._types import Info, Reset, VecEnvLike, VectorStep
 from fastwrap._vec_env.base import VecEnv, reset_infos_of
 from fastwrap._vector.base import (
@@ -23,7 +24,7 @@ def from_vec_env(venv: VecEnvLike) -> AnyVectorEnv:
     return _AsVectorEnv(venv)
 
 
-class _AsVectorEnv(Closing, VectorEnv[Any, Any, Any]):
+class _AsVectorEnv(Closing, VectorChain, VectorEnv[Any, Any, Any]):
     def __init__(self, venv: VecEnvLike) -> None:
         if isinstance(venv, VectorEnv) or not hasattr(venv, "step_wait"):
             raise TypeError(f"expected a VecEnv; got {type(venv).__name__}")

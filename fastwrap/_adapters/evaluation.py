@@ -1,5 +1,6 @@
 """Measuring a policy on an env of any API."""
 
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -32,16 +33,16 @@ def evaluate(policy: Any, venv: Any, n_episodes: int, *, deterministic: bool = T
         Is passed on to ``predict``.
     """
     whole_number("n_episodes", n_episodes)
-    warn_if_normalized(venv)
-    with frozen(venv):
+    with frozen(venv), ExitStack() as stack:
+        batch = venv
         if isinstance(venv, gym.vector.VectorEnv):
-            return play_episodes(policy, to_vec_env(venv), n_episodes, deterministic)
-        if not isinstance(venv, gym.Env):
-            return play_episodes(policy, venv, n_episodes, deterministic)
-        if callable(policy) and not hasattr(policy, "predict"):
-            policy = partial(_act_in_batch_of_one, policy, Tree(venv.observation_space))
-        with DummyVecEnv([partial(_LeftOpen, venv)]) as batch:
-            return play_episodes(policy, batch, n_episodes, deterministic)
+            batch = to_vec_env(venv)
+        elif isinstance(venv, gym.Env):
+            batch = stack.enter_context(DummyVecEnv([partial(_LeftOpen, venv)]))
+            if callable(policy) and not hasattr(policy, "predict"):
+                policy = partial(_act_in_batch_of_one, policy, Tree(venv.observation_space))
+        warn_if_normalized(venv, batch)
+        return play_episodes(policy, batch, n_episodes, deterministic)
 
 
 def _act_in_batch_of_one(policy: Any, tree: Tree, observations: Any) -> list[Any]:

@@ -12,7 +12,7 @@ from fastwrap._checks import require
 from fastwrap._cli.bench import bench
 from fastwrap._cli.run import run
 from fastwrap._logs.plot import picture_path
-from fastwrap._pipelines import recipes
+from fastwrap._pipelines import catalog
 
 _EXAMPLES = {
     "run": [
@@ -93,7 +93,7 @@ def _parser() -> argparse.ArgumentParser:
         type=_at_least(1),
         help="step the first K envs that are ready, through vector.make; default: all together",
     )
-    option("--pipeline", choices=recipes.NAMES, default="auto", help="default: auto")
+    option("--pipeline", choices=catalog.NAMES, default="auto", help="default: auto")
     option("--video", metavar="FILE", help="record the run, as .mp4 or .gif")
     option("--preview", metavar="FILE.png", help="draw a raw frame beside what the agent gets")
 

@@ -87,7 +87,7 @@ def _set_aside(folder: str) -> None:
         warnings.warn(
             f"{folder} already had logs, which are now in {target}. "
             "To continue a run's logs, pass resume=True",
-            stacklevel=4,
+            stacklevel=6,
         )
 
 

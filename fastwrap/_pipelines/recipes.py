@@ -3,17 +3,16 @@
 What a released recipe does by default never changes: trained models depend on it.
 """
 
-import dataclasses
+import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from gymnasium import spaces
-from gymnasium.wrappers import FlattenObservation
+from gymnasium.wrappers import ClipReward, FlattenObservation
 
-from fastwrap._checks import UNSET, one_of
-from fastwrap._pipelines.options import check_options
+from fastwrap._checks import UNSET, positive
 from fastwrap._spaces import Tree, is_channels_first, is_image, shape_of
 from fastwrap._transforms import frames
 from fastwrap._types import Env, Space
@@ -48,6 +47,11 @@ class Raw:
     #: Whether a vector env too has a monitor, and ``outside_monitor``, in each of its envs.
     monitors_each_env: ClassVar[bool] = False
 
+    @property
+    def length_per_step(self) -> int | None:
+        """How much an agent step adds to the monitor's ``l``, where a reader could doubt it."""
+        return None
+
     def env_kwargs(self, index: int) -> dict[str, Any]:
         return {}
 
@@ -61,13 +65,24 @@ class Raw:
 
     def outside_monitor(self, env: Env) -> Env:
         """Each env's further wrappers, for a VecEnv."""
-        return env
+        return self.clamp_rewards(env, vector=False)
+
+    def reward_limit(self, observation_space: Space, *, vector: bool) -> float | None:
+        """The magnitude to which rewards are clamped just outside the monitor, if any."""
+        return None
+
+    def clamp_rewards(self, env: Env, *, vector: bool = True) -> Env:
+        limit = self.reward_limit(env.observation_space, vector=vector)
+        return env if limit is None else ClipReward(env, -limit, limit)
+
+    def normalize_vec_env(self, venv: VecEnv) -> VecEnv:
+        return venv
 
     def for_vec_env(self, venv: VecEnv) -> VecEnv:
         return VecFrameStack(venv, self.frame_stack or 1) if self._stacks else venv
 
     def for_vector(self, env: AnyVectorEnv) -> AnyVectorEnv:
-        """The wrappers of a vector env, outside the one that records its episodes."""
+        """The wrappers of a vector env, outside its monitor and its reward clipping."""
         if self._stacks:
             return vector_observations.FrameStackObservation(env, self.frame_stack or 1)
         return env
@@ -106,38 +121,58 @@ class Standard(Pixels):
     clip_actions: bool = False
     flatten: bool = False
 
+    def __post_init__(self) -> None:
+        if self.clip_reward is False:  # As the games' recipes take it. A limit of 0 is not meant.
+            object.__setattr__(self, "clip_reward", math.inf)
+        if self.clip_reward is not None:
+            object.__setattr__(
+                self, "clip_reward", float(positive("clip_reward", self.clip_reward))
+            )
+
     def inside_monitor(self, env: Env) -> Env:
         if self.flatten and isinstance(env.observation_space, spaces.Dict):
             env = FlattenObservation(env)
         return ClipActionsWrapper(env) if self.clip_actions else env
 
-    def for_vec_env(self, venv: VecEnv) -> VecEnv:
-        space, keys = venv.observation_space, None
-        if isinstance(space, spaces.Dict):
-            keys = [key for key, part in space.spaces.items() if _is_vector(part)] or None
-        norm_obs, norm_reward = self._switches(bool(keys) or _is_vector(space))
-        if norm_obs or norm_reward:
-            venv = VecNormalize(
-                venv,
-                norm_obs=norm_obs,
-                norm_reward=norm_reward,
-                gamma=self.gamma,
-                norm_obs_keys=keys if norm_obs else None,
-                clip_obs=UNSET if self.clip_obs is None else self.clip_obs,
-                clip_reward=UNSET if self.clip_reward is None else self.clip_reward,
-            )
-        return super().for_vec_env(venv)
+    def reward_limit(self, observation_space: Space, *, vector: bool) -> float | None:
+        # A reward normaliser clips what it has scaled.
+        _, norm_reward = self._switches(observation_space, vector=vector)
+        return None if norm_reward or self.clip_reward == math.inf else self.clip_reward
+
+    def normalize_vec_env(self, venv: VecEnv) -> VecEnv:
+        norm_obs, norm_reward = self._switches(venv.observation_space, vector=False)
+        self._warn_of_idle_options(norm_obs, norm_reward)
+        if not (norm_obs or norm_reward):
+            return venv
+        return VecNormalize(
+            venv,
+            norm_obs=norm_obs,
+            norm_reward=norm_reward,
+            gamma=self.gamma,
+            norm_obs_keys=_vector_keys(venv.observation_space) if norm_obs else None,
+            clip_obs=UNSET if self.clip_obs is None else self.clip_obs,
+            clip_reward=UNSET if self.clip_reward is None else self.clip_reward,
+        )
 
     def for_vector(self, env: AnyVectorEnv) -> AnyVectorEnv:
-        norm_obs, norm_reward = self._switches(_is_vector(env.single_observation_space))
+        norm_obs, norm_reward = self._switches(env.single_observation_space, vector=True)
+        self._warn_of_idle_options(norm_obs, norm_reward)
         if norm_obs:
             env = vector_observations.NormalizeObservation(env, clip=self.clip_obs)
         if norm_reward:
             env = vector_rewards.NormalizeReward(env, self.gamma, clip=self.clip_reward)
+            env._freezes_all = True
         return super().for_vector(env)
 
-    def _switches(self, has_vectors: bool) -> list[bool]:
+    def _switches(self, space: Space, *, vector: bool) -> list[bool]:
+        has_vectors = _is_vector(space) or bool(not vector and _vector_keys(space))
         return [has_vectors if on is None else on for on in (self.norm_obs, self.norm_reward)]
+
+    def _warn_of_idle_options(self, norm_obs: bool, norm_reward: bool) -> None:
+        if self.clip_obs is not None and not norm_obs:
+            warnings.warn("clip_obs has no effect without norm_obs=True", stacklevel=4)
+        if self.gamma != Standard.gamma and not norm_reward:
+            warnings.warn("gamma has no effect without norm_reward=True", stacklevel=4)
 
 
 @dataclass(frozen=True)
@@ -162,9 +197,10 @@ class _Game(Pixels):
     def outside_monitor(self, env: Env) -> Env:
         return ClipRewardEnv(env) if self.clip_reward else env
 
+    def reward_limit(self, observation_space: Space, *, vector: bool) -> float | None:
+        return 1 if self.clip_reward else None
+
     def for_vector(self, env: AnyVectorEnv) -> AnyVectorEnv:
-        clips = self.clip_reward and not self.monitors_each_env
-        env = vector_rewards.ClipReward(env, -1, 1) if clips else env
         # A stack is (4, 84, 84), as from Gymnasium's Atari wrappers.
         return super().for_vector(vector_observations.MapObservations(env, frames.drop_channel))
 
@@ -172,6 +208,10 @@ class _Game(Pixels):
 @dataclass(frozen=True)
 class _Atari(_Game):
     noop_max: int = 30
+
+    @property
+    def length_per_step(self) -> int:
+        return self.frame_skip
 
     def ale_kwargs(self) -> dict[str, Any]:
         return {"frameskip": 1}  # The wrappers do the skipping.
@@ -217,8 +257,12 @@ class GymnasiumAtari(_Atari):
     clip_reward: bool = False
     terminal_on_life_loss: bool = False
 
+    @property
+    def length_per_step(self) -> int:
+        return 1
+
     def for_vector(self, env: AnyVectorEnv) -> AnyVectorEnv:
-        if self.terminal_on_life_loss:
+        if self.terminal_on_life_loss and not self.monitor:  # A monitor says so itself.
             warnings.warn(
                 "as in Gymnasium, each lost life restarts the game, and scores are for one life. "
                 'With pipeline="cleanrl_atari" the game goes on',
@@ -293,36 +337,9 @@ class Doom(_Game):
         return WarpFrame(env, self.screen_size, self.screen_size)
 
 
-_RECIPES: dict[str, type[Raw]] = {
-    "atari": Atari,
-    "cleanrl_atari": CleanRLAtari,
-    "doom": Doom,
-    "mujoco": Mujoco,
-    "procgen": Procgen,
-    "raw": Raw,
-    "retro": Retro,
-    "standard": Standard,
-}
-NAMES = ("auto", *_RECIPES)
-
-
-def choose(pipeline: str, usual: type[Raw], options: dict[str, Any], *, vector: bool) -> Raw:
-    """The recipe called ``pipeline``, or for "auto" the ``usual`` one, with these options."""
-    name = one_of("pipeline", pipeline, *NAMES)
-    if name == "auto":
-        name = next(name for name, recipe in _RECIPES.items() if recipe is usual)
-    recipe = GymnasiumAtari if vector and name == "atari" else _RECIPES[name]
-    if recipe is CleanRLAtari and not vector:
-        raise ValueError(f"the {name!r} pipeline makes a vector env; use fastwrap.vector.make")
-    known = {field.name for field in dataclasses.fields(recipe)}
-    known -= {"channels_first"} if vector else set()
-    unknown = sorted(options.keys() - known)
-    if unknown:
-        raise TypeError(
-            f"the {name!r} pipeline has no option {unknown[0]!r}; it has {', '.join(sorted(known))}"
-        )
-    check_options(options)
-    return recipe(**options)
+def _vector_keys(space: Space) -> list[str] | None:
+    parts = space.spaces.items() if isinstance(space, spaces.Dict) else ()
+    return [key for key, part in parts if _is_vector(part)] or None
 
 
 def _is_vector(space: Space) -> bool:

@@ -13,6 +13,11 @@ from fastwrap._pipelines.simulators import SIMULATORS, Source, UnknownEnvError
 
 EnvId: TypeAlias = str | EnvSpec | Callable[..., Any]
 
+_MODULE_HINT = (
+    " If a package registers it, name that package, in the form module:id, "
+    "such as minigrid:MiniGrid-Empty-5x5-v0."
+)
+
 
 def resolve(env_id: EnvId) -> Source:
     """Find an env, importing its simulator if need be. Raises ValueError or ImportError."""
@@ -35,7 +40,8 @@ def resolve(env_id: EnvId) -> Source:
     except gym.error.Error as error:
         if isinstance(error, gym.error.DependencyNotInstalled):
             raise
-        raise UnknownEnvError(f"unknown env id {env_id!r}. {error}") from None
+        hint = "" if module else _MODULE_HINT
+        raise UnknownEnvError(f"unknown env id {env_id!r}. {error}{hint}") from None
 
 
 def module_of(spec: EnvSpec) -> str:

@@ -14,6 +14,7 @@ from fastwrap._layers import layers
 from fastwrap._logs.video import tile_images
 from fastwrap._sb3 import VecEnvTwin
 from fastwrap._spaces import Tree, describe, modernize
+from fastwrap._statistics.chain import VecEnvChain, stands_in
 from fastwrap._types import Array, Info, Space, VecEnvIndices, VecEnvLike, VecStep
 from fastwrap._vec_env.viewer import Viewer
 
@@ -21,7 +22,7 @@ Indices: TypeAlias = VecEnvIndices
 _Self = TypeVar("_Self", bound="VecEnv")
 
 
-class VecEnv(VecEnvTwin, ABC):
+class VecEnv(VecEnvTwin, VecEnvChain, ABC):
     """A batch of envs, with the interface of SB3 and baselines.
 
     ``step`` returns observations, rewards, dones and a list of infos. An env whose episode ends is
@@ -153,7 +154,8 @@ class VecEnv(VecEnvTwin, ABC):
 
     def getattr_depth_check(self, name: str, already_found: bool) -> str | None:
         """The class of a layer whose ``name`` an outer layer hides, if there is one."""
-        return _full_name(self) if already_found and hasattr(self, name) else None
+        is_hidden = already_found and not stands_in(self, name) and hasattr(self, name)
+        return _full_name(self) if is_hidden else None
 
     def __enter__(self: _Self) -> _Self:
         return self
@@ -298,7 +300,7 @@ class VecEnvWrapper(VecEnv):
         return check(self.venv, name, already_found or self._owns(name))
 
     def _owns(self, name: str) -> bool:
-        return name in vars(self) or hasattr(type(self), name)
+        return name in vars(self) or (hasattr(type(self), name) and not stands_in(self, name))
 
 
 class VecEnvObservationWrapper(VecEnvWrapper):

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from fastwrap._statistics.chain import switches
 from fastwrap._types import Array, VecEnvLike
 from fastwrap._vec_env.base import VecEnv
-from fastwrap._vec_env.lookup import envs_have, normalizers_by_kind
+from fastwrap._vec_env.lookup import envs_have
 from fastwrap._vec_env.scores import Scores
 
 
@@ -75,16 +76,12 @@ def _actor(policy: Any, venv: VecEnvLike, deterministic: bool) -> Callable[[Any,
 @contextmanager
 def frozen(env: Any) -> Iterator[None]:
     """No normaliser in ``env``, of any API, learns inside this block."""
-    switches = [
-        (layer, "training" if kind == "VecNormalize" else "update_running_mean")
-        for kind, found in normalizers_by_kind(env).items()
-        for layer in found
-    ]
-    before = [getattr(layer, name) for layer, name in switches]
+    found = switches(env)
+    before = [getattr(layer, name) for layer, name in found]
     try:
-        for layer, name in switches:
+        for layer, name in found:
             setattr(layer, name, False)
         yield
     finally:
-        for (layer, name), value in zip(switches, before, strict=True):
+        for (layer, name), value in zip(found, before, strict=True):
             setattr(layer, name, value)

@@ -6,6 +6,7 @@ from typing import Any
 
 from fastwrap._layers import layers
 from fastwrap._sb3 import class_key, find_layer, has_key
+from fastwrap._statistics.chain import normalizers_by_kind
 from fastwrap._transforms.normalize import statistics_of
 from fastwrap._types import VecEnvLike
 
@@ -31,18 +32,6 @@ def get_vec_normalize(venv: VecEnvLike) -> Any:
 
 def normalizers(env: Any) -> Iterator[Any]:
     return (layer for layer in layers(env, "venv") if has_key(layer, "VecNormalize"))
-
-
-def normalizers_by_kind(env: Any) -> dict[str, list[Any]]:
-    """The normalisers in ``env``, of any API, outermost first and by the name of their class."""
-    return {
-        kind: [
-            layer
-            for layer in layers(env)
-            if any(cls.__name__ == kind for cls in type(layer).__mro__)
-        ]
-        for kind in ("VecNormalize", "NormalizeObservation", "NormalizeReward")
-    }
 
 
 def sync_envs_normalization(env: Any, eval_env: Any) -> None:

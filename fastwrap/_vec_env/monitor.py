@@ -15,6 +15,7 @@ from fastwrap._transforms.episodes import EpisodeTracker
 from fastwrap._types import Array, Info, StrPath, VecEnvLike, VecStep
 from fastwrap._vec_env.scores import Scores
 from fastwrap._vec_env.stateful import StatefulVecEnvWrapper
+from fastwrap._wrappers.games import warn_if_not_games
 from fastwrap._wrappers.monitor import Monitor
 
 
@@ -38,6 +39,8 @@ class VecMonitor(StatefulVecEnvWrapper, EpisodeLog):
         False resumes an existing log.
     """
 
+    _knows_games = False
+
     def __init__(
         self,
         venv: VecEnvLike,
@@ -58,6 +61,8 @@ class VecMonitor(StatefulVecEnvWrapper, EpisodeLog):
             warnings.warn(
                 "VecMonitor will overwrite the records of the envs' Monitor", stacklevel=2
             )
+        elif not self._knows_games:
+            warn_if_not_games(venv)
         env_id = env_id_of(venv)
         EpisodeLog.__init__(self, filename or None, env_id, info_keywords, (), override_existing)
         self.keep_buf = keep_buf

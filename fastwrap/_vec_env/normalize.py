@@ -11,6 +11,7 @@ from fastwrap import _core
 from fastwrap._checks import UNSET, either, fraction, not_negative, one_of
 from fastwrap._spaces import modernize
 from fastwrap._statistics import file, subclass
+from fastwrap._statistics.chain import warn_if_normalized_twice
 from fastwrap._statistics.state import capture, parse
 from fastwrap._transforms.moments import RunningMeanStd, restored
 from fastwrap._transforms.normalize import (
@@ -286,6 +287,7 @@ class VecNormalize(NormalizerAttributes):
     def _attach(self, venv: VecEnvLike) -> None:
         self.returns = np.zeros(venv.num_envs)
         self.old_reward = np.zeros(0)
+        warn_if_normalized_twice(self)
         self._hooks = _overridden_hooks(self)
         self._describe_output()
 

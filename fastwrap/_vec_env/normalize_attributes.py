@@ -12,6 +12,7 @@ from fastwrap._vec_env.stateful import StatefulVecEnvWrapper
 class NormalizerAttributes(StatefulVecEnvWrapper):
     """Owns the two normalisers, and shows them under the peers' names."""
 
+    training = True  # A plain attribute, as each step reads it.
     norm_obs: bool
     norm_reward: bool
     #: While ``ret_rms`` is None, the ``norm_reward`` that assigning statistics will bring back.

@@ -5,10 +5,12 @@ from typing import Any, cast
 
 from fastwrap._layers import layers, own_attribute
 from fastwrap._sb3 import has_key
+from fastwrap._statistics.chain import normalizers_by_kind
 from fastwrap._transforms.episodes import EpisodeTracker
 from fastwrap._types import Array, Info, VecEnvLike
 from fastwrap._vec_env.base import VecEnv
-from fastwrap._vec_env.lookup import envs_have, normalizers, normalizers_by_kind
+from fastwrap._vec_env.lookup import envs_have, normalizers
+from fastwrap._wrappers.games import atari_pool, pool_games, warn_if_not_games
 from fastwrap._wrappers.monitor import Monitor
 
 
@@ -16,7 +18,8 @@ class Scores:
     """Follows the steps of ``venv``, and gives the score of each game that ends.
 
     That is the record of a monitor that lies inside every normaliser, which knows of lives and of
-    clipped rewards. Failing that, it is the sum of the rewards before any normaliser.
+    clipped rewards. Failing that, it is the sum of the rewards before any normaliser. EnvPool has
+    an Atari game's own rewards and ending in its infos.
     """
 
     def __init__(self, venv: VecEnvLike) -> None:
@@ -32,12 +35,20 @@ class Scores:
                 "inside, so rewards are summed instead, and may be clipped or per life. Remove it",
                 stacklevel=3,
             )
+        self._pool = venv if atari_pool(venv) else None
+        if not self._is_monitored and self._pool is None:
+            warn_if_not_games(venv)
 
     def restart(self) -> None:
         self._tracker.restart()
 
     def step(self, rewards: Array, dones: Array, infos: list[Info]) -> dict[int, Info]:
         """By env, the return ``r`` and the length ``l`` of the games that this step ended."""
+        if self._pool is not None:
+            if "terminated" in infos[0]:
+                return self._tracker.step(*pool_games(infos))
+            warn_if_not_games(self._pool)  # Someone's adapter has dropped those entries.
+            self._pool = None
         if self._normalizer is not None:
             rewards = self._normalizer.get_original_reward()
         scores = {}
@@ -58,8 +69,11 @@ def has_monitor(venv: VecEnvLike) -> bool:
     return envs_have(venv, "_stats_key") and "episode" in cast(VecEnv, venv).get_attr("_stats_key")
 
 
-def warn_if_normalized(env: Any) -> None:
-    """Warn of a NormalizeReward whose scaling no recorder inside it can undo."""
+def warn_if_normalized(env: Any, venv: VecEnvLike) -> None:
+    """Warn of a NormalizeReward whose scaling no recorder inside it can undo.
+
+    ``venv`` is ``env`` as a VecEnv.
+    """
     for layer in normalizers_by_kind(env)["NormalizeReward"][-1:]:
         recorded = [
             has_key(each, "Monitor")
@@ -68,7 +82,7 @@ def warn_if_normalized(env: Any) -> None:
             for each in layers(env)
         ]
         depth = list(layers(env)).index(layer)
-        if any(recorded[:depth]) or not any(recorded[depth:]):
+        if any(recorded[:depth]) or not (any(recorded[depth:]) or has_monitor(venv)):
             warnings.warn(
                 "these scores are sums of normalised rewards; for the game's own, put "
                 "RecordEpisodeStatistics inside NormalizeReward, and not outside",

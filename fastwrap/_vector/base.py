@@ -9,6 +9,7 @@ from gymnasium.vector.utils import batch_space
 
 from fastwrap import _core
 from fastwrap._spaces import Tree
+from fastwrap._statistics.chain import VectorChain
 from fastwrap._types import Array, Info, Mask, Reset, Space, VectorStep
 
 _Self = TypeVar("_Self")
@@ -72,7 +73,7 @@ class Masks(NamedTuple):
         return places if self.rows is None else self.rows[places]
 
 
-class MaskedWrapper(Closing, VectorWrapper):
+class MaskedWrapper(Closing, VectorChain, VectorWrapper):
     """Subclasses see masks and env ids, and never the autoreset mode or the way of stepping.
 
     With a ``batch_size``, a reset is ``_forget`` for all envs, and then steps that nobody acted in.
@@ -129,6 +130,11 @@ class MaskedWrapper(Closing, VectorWrapper):
     def recv(self, *args: Any, **kwargs: Any) -> VectorStep:
         """With a ``batch_size``, the results of the next batch. See AsyncVectorEnv."""
         return self._follow(self._inner("recv")(*args, **kwargs))
+
+    def set_default_options(self, options: list[Info | None] | Info | None) -> None:
+        """Pass ``options`` to every reset that is given none. See AsyncVectorEnv."""
+        base: Any = self.unwrapped
+        base.set_default_options(options)
 
     def _inner(self, method: str) -> Any:
         if not self.batch_size:

@@ -18,6 +18,7 @@ from fastwrap._engine.messages import Convention
 from fastwrap._engine.partial import PartialBatches
 from fastwrap._engine.schedule import LockStep
 from fastwrap._engine.spares import lock_step
+from fastwrap._statistics.chain import VectorChain
 from fastwrap._types import EnvFactory, Info, Reset, Space, VectorStep
 from fastwrap._vector.base import Closing, split_reset_mask
 
@@ -47,7 +48,7 @@ class Overlap(NamedTuple):
         return PartialBatches(env_fns, layout, convention, self.batch_size, ordered=self.ordered)
 
 
-class EngineVectorEnv(Closing, VectorEnv[Any, Any, Any]):
+class EngineVectorEnv(Closing, VectorChain, VectorEnv[Any, Any, Any]):
     """Its results are the same in every layout. ``seed`` is for each env's first reset."""
 
     _convention = Convention("", reset_keywords=("seed", "options"))

@@ -14,6 +14,7 @@ from fastwrap._types import Info, Mask, StrPath, VectorStep
 from fastwrap._vector.base import AnyVectorEnv, Masks, split_infos
 from fastwrap._vector.guard import GuardedWrapper
 from fastwrap._wrappers.episodes import TrackerAttributes
+from fastwrap._wrappers.games import warn_if_not_games
 
 
 class RecordEpisodeStatistics(TrackerAttributes, GuardedWrapper, theirs.RecordEpisodeStatistics):
@@ -22,10 +23,14 @@ class RecordEpisodeStatistics(TrackerAttributes, GuardedWrapper, theirs.RecordEp
     ``return_queue``, ``length_queue`` and ``time_queue`` keep the last ``buffer_length``.
     """
 
+    _knows_games = False
+
     def __init__(
         self, env: AnyVectorEnv, buffer_length: int = 100, stats_key: str = "episode"
     ) -> None:
         super().__init__(env)
+        if not self._knows_games:
+            warn_if_not_games(env)
         self._tracker, self._stats_key = EpisodeTracker(self.num_envs, buffer_length), stats_key
 
     episode_returns = array_alias("_tracker.totals.returns", "The returns so far, by env.")

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from gymnasium.wrappers import vector as theirs
 
+from fastwrap._checks import alias
 from fastwrap._spaces import Tree, float_box, shape_of
+from fastwrap._statistics.chain import VectorChain
 from fastwrap._transforms import frames
 from fastwrap._transforms.frames import FrameMap
 from fastwrap._transforms.stack import gymnasium_stacker
@@ -78,6 +80,8 @@ class FrameStackObservation(GuardedWrapper):
         self._stacker = gymnasium_stacker(space, self.num_envs, stack_size, padding_type)
         self._observe_space(self._stacker.space)
 
+    update_running_mean = alias("training")
+
     def _after_reset(self, observations: Any, mask: Mask) -> Any:
         return self._stacker.push(observations, mask, mask)
 
@@ -100,6 +104,7 @@ class NormalizeObservation(
     """
 
     _survives_own_errors = True
+    state_dict, load_state_dict = VectorChain.state_dict, VectorChain.load_state_dict
 
     def __init__(
         self,

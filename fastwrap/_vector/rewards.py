@@ -7,6 +7,7 @@ from gymnasium.error import InvalidBound
 from gymnasium.wrappers import vector as theirs
 
 from fastwrap._checks import alias
+from fastwrap._statistics.chain import VectorChain
 from fastwrap._types import Array, Mask, VectorStep
 from fastwrap._vector.base import AnyVectorEnv, MaskedWrapper, Masks
 from fastwrap._vector.guard import GuardedWrapper
@@ -35,6 +36,9 @@ class NormalizeReward(RewardNormalizerAttributes, GuardedWrapper, theirs.Normali
     """Divides rewards by the running deviation of the discounted return, within ``clip``."""
 
     _survives_own_errors = True
+    #: In what ``make`` returns, ``update_running_mean`` is that of the whole pipeline.
+    _freezes_all = False
+    state_dict, load_state_dict = VectorChain.state_dict, VectorChain.load_state_dict
 
     def __init__(
         self,
@@ -49,6 +53,17 @@ class NormalizeReward(RewardNormalizerAttributes, GuardedWrapper, theirs.Normali
         self._normalizer = reward_normalizer(self.num_envs, gamma, epsilon, clip, on_nonfinite)
 
     accumulated_reward = alias("_normalizer.returns")
+
+    @property
+    def update_running_mean(self) -> bool:
+        """Set this to False to freeze the statistics."""
+        return self._normalizer.learns
+
+    @update_running_mean.setter
+    def update_running_mean(self, value: bool) -> None:
+        self._normalizer.learns = value
+        if self._freezes_all:
+            self.training = value
 
     def normalize(self, reward: Any) -> Any:
         """Scale ``reward``. Unless frozen, the statistics first take in the returns once more."""

@@ -10,6 +10,7 @@ from fastwrap._checks import alias
 from fastwrap._transforms.episodes import EpisodeTracker
 from fastwrap._types import Env, Info, Reset, Step
 from fastwrap._wrappers.base import FrameHook, Wrapper
+from fastwrap._wrappers.games import warn_if_not_games
 
 
 class TrackerAttributes:
@@ -90,6 +91,7 @@ class RecordEpisodeStatistics(_RecordBatchOfOne, gym.wrappers.RecordEpisodeStati
 
     def __init__(self, env: Env, buffer_length: int = 100, stats_key: str = "episode") -> None:
         super().__init__(env, buffer_length=buffer_length, stats_key=stats_key)
+        warn_if_not_games(env)
         self._tracker, self._stats_key = EpisodeTracker(1, buffer_length), stats_key
 
     episode_returns = _total("returns", "r", "The episode's return, until the next one begins.")

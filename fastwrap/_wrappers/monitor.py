@@ -13,6 +13,7 @@ from fastwrap._sb3 import Twin
 from fastwrap._types import Env, Info, Reset, Step, StrPath
 from fastwrap._wrappers.base import FrameHook, Wrapper
 from fastwrap._wrappers.episodes import RecordEpisodeStatistics, TotalEpisodeReward
+from fastwrap._wrappers.games import warn_if_not_games
 
 # Pickled envs name the last two as members of this module.
 __all__ = ["Monitor", "RecordEpisodeStatistics", "TotalEpisodeReward"]
@@ -67,6 +68,7 @@ class Monitor(Twin, Wrapper, EpisodeLog):
             info_keywords=info_keywords,
             override_existing=override_existing,
         )
+        warn_if_not_games(env)
         env_id = getattr(env.unwrapped.spec, "id", None)
         EpisodeLog.__init__(
             self, filename, env_id, info_keywords, reset_keywords, override_existing

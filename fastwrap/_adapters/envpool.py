@@ -1,0 +1,66 @@
+"""What EnvPool's envs need to behave like the others in a pipeline."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium.vector.utils import batch_space
+
+from fastwrap._types import Array, Info, VecStep, VectorStep
+from fastwrap._vec_env.monitor import VecMonitor
+from fastwrap._vec_env.stateful import StatefulVecEnvWrapper
+from fastwrap._vector.base import AnyVectorEnv, MaskedWrapper, Masks
+from fastwrap._vector.monitor import Monitor
+from fastwrap._wrappers.games import pool_games
+
+
+class BatchedSpaces(MaskedWrapper):
+    """EnvPool gives one env's spaces where Gymnasium's API has the batch's.
+
+    With a ``batch_size``, actions are by default for the batch last received, as with our envs.
+    EnvPool would take them for all its envs, and abort the process.
+    """
+
+    _received: Array | None = None
+
+    def __init__(self, env: AnyVectorEnv) -> None:
+        super().__init__(env)
+        self._observe_space(env.single_observation_space)
+        self.action_space = batch_space(env.single_action_space, self.batch_size or self.num_envs)
+
+    def step(self, actions: Any, env_id: Any = None) -> VectorStep:
+        return super().step(actions, self._received if env_id is None else env_id)
+
+    def send(self, actions: Any, env_id: Any = None) -> None:
+        super().send(actions, self._received if env_id is None else env_id)
+
+    def _after_step(self, step: VectorStep, masks: Masks) -> VectorStep:
+        if masks.rows is not None:
+            self._received = masks.rows.astype(np.int32)
+        return step
+
+
+class GameMonitor(Monitor):
+    """Records the raw scores of whole Atari games, which EnvPool keeps in its infos."""
+
+    _knows_games = True
+
+    def _after_step(self, step: VectorStep, masks: Masks) -> VectorStep:
+        observations, rewards, terminated, truncated, infos = step
+        over = np.logical_or(infos["terminated"], truncated)
+        game = observations, infos["reward"], over, truncated, infos
+        *_, infos = super()._after_step(game, masks._replace(dones=over))
+        return observations, rewards, terminated, truncated, infos
+
+
+class GameVecMonitor(VecMonitor):
+    """GameMonitor, for a VecEnv."""
+
+    _knows_games = True
+    step_wait = StatefulVecEnvWrapper.step_wait
+
+    def _after_step(
+        self, observations: Array, rewards: Array, dones: Array, infos: list[Info]
+    ) -> VecStep:
+        if ended := self._tracker.totals.add(*pool_games(infos)):
+            infos = self._with_records(infos, ended)
+        return observations, rewards, dones, infos

@@ -1,0 +1,65 @@
+"""The recipes by name, and their options."""
+
+import dataclasses
+import inspect
+import textwrap
+from typing import Any
+
+from fastwrap._checks import one_of
+from fastwrap._pipelines import recipes
+from fastwrap._pipelines.options import check_options
+
+_RECIPES: dict[str, type[recipes.Raw]] = {
+    "atari": recipes.Atari,
+    "cleanrl_atari": recipes.CleanRLAtari,
+    "doom": recipes.Doom,
+    "mujoco": recipes.Mujoco,
+    "procgen": recipes.Procgen,
+    "raw": recipes.Raw,
+    "retro": recipes.Retro,
+    "standard": recipes.Standard,
+}
+NAMES = ("auto", *_RECIPES)
+
+
+def available(*, vector: bool) -> dict[str, type[recipes.Raw]]:
+    """The recipes of ``vector.make``, or those of ``make``."""
+    if vector:
+        return {**_RECIPES, "atari": recipes.GymnasiumAtari}
+    return {name: recipe for name, recipe in _RECIPES.items() if not recipe.monitors_each_env}
+
+
+def defaults(recipe: type[recipes.Raw], *, vector: bool) -> dict[str, Any]:
+    """A recipe's options, with their defaults."""
+    fields = dataclasses.fields(recipe)
+    return {f.name: f.default for f in fields if not (vector and f.name == "channels_first")}
+
+
+def choose(
+    pipeline: str, usual: type[recipes.Raw], options: dict[str, Any], *, vector: bool
+) -> recipes.Raw:
+    """The recipe called ``pipeline``, or for "auto" the ``usual`` one, with these options."""
+    name = one_of("pipeline", pipeline, *NAMES)
+    if name == "auto":
+        name = next(name for name, recipe in _RECIPES.items() if recipe is usual)
+    recipe = available(vector=vector).get(name)
+    if recipe is None:
+        raise ValueError(f"the {name!r} pipeline makes a vector env; use fastwrap.vector.make")
+    known = defaults(recipe, vector=vector)
+    unknown = sorted(options.keys() - known.keys())
+    if unknown:
+        raise TypeError(
+            f"the {name!r} pipeline has no option {unknown[0]!r}; it has {', '.join(sorted(known))}"
+        )
+    check_options(options)
+    return recipe(**options)
+
+
+def document(function: Any, *, vector: bool) -> None:
+    """Add the recipes and their options to the last parameter in ``function``'s docstring."""
+    lines = [inspect.getdoc(function) or "", ""]
+    for name, recipe in available(vector=vector).items():
+        options = (f"{key}={value!r}" for key, value in defaults(recipe, vector=vector).items())
+        entry = f'"{name}": {", ".join(options)}'
+        lines += textwrap.wrap(entry, 92, initial_indent="    - ", subsequent_indent="      ")
+    function.__doc__ = "\n".join(lines)

@@ -1,0 +1,67 @@
+"""Making one env of a pipeline, in whichever process is to step it."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+from fastwrap._logs.folder import LogFolder
+from fastwrap._pipelines.recipes import Raw
+from fastwrap._pipelines.simulators import Source
+from fastwrap._statistics.chain import switches
+from fastwrap._types import Env
+from fastwrap._wrappers.episodes import RecordEpisodeStatistics
+from fastwrap._wrappers.monitor import Monitor
+
+
+@dataclass(frozen=True)
+class EnvPlan:
+    """A function that makes env ``index``. It holds nothing of the other envs."""
+
+    index: int
+    source: Source
+    kwargs: dict[str, Any]
+    recipe: Raw
+    seed: int | None
+    wrapper: Callable[[Env], Env] | None
+    outer_wrapper: Callable[[Env], Env] | None
+    folder: LogFolder | None
+    info_keywords: Sequence[str]
+    vector: bool
+    #: False if the monitor, and all that follows it, goes on the batch.
+    has_monitor_stage: bool
+    is_evaluation: bool
+
+    def __call__(self) -> Env:
+        recipe = self.recipe
+        env = self.source.make(**{**self.source.settings(recipe, self.index), **self.kwargs})
+        env = recipe.inside_monitor(env if self.wrapper is None else self.wrapper(env))
+        if self.has_monitor_stage:
+            env = self._monitored(env) if recipe.monitor else env
+            only_clamps = self.vector and not recipe.monitors_each_env
+            env = recipe.clamp_rewards(env) if only_clamps else recipe.outside_monitor(env)
+            env = env if self.outer_wrapper is None else self.outer_wrapper(env)
+        if self.is_evaluation and any(getattr(*switch) for switch in switches(env)):
+            env.close()
+            raise ValueError(
+                "training=False and statistics= do not reach a normaliser inside each env; "
+                "use the options norm_obs and norm_reward in its place"
+            )
+        if self.seed is not None:
+            env.action_space.seed(self.seed + self.index)
+        return env
+
+    def _monitored(self, env: Env) -> Env:
+        if self.vector and self.folder is None:
+            return RecordEpisodeStatistics(env)
+        with opening_log(self.folder, f"{self.index}.monitor.csv", self.recipe) as path:
+            return Monitor(env, path, info_keywords=self.info_keywords)
+
+
+def opening_log(
+    folder: LogFolder | None, name: str, recipe: Raw
+) -> AbstractContextManager[str | None]:
+    """Gives the path for a monitor that is built inside the block; None if there is no folder."""
+    if folder is None:
+        return nullcontext()
+    return folder.opening(name, length_per_step=recipe.length_per_step)

@@ -1,0 +1,73 @@
+"""Telling where an Atari env's episodes and rewards are not the game's own."""
+
+import re
+import warnings
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from fastwrap._layers import layers
+from fastwrap._types import Array, Info, Mask
+
+
+def atari_pool(env: Any) -> dict[str, Any] | None:
+    """The settings of the EnvPool of Atari games that is at the base of ``env``, if one is."""
+    *_, base = layers(env)
+    config = base.config if _is_from(base, "envpool") else {}
+    return config if "episodic_life" in config and "reward_clip" in config else None
+
+
+def pool_games(infos: list[Info]) -> tuple[Array, Mask]:
+    """The raw rewards, and which games are over, from the infos of such a pool as a VecEnv."""
+    rewards = np.array([info["reward"] for info in infos])
+    over = [info["terminated"] or info.get("TimeLimit.truncated", False) for info in infos]
+    return rewards, np.array(over, bool)
+
+
+def warn_if_not_games(env: Any) -> None:
+    """Warn a reporter that sums ``env``'s rewards, if those sums are not an Atari game's scores."""
+    if reason := _why_not_games(env):
+        warnings.warn(f"these scores may not be the game's own: {reason}", stacklevel=3)
+
+
+def _why_not_games(env: Any) -> str | None:
+    *outer, base = layers(env)
+    if pool := atari_pool(env):
+        if pool["episodic_life"] or pool["reward_clip"]:
+            return 'this EnvPool clips rewards or ends lives. make("envpool:...") logs whole games'
+        chain = ""
+    elif _is_from(base, "ale_py") and isinstance(base, gym.vector.VectorEnv):
+        return (
+            "ALE's vector env does not say whether it clips rewards, as it does by default. They "
+            "are right if it was made with reward_clipping=False and episodic_life=False"
+        )
+    elif _ask(env, "has_wrapper_attr", "ale"):
+        chain = _ask(env, "__str__")  # Every library's batch can pass this on from its workers.
+    else:
+        return None
+    names = {*re.findall(r"\w+", chain), *(type(layer).__name__ for layer in outer)}
+    if found := sorted(names & {"ClipReward", "ClipRewardEnv", "EpisodicLifeEnv"}):
+        return f"rewards are summed outside {' and '.join(found)}. Put a Monitor inside"
+    if "AtariPreprocessing" in names and _ask(env, "get_wrapper_attr", "terminal_on_life_loss"):
+        return (
+            "with terminal_on_life_loss each lost life restarts the game, and scores are for one "
+            'life. With fastwrap.vector.make(..., pipeline="cleanrl_atari") the game goes on'
+        )
+    return None
+
+
+def _ask(env: Any, method: str, *args: Any) -> Any:
+    """What a method of the first of the separate envs gives. None if they cannot be asked."""
+    if isinstance(env, gym.Env) and not isinstance(env, gym.vector.VectorEnv):
+        return getattr(env, method)(*args)
+    *_, base = layers(env)
+    if isinstance(base, gym.vector.VectorEnv):
+        return base.call(method, *args)[0] if hasattr(base, "call") else None
+    if hasattr(base, "has_attr") and hasattr(base, "env_method") and base.has_attr("ale"):
+        return base.env_method(method, *args, indices=[0])[0]
+    return None
+
+
+def _is_from(env: Any, package: str) -> bool:
+    return any(cls.__module__.partition(".")[0] == package for cls in type(env).__mro__)
