@@ -461,3 +461,11 @@ def test_64_workers_fit_in_256_descriptors(monkeypatch):
             print(venv.step([0] * 64)[1].sum())
     """
     assert run_script(source) == "64.0\n"
+
+
+def test_closing_a_forked_copy_leaves_the_workers_alone():
+    with started([None], "fork") as venv:
+        copy = multiprocessing.get_context("fork").Process(target=venv.close)
+        copy.start()
+        copy.join()
+        assert (copy.exitcode, venv.step([0])[1].tolist()) == (0, [1])

@@ -1,5 +1,6 @@
 """The caller's side of a worker."""
 
+import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -55,7 +56,7 @@ class WorkerShard:
     ) -> None:
         #: multiprocessing's object for the worker, until that has been closed.
         self.process: BaseProcess | None = process.handle
-        self.pid = process.pid
+        self.pid, self._owner = process.pid, os.getpid()
         self._ids, self._process, self._mailbox, self._layout = ids, process, mailbox, layout
         self._channel, self._pickling, self._translate = channel, pickling, translate
         self._codec = wire.codec(pickling)
@@ -108,6 +109,8 @@ class WorkerShard:
         return ticket, self._as_failure(reply) if type(reply) is Raised else reply
 
     def close(self, *, force: bool = False) -> bool:
+        if os.getpid() != self._owner:  # A forked copy of the caller has no say over its workers.
+            return True
         self._closing = self._closing or self._close_in_stages()
         is_closed = next(self._closing, True)
         if force:
