@@ -22,8 +22,9 @@ from fastwrap._types import Env
 #: By module, and then by dotted name, the text of each plain value.
 Settings = dict[str, dict[str, str]]
 
-_LARGEST_CONTAINER, _DEEPEST_CONTAINER, _MOST_NAMED = 256, 3, 3
-_SCRIPTS = ("__main__", "__mp_main__")
+_LARGEST_CONTAINER, _DEEPEST_CONTAINER, _MOST_NAMED = 256, 5, 3
+# The script's own classes travel with their values.
+_PLUMBING = {*sys.stdlib_module_names, "fastwrap", "__main__", "__mp_main__"}
 
 
 def settings_behind(env: Env) -> Settings:
@@ -57,8 +58,9 @@ def warn_of_differences(theirs: Settings) -> None:
 
 def _can_hold_settings(module: str) -> bool:
     package = module.partition(".")[0]
-    is_plumbing = package in (*sys.stdlib_module_names, "fastwrap", *_SCRIPTS)
-    return module in sys.modules and not is_plumbing
+    if package == "gymnasium":
+        return module.startswith("gymnasium.envs.") and module != "gymnasium.envs.registration"
+    return module in sys.modules and package not in _PLUMBING
 
 
 def _home_of(value: object) -> str:
@@ -105,5 +107,5 @@ def _as_text(value: Any, depth: int) -> str | None:
         if depth == _DEEPEST_CONTAINER:
             return None
         members = [_as_text(each, depth + 1) for each in (value.items() if kind is dict else value)]
-        return f"[{', '.join(member or '...' for member in members)}]"
+        return None if None in members else f"[{', '.join(map(str, members))}]"
     return None

@@ -135,7 +135,9 @@ def test_a_worker_knows_the_ids_that_the_script_has_registered(tmp_path):
         "gymnasium.register('their/Road-v0', 'their_envs:Road', kwargs={'tag': 4})\n"
     )
     source = """
-        import their_envs, envs, fastwrap, gymnasium as gym
+        import warnings, their_envs, envs, fastwrap, gymnasium as gym
+        warnings.simplefilter("error", RuntimeWarning)  # The registry is no setting.
+        gym.logger.min_level = gym.logger.ERROR
         class Mine(envs.Counter): ...
         gym.register("Mine-v0", "__main__:Mine", kwargs={"tag": 5})
         for name in ("their/Road-v0", "Mine"):
