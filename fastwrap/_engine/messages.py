@@ -121,7 +121,7 @@ class Unpack(NamedTuple):
 
     is_replacement: bool
     factories: bytes | None
-    registry: dict[str, bytes]
+    registry: bytes
 
 
 class MapBuffers(NamedTuple):

@@ -51,7 +51,7 @@ class Pool:
         self._layout, self._n_workers, self._spin = layout, n_workers, spin_seconds(n_workers)
         self.start_method = layout.start_method or launch.default_start_method()
         self._pickling = Pickling.before_fork() if self.start_method == "fork" else Pickling()
-        self._registry = {} if self.start_method == "fork" else registry.pack()
+        self._registry = b"" if self.start_method == "fork" else registry.pack()
         self._has_futex = _core.HAS_FUTEX and not portable_only()
         #: By index, the latest worker.
         self.workers: dict[int, WorkerShard] = {}
