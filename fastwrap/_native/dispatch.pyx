@@ -92,7 +92,9 @@ cdef class Dispatcher:
         shard.submit(ticket, request)
         return ticket
 
+    @cython.boundscheck(True)
     cpdef int mark(self, list envs, state) except -1:
+        cdef Py_ssize_t env
         for env in envs:
             self.states[env] = state
         return 0
@@ -104,7 +106,9 @@ cdef class Dispatcher:
             found += each is state
         return found
 
+    @cython.boundscheck(True)
     def can_step(self, list envs):
+        cdef Py_ssize_t env
         for env in envs:
             if self.states[env] is not ENV_IDLE:
                 return False
@@ -171,7 +175,7 @@ cdef class Dispatcher:
         batch.rewards = rows_of(buffers.rewards, rows)
         batch.terminated = rows_of(buffers.terminated, rows)
         batch.truncated = rows_of(buffers.truncated, rows)
-        batch.infos = [self.arrived.pop(env) if env in self.arrived else {} for env in envs]
+        batch.infos = [{} if (x := self.arrived.pop(env, None)) is None else x for env in envs]
         batch.endings = pop_by_place(self.endings, envs)
         batch.reward_arrays = pop_by_place(self.reward_arrays, envs)
         self.mark(envs, ENV_IDLE)
@@ -188,9 +192,13 @@ cdef class Dispatcher:
         if envs is None or type(reply) is not self.stepped_type:
             self._receive(ticket, reply, envs is not None)
             return 0
+        cdef list infos, ids = envs
+        cdef Py_ssize_t i
         infos, endings, retired, reward_arrays = reply
-        for i in range(len(envs)):
-            self.arrived[envs[i]] = infos[i]
+        if len(infos) != len(ids):
+            raise ValueError(f"a shard gave {len(infos)} infos for the envs {ids}")
+        for i in range(len(ids)):
+            self.arrived[ids[i]] = infos[i]
         if endings or retired or reward_arrays:
             self.endings.update(endings)
             self.retired.update(retired)

@@ -10,11 +10,11 @@ cdef object detached(value, dict memo):
 
     ``memo`` is None, or as for ``copy.deepcopy``. It is made only when something could recur.
     """
-    if is_immutable(value):
-        return value
-    if is_plain_array(value):
-        return cnp.PyArray_NewCopy(value, cnp.NPY_CORDER)
     if type(value) is not dict or (memo is not None and len(memo) > MAX_NESTING):
+        if is_plain_array(value):
+            return cnp.PyArray_NewCopy(value, cnp.NPY_CORDER)
+        if is_immutable(value):
+            return value
         try:
             return copy.deepcopy(value, memo)
         except Exception:

@@ -20,7 +20,8 @@ cdef class Stepper:
 
     cdef list envs, paths, observations
     cdef object tree, stepped_type
-    cdef dict places
+    cdef list ids
+    cdef cnp.ndarray places  # By id, the env's place in ``envs``, or -1.
     cdef cnp.ndarray rewards, terminated, truncated, current
     cdef int mode
     cdef bint has_spares, exact_integers, array_rewards
@@ -33,7 +34,6 @@ cdef class Stepper:
 
     def __init__(self, list envs, ids, buffers, convention, cnp.ndarray current, stepped_type):
         self.envs, self.current, self.stepped_type = envs, current, stepped_type
-        self.places = {env_id: place for place, env_id in enumerate(ids)}
         self.mode = AUTORESET_MODES[convention.autoreset]
         self.has_spares = convention.has_spares
         self.exact_integers = convention.exact_integers
@@ -44,6 +44,8 @@ cdef class Stepper:
         self.lost, self.seeds, self.early, self.default_options = set(), {}, {}, {}
         if min(ids) < 0 or max(ids) >= len(self.rewards):
             raise ValueError(f"the envs {ids} do not fit in {len(self.rewards)} rows")
+        self.ids, self.places = list(ids), np.full(len(self.rewards), -1, np.intp)
+        self.places[self.ids] = range(len(ids))
 
     def reset(self, list ids, list keywords):
         """Reset each env with its keywords. Returns a ``stepped_type``."""
@@ -60,12 +62,13 @@ cdef class Stepper:
         cdef bint was_lost
         for i in range(len(ids)):
             env_id = ids[i]
-            env, row = self.env_at(env_id), env_id
+            row = env_id
+            env = self.env_at(row)
             if self.mode == NEXT_STEP and self.has_ended(row):
                 self.record(row, 0, False, False)
                 infos.append(self.begin(env_id, {}))
                 continue
-            was_lost = self.lost and env_id in self.lost
+            was_lost = len(self.lost) > 0 and env_id in self.lost
             if was_lost:
                 self.lost.remove(env_id)
                 observation = self.tree.build([column[row] for column in self.observations])
@@ -97,20 +100,22 @@ cdef class Stepper:
 
         The next step truncates the lost episodes, and each env's next reset uses its seed.
         """
-        self.lost, self.seeds = set(self.places), dict(zip(self.places, seeds))
+        self.lost, self.seeds = set(self.ids), dict(zip(self.ids, seeds))
 
     def make_ready(self, env_id):
         """Reset a lost env ahead of time, so that it can answer a call such as ``render``."""
         if env_id in self.seeds:
             self.early[env_id] = detached(self.reset_env(env_id, {}), None)
 
-    cdef inline object env_at(self, env_id):
+    cdef inline object env_at(self, Py_ssize_t row):
         # Users can reach the list of envs, and the buffers cannot grow with it.
-        if len(self.envs) != len(self.places):
+        if len(self.envs) != len(self.ids):
             raise RuntimeError("envs may be replaced, but not added or removed")
-        env = self.envs[self.places[env_id]]
-        (<int32_t*>bytes_of(self.current))[0] = env_id
-        return env
+        cdef const cnp.npy_intp* places = <const cnp.npy_intp*>bytes_of(self.places)
+        if not 0 <= row < cnp.PyArray_DIM(self.places, 0) or places[row] < 0:
+            raise IndexError(f"env {row} is not among {self.ids}")
+        (<int32_t*>bytes_of(self.current))[0] = <int32_t>row
+        return self.envs[places[row]]
 
     cdef inline bint has_ended(self, Py_ssize_t row) noexcept:
         return bytes_of(self.terminated)[row] or bytes_of(self.truncated)[row]
