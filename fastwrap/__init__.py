@@ -15,6 +15,7 @@ from fastwrap._logs.plot import plot_results
 from fastwrap._logs.reader import get_monitor_files, load_results, ts2xy
 from fastwrap._logs.video import tile_images
 from fastwrap._logs.writer import ResultsWriter
+from fastwrap._patch.switch import patch, unpatch
 from fastwrap._pipelines.factories import (
     make_atari,
     make_atari_env,
@@ -193,6 +194,7 @@ __all__ = [
     "make_mujoco_env",
     "make_retro",
     "make_vec_env",
+    "patch",
     "plot_curves",
     "plot_results",
     "results_plotter",
@@ -200,6 +202,7 @@ __all__ = [
     "sync_envs_normalization",
     "tile_images",
     "ts2xy",
+    "unpatch",
     "unwrap_vec_normalize",
     "unwrap_vec_wrapper",
     "unwrap_wrapper",

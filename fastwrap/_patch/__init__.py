@@ -1,0 +1,1 @@
+"""``patch``: making SB3's and Gymnasium's own classes build ours."""

@@ -1,0 +1,48 @@
+"""What Gymnasium's classes build under the patch.
+
+Its normalisers are not here: they keep float32 statistics, and ours would round differently.
+"""
+
+from gymnasium import vector as their_vector
+from gymnasium import wrappers as theirs
+from gymnasium.wrappers import vector as their_vector_wrappers
+
+from fastwrap._patch.frames import AtariPreprocessing, ResizeOverStaleSkip, StaleSkip, for_images
+from fastwrap._patch.redirect import Chooser, always
+from fastwrap._types import Info
+from fastwrap._vector import envs, observations
+from fastwrap._wrappers import episodes, frames, skipping, stacking
+
+
+class MaxAndSkipObservation(StaleSkip, skipping.MaxAndSkipObservation):
+    _their_step = theirs.MaxAndSkipObservation.step
+
+
+class ResizeObservation(ResizeOverStaleSkip, frames.ResizeObservation):
+    pass
+
+
+class RecordEpisodeStatistics(episodes.RecordEpisodeStatistics):
+    """Shows an ended episode's totals until the next reset."""
+
+    _frame_hook = episodes.RecordEpisodeStatistics._frame_hook
+
+    def _report(self, info: Info, record: Info) -> Info:
+        self.episode_returns, self.episode_lengths = record["r"], record["l"]
+        return super()._report(info, record)
+
+
+CHOOSERS: dict[type, Chooser] = {
+    their_vector.SyncVectorEnv: always(envs.SyncVectorEnv),
+    their_vector.AsyncVectorEnv: lambda given: None if given["worker"] else envs.AsyncVectorEnv,
+    their_vector_wrappers.GrayscaleObservation: for_images(
+        observations.GrayscaleObservation, rgb=True
+    ),
+    their_vector_wrappers.ResizeObservation: for_images(observations.ResizeObservation, rgb=False),
+    theirs.AtariPreprocessing: always(AtariPreprocessing),
+    theirs.FrameStackObservation: always(stacking.FrameStackObservation),
+    theirs.GrayscaleObservation: for_images(frames.GrayscaleObservation, rgb=True),
+    theirs.MaxAndSkipObservation: for_images(MaxAndSkipObservation, rgb=True),
+    theirs.RecordEpisodeStatistics: always(RecordEpisodeStatistics),
+    theirs.ResizeObservation: for_images(ResizeObservation, rgb=False),
+}

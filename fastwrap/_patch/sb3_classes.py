@@ -1,0 +1,44 @@
+"""What SB3's classes build under the patch. This imports SB3, so it waits until the program has.
+
+SB3's factories and algorithms are left as they are: they call these classes.
+"""
+
+from contextlib import ExitStack
+
+from stable_baselines3.common import atari_wrappers, monitor, vec_env
+
+from fastwrap._patch import sb3_atari, sb3_statistics
+from fastwrap._patch.frames import for_images
+from fastwrap._patch.redirect import Chooser, always, redirect
+from fastwrap._patch.subproc import SubprocVecEnv
+from fastwrap._vec_env.envs import DummyVecEnv
+from fastwrap._vec_env.frames import VecExtractDictObs, VecTransposeImage
+from fastwrap._vec_env.stacking import VecFrameStack
+from fastwrap._wrappers.monitor import Monitor
+
+_CHOOSERS: dict[type, Chooser] = {
+    vec_env.DummyVecEnv: always(DummyVecEnv),
+    vec_env.SubprocVecEnv: always(SubprocVecEnv),
+    vec_env.VecExtractDictObs: always(VecExtractDictObs),
+    vec_env.VecFrameStack: always(VecFrameStack),
+    vec_env.VecMonitor: always(sb3_statistics.VecMonitor),
+    vec_env.VecNormalize: always(sb3_statistics.VecNormalize),
+    vec_env.VecTransposeImage: always(VecTransposeImage),
+    monitor.Monitor: always(Monitor),
+    atari_wrappers.AtariWrapper: always(sb3_atari.AtariWrapper),
+    atari_wrappers.ClipRewardEnv: always(sb3_atari.ClipRewardEnv),
+    atari_wrappers.EpisodicLifeEnv: always(sb3_atari.EpisodicLifeEnv),
+    atari_wrappers.FireResetEnv: always(sb3_atari.FireResetEnv),
+    atari_wrappers.MaxAndSkipEnv: for_images(sb3_atari.MaxAndSkipEnv, rgb=True),
+    atari_wrappers.NoopResetEnv: always(sb3_atari.NoopResetEnv),
+    atari_wrappers.StickyActionEnv: always(sb3_atari.StickyActionEnv),
+    atari_wrappers.WarpFrame: for_images(sb3_atari.WarpFrame, rgb=True),
+}
+
+
+def install(undo: ExitStack) -> None:
+    """Redirect the classes, and leave in ``undo`` what ``restore_all`` does not put back."""
+    for original, choose in _CHOOSERS.items():
+        redirect(original, choose)
+    undo.callback(setattr, vec_env.VecNormalize, "load", vars(vec_env.VecNormalize)["load"])
+    vec_env.VecNormalize.load = staticmethod(sb3_statistics.load)  # type: ignore[method-assign]

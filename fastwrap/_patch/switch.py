@@ -1,0 +1,103 @@
+"""Turning the patch on and off, here and in the processes that this one starts."""
+
+import importlib
+import multiprocessing
+import re
+import sys
+from contextlib import AbstractContextManager, ExitStack, suppress
+from importlib import metadata
+from typing import Any
+
+import gymnasium
+
+from fastwrap._patch import gymnasium_classes, redirect
+from fastwrap._patch.imports import AfterImport
+
+_SB3 = "stable_baselines3"
+_OLDEST = {"gymnasium": (1, 1), _SB3: (2, 6)}
+
+_undo = ExitStack()
+
+
+def patch() -> AbstractContextManager[Any]:
+    """Make SB3's and Gymnasium's vec envs and wrappers build fastwrap's, with the same results.
+
+    It covers what is built from now on, here and in processes that ``multiprocessing`` starts,
+    whether the peers are imported before or after. It imports neither SB3 nor torch. A second
+    call changes nothing.
+
+    Returns
+    -------
+    context manager
+        Leaving it undoes this call. It need not be entered.
+
+    Raises
+    ------
+    RuntimeError
+        If Gymnasium or SB3 is too old. Nothing is patched then.
+    """
+    block = ExitStack()
+    if _sb3_hook in sys.meta_path:
+        return block
+    _check_version("gymnasium", gymnasium.__version__)
+    with suppress(metadata.PackageNotFoundError):
+        loaded = getattr(sys.modules.get(_SB3), "__version__", None)
+        _check_version(_SB3, loaded or metadata.version(_SB3))
+    with ExitStack() as on_error:
+        on_error.callback(unpatch)
+        _install()
+        on_error.pop_all()
+    block.callback(unpatch)
+    return block
+
+
+def unpatch() -> None:
+    """Undo ``patch``, if it is in force. What was built under it keeps working."""
+    _undo.close()
+
+
+def _install() -> None:
+    _undo.callback(redirect.restore_all)
+    for original, choose in gymnasium_classes.CHOOSERS.items():
+        redirect.redirect(original, choose)
+    sys.meta_path.insert(0, _sb3_hook)
+    _undo.callback(sys.meta_path.remove, _sb3_hook)
+    if sys.modules.get(_SB3) is not None:
+        _patch_sb3()
+    # Each new Process copies this dict, and carries it along under every start method.
+    inherited = multiprocessing.current_process()._config  # type: ignore[attr-defined]
+    inherited["fastwrap_patch"] = _PatchOnArrival()
+    _undo.callback(_forget_in_children)
+
+
+def _forget_in_children() -> None:
+    multiprocessing.current_process()._config.pop("fastwrap_patch", None)  # type: ignore[attr-defined]
+
+
+def _patch_sb3() -> None:
+    _check_version(_SB3, sys.modules[_SB3].__version__)
+    importlib.import_module("fastwrap._patch.sb3_classes").install(_undo)
+
+
+_sb3_hook = AfterImport(_SB3, _patch_sb3)
+
+
+class _PatchOnArrival:
+    """Unpickling this patches the process."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _arrive, ()
+
+
+def _arrive() -> _PatchOnArrival:
+    patch()
+    return _PatchOnArrival()
+
+
+def _check_version(package: str, version: str) -> None:
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST[package]:
+        oldest = ".".join(map(str, _OLDEST[package]))
+        raise RuntimeError(
+            f"fastwrap.patch() needs {package} {oldest} or later, but this is {version}. "
+            f'Run pip install "{package}>={oldest}"'
+        )
