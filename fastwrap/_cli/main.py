@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import fastwrap
 from fastwrap._checks import require
 from fastwrap._cli.bench import bench
+from fastwrap._cli.exec import execute, prepare
 from fastwrap._cli.run import run
 from fastwrap._logs.plot import picture_path
 from fastwrap._pipelines import catalog
@@ -26,6 +27,7 @@ _EXAMPLES = {
         "runs/a --x episodes --window 20",
         "runs/ppo runs/a2c --labels PPO A2C --title Pong --x-max 1e7 -o pong.pdf --csv pong.csv",
     ],
+    "exec": ["train.py --seed 1", "-m rl_zoo3.train --algo ppo --env PongNoFrameskip-v4"],
 }
 
 
@@ -35,10 +37,28 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = vars(_parser().parse_args(argv))
+    ours, programs = _split(list(sys.argv[1:] if argv is None else argv))
+    arguments = vars(_parser().parse_args(ours))
     command = arguments.pop("command")
-    # So that "module:id" finds a module in the working folder, as under `python -m`.
-    sys.path.append(os.getcwd())
+    if command is not prepare:
+        # So that "module:id" finds a module in the working folder, as under `python -m`.
+        sys.path.append(os.getcwd())
+    status = _attempt(command, arguments)
+    if command is prepare and not status:  # The program's errors and warnings are its own.
+        execute(**arguments, arguments=programs)
+    return status
+
+
+def _split(argv: list[str]) -> tuple[list[str], list[str]]:
+    """Our arguments, and those of the program that ``exec`` runs, which argparse must not see."""
+    if argv[:1] == ["exec"]:
+        for count, argument in enumerate(argv[1:], 2):
+            if not argument.startswith("-"):
+                return argv[:count], argv[count:]
+    return argv, []
+
+
+def _attempt(command: Callable[..., None], arguments: dict[str, Any]) -> int:
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: _say("warning", message)
         try:
@@ -75,7 +95,7 @@ def _parser() -> argparse.ArgumentParser:
         examples = [f"{name} {example}" for example in _EXAMPLES[name]]
         command = commands.add_parser(name, help=summary, **_help(summary, examples))
         command.set_defaults(command=function)
-        if name != "plot":
+        if name in ("run", "bench"):
             command.add_argument("env_id", metavar="ENV_ID", help="an env's id, or module:id")
             command.add_argument("--num-envs", type=_at_least(1), default=8, help="default: 8")
         return command.add_argument
@@ -117,6 +137,10 @@ def _parser() -> argparse.ArgumentParser:
     option("--x-max", metavar="X", type=float, help="where the x axis ends, such as 1e6")
     option("--frame-skip", type=_at_least(1), help="frames in a step, if the logs do not say")
     option("--csv", dest="csv_output", metavar="FILE", help="also write the curves' points")
+
+    option = add("exec", prepare, "Run a Python program with SB3 and Gymnasium patched.")
+    option("-m", dest="is_module", action="store_true", help="TARGET is a module, as for python -m")
+    option("target", metavar="TARGET", help="a script; whatever follows it is its own arguments")
     return parser
 
 
