@@ -13,7 +13,6 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
 from fastwrap._layers import layers
@@ -66,7 +65,7 @@ def _can_hold_settings(module: str) -> bool:
 def _home_of(value: object) -> str:
     if type(value) is types.ModuleType:
         return value.__name__
-    return str(vars(value if type(value) is type else type(value)).get("__module__"))
+    return str(vars(value if issubclass(type(value), type) else type(value)).get("__module__"))
 
 
 def _is_related(module: str, importer: str) -> bool:
@@ -87,9 +86,8 @@ def _settings_of(module: str) -> dict[str, str]:
 
 def _plain_values(owner: object, prefix: str) -> Iterator[tuple[str, str]]:
     for name, value in list(vars(owner).items()):
-        # Gymnasium writes to an env class's metadata, and workers are sent what they lack of its
-        # registry.
-        is_setting = not name.startswith("_") and name != "metadata" and value is not gym.registry
+        # Gymnasium writes to an env class's metadata.
+        is_setting = not name.startswith("_") and name != "metadata"
         if is_setting and (text := _as_text(value, 0)) is not None:
             yield prefix + name, text
 

@@ -119,11 +119,9 @@ def test_a_setting_that_workers_miss_is_named(make, monkeypatch):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         make(Counter, 2, n_workers=1).close()
-    monkeypatch.setitem(Counter.metadata, "render_fps", 99)
+    monkeypatch.setattr(Counter, "prizes", ((1, 99),))
     monkeypatch.setattr(envs, "FLAVOUR", "salty")
-    says = (
-        r"envs\.FLAVOUR is 'salty' here but 'plain'.*envs\.Counter\.metadata.*start_method='fork'"
-    )
+    says = r"envs\.FLAVOUR is 'salty' here but 'plain'.*envs\.Counter\.prizes.*start_method='fork'"
     with pytest.warns(RuntimeWarning, match=says):
         make(Counter, 2, n_workers=1).close()
 

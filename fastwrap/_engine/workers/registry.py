@@ -32,9 +32,7 @@ def portable_spec(spec: EnvSpec) -> EnvSpec:
     return spec
 
 
-def with_registry(
-    env_fn: EnvFactory, packed: bytes, loads: Callable[[bytes], EnvSpec]
-) -> Env:
+def with_registry(env_fn: EnvFactory, packed: bytes, loads: Callable[[bytes], EnvSpec]) -> Env:
     """Call ``env_fn``. If it asks for an id that the caller has, register that and try again."""
     try:
         return env_fn()
