@@ -1,12 +1,13 @@
 """The VecEnvs that run envs, in this process or in workers."""
 
+import inspect
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from fastwrap._checks import UNSET, either, whole_number
+from fastwrap._checks import UNSET, Fallback, either, whole_number
 from fastwrap._engine.engine import STEPPING, BusyError
 from fastwrap._engine.layout import CLOSE_TIMEOUT, Layout, WorkerCount
 from fastwrap._engine.messages import Convention
@@ -15,6 +16,7 @@ from fastwrap._errors import AlreadySteppingError, NotSteppingError
 from fastwrap._sb3 import class_key
 from fastwrap._types import Array, Env, EnvFactory, Info, VecStep
 from fastwrap._vec_env.base import Indices, VecEnv
+from fastwrap._vec_env.step_buffers import LateStep, StepBuffers
 
 _SB3 = Convention("SameStep", reset_keywords=("seed",))
 
@@ -30,8 +32,14 @@ class EngineVecEnv(VecEnv):
         self._engine = self._schedule.engine
         first = self._engine.descriptions[0]
         self.metadata, self._env_id = first.metadata, first.env_id
+        arguments = len(self._schedule.rows), first.observation_space, first.action_space
         with self._engine.closed_on_error():
-            super().__init__(len(self._schedule.rows), first.observation_space, first.action_space)
+            # In ``class Both(SubprocVecEnv, Other)``, SB3 calls Other's constructor. baselines does
+            # not, so there it may take other arguments, and Both calls it.
+            if _accepts(super().__init__, arguments):
+                super().__init__(*arguments)
+            else:
+                VecEnv.__init__(self, *arguments)
 
     @property
     def waiting(self) -> bool:
@@ -71,6 +79,7 @@ class EngineVecEnv(VecEnv):
             raise NotSteppingError
         batch = self._schedule.finish()
         rewards, terminated, infos = batch.rewards, batch.terminated, batch.infos
+        self._step_infos = infos
         for info in infos:
             info["TimeLimit.truncated"] = False
         for row, (final, reset_info) in batch.endings.items():
@@ -129,13 +138,46 @@ class EngineVecEnv(VecEnv):
         return self._engine.describe()
 
 
-class DummyVecEnv(EngineVecEnv):
-    """Steps the envs one after another in this process. Rewards are float32."""
+def _accepts(function: Callable[..., Any], arguments: tuple[Any, ...]) -> bool:
+    try:
+        inspect.signature(function).bind(*arguments)
+    except TypeError:
+        return False
+    return True
+
+
+class DummyVecEnv(StepBuffers, EngineVecEnv):
+    """Steps the envs one after another in this process. Rewards are float32.
+
+    Parameters
+    ----------
+    env_fns : iterable of callable
+        Each makes one env.
+
+    Attributes
+    ----------
+    envs
+        The envs. They may be replaced.
+    buf_obs, buf_rews, buf_dones, buf_infos
+        The latest results, as in SB3. The last three are new objects after each step.
+    actions
+        In a subclass with its own ``step_wait``, what ``step_async`` was given.
+    """
 
     _convention = _SB3._replace(raw_errors=True)
 
     def __init__(self, env_fns: Iterable[EnvFactory]) -> None:
         super().__init__(env_fns, Layout())
+        self._step_buffers = self._engine.buffers
+        self._step_infos = [{} for _ in range(self.num_envs)]
+        if type(self).step_wait is not DummyVecEnv.step_wait:
+            self._schedule = LateStep(self._engine)
+
+    actions = Fallback(lambda self: self._schedule.actions)
+
+    def reset(self) -> Any:
+        self._build_results()  # The reset clears the engine's rewards and flags, but not SB3's.
+        return super().reset()
 
     @property
     def envs(self) -> list[Env]:
@@ -144,6 +186,10 @@ class DummyVecEnv(EngineVecEnv):
     @envs.setter
     def envs(self, envs: Iterable[Env]) -> None:
         self._engine.shards.replace_local_envs(envs)
+
+    def _get_target_envs(self, indices: Indices) -> list[Env]:
+        """SB3's subclasses call this by name."""
+        return [self.envs[index] for index in self._get_indices(indices)]
 
 
 class SubprocVecEnv(EngineVecEnv):
