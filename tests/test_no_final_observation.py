@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 
 import fastwrap
+from fastwrap import vector
 
 from envs import Random, image_space
 
@@ -40,3 +41,20 @@ def test_vec_env_wrappers(wrap):
     venv.reset()
     nothing, final = (info["terminal_observation"] for info in venv.step([0, 0])[3])
     assert (nothing, final.shape) == (None, venv.observation_space.shape)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        vector.NormalizeObservation,
+        vector.GrayscaleObservation,
+        partial(vector.FrameStackObservation, stack_size=2),
+    ],
+)
+def test_vector_wrappers(wrap):
+    env = wrap(vector.SyncVectorEnv(ENV_FNS, autoreset_mode="SameStep"))
+    env.reset()
+    infos = env.step([0, 0])[4]
+    nothing, final = infos["final_obs"]
+    assert (nothing, final.shape) == (None, env.single_observation_space.shape)
+    assert infos["_final_obs"].all()

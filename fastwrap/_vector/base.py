@@ -180,14 +180,16 @@ class MaskedWrapper(Closing, VectorChain, VectorWrapper):
     def _finals(self, infos: Info, masks: Masks) -> Iterator[tuple[int, Any]]:
         if "final_obs" in infos:
             for row in masks.restarted:
-                yield row, infos["final_obs"][row]
+                if (final := infos["final_obs"][row]) is not None:
+                    yield row, final
 
     def _with_finals(self, infos: Info, finals: dict[int, Any]) -> Info:
         if not finals:
             return infos
         places = range(self.batch_size or self.num_envs)
         each = [{"final_obs": finals[row]} if row in finals else {} for row in places]
-        return {**infos, **_core.batch_infos(each)}
+        column = _core.batch_infos(each)
+        return {**column, **infos, "final_obs": column["final_obs"]}  # The mask stays as it was.
 
 
 def whole_batch(tree: Tree, observations: Any, mask: Mask, previous: Any) -> Any:

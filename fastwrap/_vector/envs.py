@@ -1,6 +1,7 @@
 """The Gymnasium vector envs that run envs, in this process or in workers."""
 
 import multiprocessing
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -92,7 +93,7 @@ class AsyncVectorEnv(EngineVectorEnv, GymnasiumAsync):
         if worker is not None:
             raise ValueError("a custom worker cannot be used; put its logic in a wrapper")
         count = n_workers if n_workers is not None else max_concurrency
-        self.max_concurrency = max_concurrency
+        self.max_concurrency, self.worker = max_concurrency, worker
         self.shared_memory, self.context, self.daemon = shared_memory, context, daemon
         # As in Gymnasium, the default is the platform's.
         method = context or multiprocessing.get_start_method(allow_none=True)
@@ -107,6 +108,13 @@ class AsyncVectorEnv(EngineVectorEnv, GymnasiumAsync):
     def processes(self) -> list[Any]:  # type: ignore[override]
         """The workers' ``multiprocessing`` processes."""
         return [worker.process for worker in self._engine.shards.workers]
+
+    def close_extras(self, timeout: float | None = None, terminate: bool = False, **_: Any) -> None:
+        """As in Gymnasium, it warns of a result that is never collected."""
+        pending = self._pending if hasattr(self, "_engine") and self._engine.is_usable else None
+        super().close_extras()
+        if pending:
+            warnings.warn(f"closed while a {pending} was under way", stacklevel=3)
 
     def __del__(self) -> None:
         """The engine ends its own workers when it is collected."""

@@ -1,11 +1,13 @@
 """Vector wrappers that record episodes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium.vector import AutoresetMode
 from gymnasium.wrappers import vector as theirs
 
+from fastwrap import _core
 from fastwrap._checks import alias, array_alias
 from fastwrap._layers import env_id_of
 from fastwrap._logs.writer import EpisodeLog
@@ -24,6 +26,9 @@ class RecordEpisodeStatistics(TrackerAttributes, GuardedWrapper, theirs.RecordEp
     """
 
     _knows_games = False
+    _last_records: Mapping[int, Info] = {}
+    #: The envs whose totals are those of an ended episode, until the next step.
+    _shown: Sequence[int] = ()
 
     def __init__(
         self, env: AnyVectorEnv, buffer_length: int = 100, stats_key: str = "episode"
@@ -33,20 +38,35 @@ class RecordEpisodeStatistics(TrackerAttributes, GuardedWrapper, theirs.RecordEp
             warn_if_not_games(env)
         self._tracker, self._stats_key = EpisodeTracker(self.num_envs, buffer_length), stats_key
 
-    episode_returns = array_alias("_tracker.totals.returns", "The returns so far, by env.")
-    episode_lengths = array_alias("_tracker.totals.lengths", "The lengths so far, by env.")
+    episode_returns = array_alias("_shown_totals.returns", "By env, until its next episode begins.")
+    episode_lengths = array_alias("_shown_totals.lengths", "By env, until its next episode begins.")
     episode_start_times = array_alias("_tracker.start_times", "By ``time.perf_counter``.")
     prev_dones = alias("_ended")
+
+    @property
+    def _shown_totals(self) -> _core.EpisodeTotals:
+        """The tracker's totals, with those of the episodes that have just ended put back."""
+        totals, records = self._tracker.totals, self._last_records
+        if records and self.autoreset_mode is not AutoresetMode.SAME_STEP:
+            self._last_records, self._shown = {}, [env for env in records if self._ended[env]]
+            for env in self._shown:
+                totals.returns[env], totals.lengths[env] = records[env]["r"], records[env]["l"]
+        return totals
 
     def _forget(self, mask: Mask) -> None:
         self._tracker.restart(mask)
 
     def _after_step(self, step: VectorStep, masks: Masks) -> VectorStep:
         observations, rewards, terminated, truncated, infos = step
+        if self._shown:
+            self._tracker.restart(self._shown)
+            self._shown = ()
         records = self._tracker.step(rewards, masks.dones, masks.acted, masks.rows)
         if not records:
             return step
-        if masks.rows is not None:  # By place in the batch, and no longer by env.
+        if masks.rows is None:
+            self._last_records = records
+        else:  # By place in the batch, and no longer by env.
             places = enumerate(masks.rows.tolist())
             records = {place: records[env] for place, env in places if env in records}
         self._on_episodes(records, infos, masks)

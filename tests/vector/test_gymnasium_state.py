@@ -12,7 +12,7 @@ from gymnasium.wrappers import vector as gym_vector
 
 from fastwrap import vector, wrappers
 
-from envs import Counter, Random, Scripted, image_space
+from envs import Counter, Random, Scripted, image_space, vector_space
 
 pytestmark = pytest.mark.light
 
@@ -90,3 +90,52 @@ def test_normalize_learns_from_the_returns_and_scales():
     assert env.normalize(3.0) == pytest.approx(1.5, 1e-3)
     env.update_running_mean, env.accumulated_reward = False, np.array([-9.0, 9.0])
     assert env.normalize(np.array([3.0])) == pytest.approx([1.5], 1e-3)
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "Disabled"])
+@pytest.mark.parametrize("every", [1, 2])
+def test_an_episodes_totals_last_until_the_next_begins(mode, every):
+    env = vector.RecordEpisodeStatistics(
+        vector.SyncVectorEnv([lambda: Counter(2), lambda: Counter(3)], autoreset_mode=mode)
+    )
+    env.reset()
+    for step in range(12):
+        _, _, dones, _, _ = env.step([0, 0])
+        times = np.array(env.unwrapped.get_attr("t"))
+        if step % every == 0:
+            assert env.episode_lengths.tolist() == times.tolist()
+            assert env.episode_returns.tolist() == (times * (times + 1) / 2).tolist()
+        if mode == "Disabled" and dones.any():
+            env.reset(options={"reset_mask": dones})
+            assert not env.episode_returns[dones].any()
+    assert set(env.return_queue) == {3, 6}
+
+
+@pytest.mark.parametrize("cls", [vector.SyncVectorEnv, vector.AsyncVectorEnv])
+def test_unlike_spaces_and_unbatched_actions_are_caught_by_either_type(cls):
+    with pytest.raises(RuntimeError, match="cannot share a batch") as unlike:
+        cls([Counter, lambda: Random(vector_space())])
+    with cls([Counter] * 2) as env:
+        env.reset()
+        with pytest.raises(TypeError, match="one for each") as unbatched:
+            env.step(0)
+    assert isinstance(unlike.value, ValueError)
+    assert isinstance(unbatched.value, ValueError)
+
+
+def test_the_other_names_are_handed_through():
+    from fastwrap.vector import AutoresetMode, DictInfoToList
+
+    assert AutoresetMode is gym.vector.AutoresetMode
+    assert DictInfoToList is gym.wrappers.vector.DictInfoToList
+    with pytest.raises(AttributeError, match=r"fastwrap\.vector.*Nothing"):
+        _ = vector.Nothing
+
+
+def test_closing_warns_of_a_step_under_way():
+    env = vector.AsyncVectorEnv([Counter])
+    env.reset()
+    env.step_async([0])
+    with pytest.warns(UserWarning, match="step was under way"):
+        env.close()
+    assert env.closed
