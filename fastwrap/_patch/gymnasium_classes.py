@@ -9,7 +9,6 @@ from gymnasium.wrappers import vector as their_vector_wrappers
 
 from fastwrap._patch.frames import AtariPreprocessing, ResizeOverStaleSkip, StaleSkip, for_images
 from fastwrap._patch.redirect import Chooser, always
-from fastwrap._types import Info
 from fastwrap._vector import envs, observations
 from fastwrap._wrappers import episodes, frames, skipping, stacking
 
@@ -20,16 +19,6 @@ class MaxAndSkipObservation(StaleSkip, skipping.MaxAndSkipObservation):
 
 class ResizeObservation(ResizeOverStaleSkip, frames.ResizeObservation):
     pass
-
-
-class RecordEpisodeStatistics(episodes.RecordEpisodeStatistics):
-    """Shows an ended episode's totals until the next reset."""
-
-    _frame_hook = episodes.RecordEpisodeStatistics._frame_hook
-
-    def _report(self, info: Info, record: Info) -> Info:
-        self.episode_returns, self.episode_lengths = record["r"], record["l"]
-        return super()._report(info, record)
 
 
 CHOOSERS: dict[type, Chooser] = {
@@ -43,6 +32,6 @@ CHOOSERS: dict[type, Chooser] = {
     theirs.FrameStackObservation: always(stacking.FrameStackObservation),
     theirs.GrayscaleObservation: for_images(frames.GrayscaleObservation, rgb=True),
     theirs.MaxAndSkipObservation: for_images(MaxAndSkipObservation, rgb=True),
-    theirs.RecordEpisodeStatistics: always(RecordEpisodeStatistics),
+    theirs.RecordEpisodeStatistics: always(episodes.RecordEpisodeStatistics),
     theirs.ResizeObservation: for_images(ResizeObservation, rgb=False),
 }

@@ -76,7 +76,7 @@ def _forget_in_children() -> None:
 
 def _patch_sb3() -> None:
     _check_version(_SB3, sys.modules[_SB3].__version__)
-    importlib.import_module("fastwrap._patch.sb3_classes").install(_undo)
+    importlib.import_module("fastwrap._patch.sb3.classes").install(_undo)
 
 
 _sb3_hook = AfterImport(_SB3, _patch_sb3)

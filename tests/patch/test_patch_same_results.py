@@ -207,12 +207,15 @@ def test_files_load_without_fastwrap_and_sb3_may_be_imported_later():
         with open("pickled.pkl", "wb") as file:
             pickle.dump(venv, file)
         PPO("MlpPolicy", venv).save("model")
+        with open("env.pkl", "wb") as file:
+            pickle.dump(atari.ClipRewardEnv(gym.make("CartPole-v1")), file)
     output = run_script(
         """
-        import sys
+        import pickle, sys
         import fastwrap
         fastwrap.patch()
         assert not sys.modules.keys() & {"torch", "stable_baselines3"}
+        pickle.load(open("env.pkl", "rb"))  # As a worker may. This is what imports SB3.
         from stable_baselines3 import PPO
         from stable_baselines3.common.env_util import make_vec_env
         from stable_baselines3.common.vec_env import VecNormalize

@@ -1,4 +1,4 @@
-"""What SB3's classes build under the patch. This imports SB3, so it waits until the program has.
+"""What SB3's classes build under the patch.
 
 SB3's factories and algorithms are left as they are: they call these classes.
 """
@@ -7,10 +7,10 @@ from contextlib import ExitStack
 
 from stable_baselines3.common import atari_wrappers, monitor, vec_env
 
-from fastwrap._patch import sb3_atari, sb3_statistics
 from fastwrap._patch.frames import for_images
 from fastwrap._patch.redirect import Chooser, always, redirect
-from fastwrap._patch.subproc import SubprocVecEnv
+from fastwrap._patch.sb3 import atari, statistics
+from fastwrap._patch.sb3.subproc import SubprocVecEnv
 from fastwrap._vec_env.envs import DummyVecEnv
 from fastwrap._vec_env.frames import VecExtractDictObs, VecTransposeImage
 from fastwrap._vec_env.stacking import VecFrameStack
@@ -21,18 +21,18 @@ _CHOOSERS: dict[type, Chooser] = {
     vec_env.SubprocVecEnv: always(SubprocVecEnv),
     vec_env.VecExtractDictObs: always(VecExtractDictObs),
     vec_env.VecFrameStack: always(VecFrameStack),
-    vec_env.VecMonitor: always(sb3_statistics.VecMonitor),
-    vec_env.VecNormalize: always(sb3_statistics.VecNormalize),
+    vec_env.VecMonitor: always(statistics.VecMonitor),
+    vec_env.VecNormalize: always(statistics.VecNormalize),
     vec_env.VecTransposeImage: always(VecTransposeImage),
     monitor.Monitor: always(Monitor),
-    atari_wrappers.AtariWrapper: always(sb3_atari.AtariWrapper),
-    atari_wrappers.ClipRewardEnv: always(sb3_atari.ClipRewardEnv),
-    atari_wrappers.EpisodicLifeEnv: always(sb3_atari.EpisodicLifeEnv),
-    atari_wrappers.FireResetEnv: always(sb3_atari.FireResetEnv),
-    atari_wrappers.MaxAndSkipEnv: for_images(sb3_atari.MaxAndSkipEnv, rgb=True),
-    atari_wrappers.NoopResetEnv: always(sb3_atari.NoopResetEnv),
-    atari_wrappers.StickyActionEnv: always(sb3_atari.StickyActionEnv),
-    atari_wrappers.WarpFrame: for_images(sb3_atari.WarpFrame, rgb=True),
+    atari_wrappers.AtariWrapper: always(atari.AtariWrapper),
+    atari_wrappers.ClipRewardEnv: always(atari.ClipRewardEnv),
+    atari_wrappers.EpisodicLifeEnv: always(atari.EpisodicLifeEnv),
+    atari_wrappers.FireResetEnv: always(atari.FireResetEnv),
+    atari_wrappers.MaxAndSkipEnv: for_images(atari.MaxAndSkipEnv, rgb=True),
+    atari_wrappers.NoopResetEnv: always(atari.NoopResetEnv),
+    atari_wrappers.StickyActionEnv: always(atari.StickyActionEnv),
+    atari_wrappers.WarpFrame: for_images(atari.WarpFrame, rgb=True),
 }
 
 
@@ -41,4 +41,4 @@ def install(undo: ExitStack) -> None:
     for original, choose in _CHOOSERS.items():
         redirect(original, choose)
     undo.callback(setattr, vec_env.VecNormalize, "load", vars(vec_env.VecNormalize)["load"])
-    vec_env.VecNormalize.load = staticmethod(sb3_statistics.load)  # type: ignore[method-assign]
+    vec_env.VecNormalize.load = staticmethod(statistics.load)  # type: ignore[method-assign]

@@ -1,4 +1,4 @@
-"""Our VecNormalize and VecMonitor, rounding as SB3 does. This imports SB3.
+"""Our VecNormalize and VecMonitor, rounding as SB3 does.
 
 A learner magnifies a change in the last bit, so float64 kernels would give another run.
 """

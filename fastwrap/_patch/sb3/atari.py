@@ -1,4 +1,4 @@
-"""Our Atari wrappers as subclasses of SB3's, without our corrections. This imports SB3."""
+"""Our Atari wrappers as subclasses of SB3's, without our corrections."""
 
 from stable_baselines3.common import atari_wrappers as theirs
 
