@@ -199,3 +199,19 @@ class Gated(Counter):
     def wait(self, method):
         while method == self.method and not os.path.exists(self.path):
             time.sleep(0.005)
+
+
+ECHO = """
+import socket, sys
+with socket.create_connection(("127.0.0.1", int(sys.argv[1]))) as line:
+    while byte := line.recv(1):
+        line.send(byte)
+"""
+
+
+class Launcher(Counter):
+    """Starts a program that answers on a socket, and never ends it."""
+
+    def __init__(self, port):
+        super().__init__()
+        self.program = subprocess.Popen([sys.executable, "-c", ECHO, str(port)])

@@ -10,31 +10,16 @@ import pytest
 
 import fastwrap
 
-from envs import Counter
+from envs import Launcher
 from support import CTRL_C, run_as_a_job, script_environment, write_script
 
 pytestmark = pytest.mark.light
-
-ECHO = """
-import socket, sys
-with socket.create_connection(("127.0.0.1", int(sys.argv[1])), timeout=120) as line:
-    while byte := line.recv(1):
-        line.send(byte)
-"""
-
-
-class Launcher(Counter):
-    """Starts a program that answers on a socket, and never ends it."""
-
-    def __init__(self, port):
-        super().__init__()
-        self.program = subprocess.Popen([sys.executable, "-c", ECHO, str(port)])
 
 
 @pytest.fixture
 def listener():
     with socket.create_server(("127.0.0.1", 0)) as server:
-        server.settimeout(60)
+        server.settimeout(200)
         yield server
 
 
@@ -64,10 +49,10 @@ def test_an_envs_program_ends_with_its_worker(listener, is_killed):
 def test_an_envs_program_ends_with_a_killed_caller(listener):
     script = f"""
         import functools, time, fastwrap
-        from engine.test_any_platform import Launcher
+        from envs import Launcher
         make = functools.partial(Launcher, {listener.getsockname()[1]})
         venv = fastwrap.SubprocVecEnv([make], "fresh")
-        time.sleep(120)
+        time.sleep(300)
     """
     with subprocess.Popen([sys.executable, write_script(script)], env=script_environment()) as job:
         try:

@@ -132,10 +132,10 @@ def test_envpool_as_a_vec_env():
 
 
 def test_ale_as_a_vec_env():
-    env = ale_py.AtariVectorEnv("pong", 2, max_num_frames_per_episode=200)
+    env = ale_py.AtariVectorEnv("pong", 2, max_num_frames_per_episode=100)  # In 0.11, steps.
     with closing(vector.to_vec_env(env)) as venv:
         venv.reset()
-        infos = [info for _ in range(120) for info in venv.step(np.zeros(2, int))[3]]
+        infos = [info for _ in range(210) for info in venv.step(np.zeros(2, int))[3]]
     endings = [info for info in infos if "terminal_observation" in info]
     assert len(endings) >= 4
     assert all(info["TimeLimit.truncated"] for info in endings)
