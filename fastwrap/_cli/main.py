@@ -1,6 +1,7 @@
 """The command line: its arguments, and how it fails."""
 
 import argparse
+import json
 import os
 import sys
 import warnings
@@ -19,6 +20,7 @@ _EXAMPLES = {
     "run": [
         "CartPole-v1",
         "BreakoutNoFrameskip-v4 --num-envs 8 --steps 20000 --seed 0 --log-dir runs/random",
+        """Pendulum-v1 --env-kwargs '{"g": 1.62}' --workers 2""",
         "ALE/Pong-v5 --steps 2000 --video pong.mp4 --preview pong.png",
     ],
     "bench": ["HalfCheetah-v5 --num-envs 16", "my_package:MyEnv-v0 --json"],
@@ -106,7 +108,14 @@ def _parser() -> argparse.ArgumentParser:
     )
     option("--seed", type=_at_least(0), help="for the envs and the actions")
     option("--log-dir", metavar="DIR", help="write monitor logs here")
-    option("--workers", type=_at_least(0), help="0 for none; default: chosen by the cost of a step")
+    option("--resume", action="store_true", help="continue the logs that are in --log-dir")
+    option("--env-kwargs", metavar="JSON", type=_env_kwargs, help="the env's arguments")
+    option(
+        "--workers",
+        type=_workers,
+        default="auto",
+        help="a count, 0 for none, or auto to choose by the cost of a step; default: auto",
+    )
     option(
         "--batch-size",
         metavar="K",
@@ -150,6 +159,19 @@ def _help(description: str, examples: list[str]) -> dict[str, Any]:
         "epilog": "examples:\n" + "\n".join(f"  fastwrap {example}" for example in examples),
         "formatter_class": argparse.RawDescriptionHelpFormatter,
     }
+
+
+def _workers(text: str) -> int | str:
+    if text != "auto" and not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected auto, or a whole number from 0; got {text!r}")
+    return text if text == "auto" else int(text)
+
+
+def _env_kwargs(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f'expected JSON, such as {{"g": 1.62}}: {error}') from None
 
 
 def _at_least(minimum: int) -> Callable[[str], int]:

@@ -28,7 +28,9 @@ def run(
     steps: int,
     seed: int | None,
     log_dir: str | None,
-    workers: int | None,
+    resume: bool,
+    env_kwargs: Any,
+    workers: int | str,
     pipeline: str,
     video: str | None,
     preview: str | None,
@@ -40,11 +42,12 @@ def run(
     size = batch_size or num_envs
     returns: list[float] = []
     batches = -(-steps // size)
-    n_workers = "auto" if workers is None else workers
     options: dict[str, Any] = {
         "seed": seed,
         "log_dir": log_dir,
-        "n_workers": n_workers,
+        "resume": resume,
+        "env_kwargs": env_kwargs,
+        "n_workers": workers,
         "pipeline": pipeline,
     }
     with ExitStack() as stack:

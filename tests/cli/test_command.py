@@ -1,8 +1,8 @@
 """The command, on envs that need no extra."""
 
-import os
 import time
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -25,10 +25,10 @@ def test_run_reports_and_is_repeatable(capsys):
         )
         out, err = capsys.readouterr()
         reports.append(dict(map(str.strip, line.split(":")) for line in out.splitlines()[-5:]))
-        assert err == ""
+        assert ("earlier-logs-1" in err) if len(reports) > 1 else err == ""
     assert reports[0]["mean return"] == reports[1]["mean return"]
     assert (reports[0]["steps"], reports[0]["backend"]) == ("808", fastwrap.kernels.backend())
-    rows = sum(len(open(f"logs/{name}").readlines()) - 2 for name in os.listdir("logs"))  # noqa: SIM115
+    rows = sum(len(log.read_bytes().splitlines()) - 2 for log in Path("logs").glob("*.csv"))
     assert rows == int(reports[0]["episodes"]) > 10
 
 
@@ -38,6 +38,8 @@ def test_run_reports_and_is_repeatable(capsys):
         [],
         ["run", "Absent-v0"],
         ["run", "CartPole-v1", "--steps", "0"],
+        ["run", "CartPole-v1", "--workers", "many"],
+        ["run", "CartPole-v1", "--env-kwargs", "{g: 1}"],
         ["plot", "absent"],
         ["run", "CartPole-v1", "--video", "a.avi"],
     ],
@@ -47,6 +49,14 @@ def test_the_command_fails_in_one_line(arguments):
     assert result.returncode in (1, 2)
     assert len(result.stderr.splitlines()) == 1
     assert "error: " in result.stderr
+
+
+def test_run_takes_env_kwargs_and_resumes(capsys):
+    command = ["run", "CartPole-v1", "--num-envs", "1", "--steps", "6", "--log-dir", "logs"]
+    for _ in range(2):
+        options = ["--env-kwargs", '{"max_episode_steps": 2}', "--workers", "auto", "--resume"]
+        assert main([*command, *options]) == 0
+    assert Path("logs/0.monitor.csv").read_text().count("2.0,2,") == 6
 
 
 def test_help_and_version():
