@@ -3,6 +3,7 @@
 import json
 import os
 import pydoc
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from fastwrap import vector
 from fastwrap._layers import layers
 
 from envs import Counter
+from support import run_python, write_script
 
 pytestmark = pytest.mark.light
 
@@ -56,6 +58,24 @@ def test_logs_are_resumed_with_any_number_of_envs_or_else_set_aside(make):
         play(make(Counter, 1, log_dir="logs"), 3)
     assert caught[0].filename == __file__
     assert (len(rows("logs")), len(rows("logs/earlier-logs-1"))) == (1, 5)
+
+
+KILLED = """
+import os, signal, fastwrap
+from envs import Counter
+env = fastwrap.{make}(Counter, 3, log_dir="logs", n_workers=1, pipeline="raw")
+env.reset()
+print(sum(env.step([0] * 3)[2].sum() for _ in range(15)), flush=True)
+os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there is no SIGKILL")
+@pytest.mark.parametrize("name", ["make", "vector.make"])
+def test_sigkill_loses_not_even_the_episodes_of_the_last_step(name):
+    finished = int(run_python(write_script(KILLED.format(make=name))).stdout)
+    play(fastwrap.make(Counter, 2, log_dir="logs", resume=True), 3)
+    assert len(rows("logs")) == finished + 2 > 10
 
 
 @both

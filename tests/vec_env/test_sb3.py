@@ -324,3 +324,15 @@ def test_fuzzed_statistics_load_or_raise_value_error(whose):
         except ValueError as error:
             outcomes.add(str(error).partition(":")[0])
     assert outcomes == {(1, 2), "cannot load fuzzed.pkl"}
+
+
+def test_makes_evaluation_env_works_under_eval_callback():
+    venv = fastwrap.make("CartPole-v1", 2, seed=0, frame_stack=2)
+    options = {"statistics": venv.state_dict(), "training": False, "frame_stack": 2}
+    held_out = fastwrap.make("CartPole-v1", seed=9, **options)
+    callback = callbacks.EvalCallback(
+        held_out, n_eval_episodes=2, eval_freq=32, log_path="log", verbose=0
+    )
+    sb3.PPO("MlpPolicy", venv, n_steps=32, n_epochs=1).learn(64, callback)
+    assert held_out.state_dict() == {**venv.state_dict(), "training": False}
+    assert callback.evaluations_results == callback.evaluations_length  # A step pays 1.
