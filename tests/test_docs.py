@@ -51,6 +51,7 @@ def test_docstring_examples():
     [
         ("sb3_cartpole.py", "mean return after reloading"),
         ("overlapped_ppo.py", "mean return 4[5-9]"),
+        ("sb3_experiment.py 2048", r"all [1-9]\d+ episodes from before status -9 are in it"),
         ("vector_ppo.py", "mean return 4[5-9]"),
         ("sb3_atari.py BreakoutNoFrameskip-v4 1024", "Saved"),
         ("sb3_dqn.py BreakoutNoFrameskip-v4 400", "400 transitions take 0.[01] MB"),
