@@ -60,7 +60,10 @@ class Spares(LockStep):
         engine, given = self.engine, [seed for seed in seeds if seed is not None]
         self._unfinished = None
         if not given and self._has_spares_on_the_way():
-            super().send_reset(seeds, options)
+            if engine.can_step(self.rows):  # Rows whose game is over may then take a spare.
+                self.send_partial_reset(list(range(len(seeds))), seeds, options)
+            else:
+                super().send_reset(seeds, options)
             return
         rows = engine.all[: len(seeds)]
         engine.send_reset(rows, seeds, options)

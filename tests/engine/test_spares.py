@@ -1,6 +1,8 @@
 """Spare envs, which take over a row when its episode ends."""
 
 import os
+import sys
+import time
 from functools import partial
 from pathlib import Path
 
@@ -142,3 +144,28 @@ def test_default_options_reach_automatic_resets_spares_and_replacements(options)
         assert [given for _, given in venv.get_attr("last_reset")] == [{"level": 2}] * count
         with pytest.raises(TypeError, match="dict or None"):
             venv.set_default_options(3)
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
+def test_spares_work_through_to_vec_env_when_every_row_ends(mode):
+    base = vector.AsyncVectorEnv(counters(1, 1, 1), autoreset_mode=mode, spares=2)
+    with vector.to_vec_env(base) as venv:
+        venv.reset()
+        assert [venv.step([0])[0][0, 0] for _ in range(4)] == [1, 2, 0, 1]
+
+
+class SlowToClose(Gated):
+    def close(self):
+        time.sleep(0.5)
+        Path(self.path).with_name("saved").touch()
+
+
+if sys.platform != "win32":  # There, nothing can interrupt a reset.
+
+    def test_a_spare_that_is_resetting_has_time_to_close(monkeypatch):
+        for name in ("_PATIENCE_SECONDS", "_GRACE_SECONDS"):
+            monkeypatch.setattr(f"fastwrap._engine.workers.shard.{name}", 0.1)
+        fns = [Counter, partial(SlowToClose, os.path.abspath("never"), "reset")]
+        with SubprocVecEnv(fns, spares=1) as venv:
+            venv.reset()
+        assert Path("saved").exists()

@@ -106,7 +106,7 @@ def test_envs_that_are_cut_short_are_named():
     fns = [partial(SlowToClose, tag=seconds) for seconds in (0, 1000, 0)]
     venv = fastwrap.SubprocVecEnv(fns, n_workers=1, close_timeout=1)
     with pytest.warns(
-        RuntimeWarning, match=r"envs \[1, 2\] did not close within 1 .*close_timeout"
+        RuntimeWarning, match=r"envs \[1, 2\] did not close.* 1 seconds.*close_timeout"
     ):
         venv.close()
 

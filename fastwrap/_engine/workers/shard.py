@@ -168,13 +168,20 @@ class WorkerShard:
             if mailbox.phase[0] == Phase.STARTING:
                 return
             is_idle = not self._channel.unanswered and not self._process.is_stopped()
+            # A spare's long reset is no sign that it will also hang in closing.
+            is_resetting = self._channel.unanswered and type(self._oldest_open()[1]) is Reset
             self._channel.send(0, self._codec.encode(Close()))
             if not self._lost:
                 patience = limit if is_idle else _PATIENCE_SECONDS
                 yield from self._until(lambda: mailbox.phase[0] == Phase.CLOSING, patience)
             if mailbox.phase[0] != Phase.CLOSING:
-                mailbox.must_stop[0], limit = True, min(limit, _GRACE_SECONDS)
+                mailbox.must_stop[0] = True
                 self._process.terminate()
+                yield from self._until(lambda: mailbox.phase[0] == Phase.CLOSING, _GRACE_SECONDS)
+                if mailbox.phase[0] != Phase.CLOSING:
+                    limit = 0
+                elif self._lost or not is_resetting:
+                    limit = min(limit, _GRACE_SECONDS)
             yield from self._until(lambda: mailbox.has_closed[0], limit)
             if not mailbox.has_closed[0] and self._process.is_alive():
                 self._warn_of_cut(limit)
@@ -190,13 +197,13 @@ class WorkerShard:
             yield False
 
     def _warn_of_cut(self, seconds: float) -> None:
-        envs, cure = self._ids, "It was busy, and did not let itself be interrupted"
+        envs, why = self._ids, "was busy and could not be interrupted"
         if self._mailbox.phase[0] == Phase.CLOSING:
             envs = envs[envs.index(int(self._mailbox.current_env[0])) :]
-            cure = "An idle worker has close_timeout seconds"
+            why = f"had {seconds:g} seconds; an idle one has close_timeout"
         names = f"env {envs[0]}" if len(envs) == 1 else f"envs {envs}"
-        message = f"{names} did not close within {seconds:g} seconds, and the worker was killed"
-        warnings.warn(f"{message}. {cure}", RuntimeWarning, stacklevel=2)
+        message = f"{names} did not close, and the worker was killed. It {why}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
 
     def _release(self) -> None:
         if self.process is not None:
