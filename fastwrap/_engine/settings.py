@@ -21,7 +21,7 @@ from fastwrap._types import Env
 #: By module, and then by dotted name, the text of each plain value.
 Settings = dict[str, dict[str, str]]
 
-_LARGEST_CONTAINER, _DEEPEST_CONTAINER, _MOST_NAMED = 256, 5, 3
+_LARGEST_CONTAINER, _DEEPEST_CONTAINER, _MOST_NAMED = 256, 5, 10
 # The script's own classes travel with their values.
 _PLUMBING = {*sys.stdlib_module_names, "fastwrap", "__main__", "__mp_main__"}
 
@@ -48,8 +48,9 @@ def warn_of_differences(theirs: Settings) -> None:
     if differences:
         warnings.warn(
             f"{'; '.join(differences[:_MOST_NAMED])}. Workers import modules anew, so they miss "
-            "what the script has changed in them. Make the change inside the function that makes "
-            "the env, or pass start_method='fork' or n_workers=0",
+            "any change that the script made in them. Make it inside the function that makes the "
+            "env, or pass start_method='fork' or n_workers=0. If a value is meant to differ, begin "
+            "its name with an underscore",
             RuntimeWarning,
             stacklevel=2,
         )
