@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from contextlib import suppress
 from typing import Any
 
 import gymnasium as gym
@@ -14,7 +15,7 @@ from fastwrap._types import Array, Info, Mask
 def atari_pool(env: Any) -> dict[str, Any] | None:
     """The settings of the EnvPool of Atari games that is at the base of ``env``, if one is."""
     *_, base = layers(env)
-    config = base.config if _is_from(base, "envpool") else {}
+    config = getattr(base, "config", {}) if _is_from(base, "envpool") else {}
     return config if "episodic_life" in config and "reward_clip" in config else None
 
 
@@ -27,7 +28,10 @@ def pool_games(infos: list[Info]) -> tuple[Array, Mask]:
 
 def warn_if_not_games(env: Any) -> None:
     """Warn a reporter that sums ``env``'s rewards, if those sums are not an Atari game's scores."""
-    if reason := _why_not_games(env):
+    reason = None
+    with suppress(Exception):  # Many a hand-made batch has only stubs for asking its envs.
+        reason = _why_not_games(env)
+    if reason:
         warnings.warn(f"these scores may not be the game's own: {reason}", stacklevel=3)
 
 

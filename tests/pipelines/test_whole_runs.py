@@ -159,6 +159,16 @@ def test_a_wrapper_written_for_sb3_keeps_its_own_switch_and_state():
     assert fastwrap.VecFrameStack(mine, 2).state_dict() == {"mine": 1}
 
 
+def test_a_batch_whose_envs_cannot_be_asked_is_still_monitored():
+    class Stubbed(fastwrap.DummyVecEnv):
+        def has_attr(self, attr_name):
+            raise NotImplementedError
+
+    venv = fastwrap.VecMonitor(Stubbed([Counter]))
+    play(venv, 3)
+    assert venv.episode_count == 1
+
+
 def test_normalising_twice_is_warned_of():
     fastwrap.make(Counter).save("saved.pkl")
     with pytest.warns(UserWarning, match="twice.*statistics=") as caught:
