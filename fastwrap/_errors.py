@@ -12,8 +12,16 @@ MISSED_STEP = "an earlier step or reset was cut short, so the wrappers are behin
 class WorkerError(RuntimeError):
     """An env raised an exception, or the process that ran it was lost.
 
-    ``env_index`` names the env. ``remote_traceback`` is the traceback as text, or "" if there was
-    none. ``__cause__`` is the original exception, where that could be carried over.
+    ``__cause__`` is the env's own exception, where that could be carried over.
+
+    Parameters
+    ----------
+    message : str
+        The text of the error.
+    env_index : int
+        Which env it was. This is also an attribute.
+    remote_traceback : str
+        The env's traceback, or "" if there was none. This is also an attribute.
     """
 
     def __init__(self, message: str, *, env_index: int, remote_traceback: str = "") -> None:
@@ -29,18 +37,36 @@ class WorkerError(RuntimeError):
 
 
 class WorkerTimeoutError(WorkerError, TimeoutError):
-    """An env took longer than ``timeout`` seconds."""
+    """An env took longer than ``timeout`` seconds.
+
+    Parameters
+    ----------
+    message, env_index, remote_traceback
+        As for WorkerError.
+    """
 
 
 class AlreadySteppingError(RuntimeError):
-    """``step_async`` was called while a step was under way."""
+    """``step_async`` was called while a step was under way.
+
+    Parameters
+    ----------
+    message : str
+        The text of the error.
+    """
 
     def __init__(self, message: str = "a step is under way: call step_wait() or reset()") -> None:
         super().__init__(message)
 
 
 class NotSteppingError(RuntimeError):
-    """``step_wait`` was called with no step under way."""
+    """``step_wait`` was called with no step under way.
+
+    Parameters
+    ----------
+    message : str
+        The text of the error.
+    """
 
     def __init__(self, message: str = "no step is under way: call step_async() first") -> None:
         super().__init__(message)

@@ -47,10 +47,34 @@ def make_env(
     *,
     allow_early_resets: bool = True,
 ) -> Env:
-    """One monitored env, with the DeepMind wrappers if ``env_type`` is "atari" or "retro".
+    """Make one env in a Monitor, as baselines does.
 
-    Its first reset is seeded with ``seed + 10000 * mpi_rank + subrank``, and it logs to
-    ``<mpi_rank>.<subrank>.monitor.csv`` in ``logger_dir``.
+    Parameters
+    ----------
+    env_id : str
+        The env's id.
+    env_type : str
+        "atari" and "retro" get the DeepMind wrappers.
+    mpi_rank, subrank : int
+        The process's rank, and the env's index in it, which must be below 10,000.
+    seed : int, optional
+        The first reset gets ``seed + 10000 * mpi_rank + subrank``.
+    reward_scale : float
+        A factor for the rewards, outside the Monitor.
+    gamestate : str, optional
+        For Retro, the saved state to start from.
+    flatten_dict_observations : bool
+        Whether Dict observations become one vector.
+    wrapper_kwargs : dict, optional
+        Passed to the DeepMind wrappers.
+    env_kwargs : dict, optional
+        Passed to the env when it is made.
+    logger_dir : str or path, optional
+        A folder for the log, which is named ``<mpi_rank>.<subrank>.monitor.csv``.
+    initializer : callable, optional
+        Called first, with the keywords ``mpi_rank`` and ``rank``.
+    allow_early_resets : bool
+        Whether the env may be reset before its episode is over.
     """
     whole_number("subrank", subrank, 0, _SEEDS_PER_RANK - 1)  # Or ranks would share seeds.
     whole_number("mpi_rank", mpi_rank, 0)
@@ -103,9 +127,24 @@ def make_vec_env(
     logger_dir: StrPath | None = None,
     allow_early_resets: bool = True,
 ) -> VecEnv:
-    """``num_env`` envs from ``make_env``, in a process each if there is more than one.
+    """Make a VecEnv of envs from ``make_env``, and set the global seeds.
 
-    ``logger_dir`` defaults to the variable ``OPENAI_LOGDIR``. This also sets the global seeds.
+    Parameters
+    ----------
+    env_id, env_type, seed, wrapper_kwargs, env_kwargs, reward_scale
+        As for ``make_env``.
+    flatten_dict_observations, gamestate, allow_early_resets
+        As for ``make_env``.
+    num_env : int
+        How many envs. If there are several, each has its own process.
+    start_index : int
+        The ``subrank`` of the first.
+    initializer : callable, optional
+        As for ``make_env``, but it is called only in worker processes.
+    force_dummy : bool
+        Whether to keep the envs in this process.
+    logger_dir : str or path, optional
+        A folder for the logs. The default is the variable ``OPENAI_LOGDIR``.
     """
     start_index = whole_number("start_index", start_index, 0, _SEEDS_PER_RANK - 1)
     num_env = whole_number("num_env", num_env, 1, _SEEDS_PER_RANK - start_index)
@@ -170,9 +209,17 @@ def make_atari_env(
 
 
 def get_env_type(args: Any) -> tuple[str, str]:
-    """``(env_type, env_id)`` for an id, or for parsed arguments with ``env`` and ``env_type``.
+    """Tell what kind of env an id names.
 
-    The type is "atari", "retro", "mujoco" and so on, or the name of the env's package.
+    Parameters
+    ----------
+    args : str or argparse.Namespace
+        An id, or parsed arguments with ``env`` and ``env_type``.
+
+    Returns
+    -------
+    env_type, env_id : str
+        The type is "atari", "retro", "mujoco" and so on, or the name of the env's package.
     """
     env_id = args if isinstance(args, str) else args.env
     if getattr(args, "env_type", None) is not None:
@@ -183,7 +230,13 @@ def get_env_type(args: Any) -> tuple[str, str]:
 
 
 def set_global_seeds(i: int | None) -> None:
-    """Seed ``random``, NumPy and, if it is imported, torch, with ``i + 1000 * rank``."""
+    """Seed ``random``, NumPy and, if it has been imported, torch.
+
+    Parameters
+    ----------
+    i : int or None
+        The seed is ``i + 1000 * rank``, by MPI rank.
+    """
     seed = None if i is None else i + 1000 * ranks.mpi_rank()
     random.seed(seed)
     np.random.seed(seed)

@@ -19,20 +19,44 @@ _AllGather = Callable[[Any], list[Any]]
 
 
 def share_statistics(env: Any, comm: Any = None, *, every_step: bool = True) -> "SharedStatistics":
-    """Merge the statistics of every normaliser in ``env`` with those of the other ranks.
+    """Merge the statistics of every normaliser in an env with those of the other ranks.
 
-    Every rank calls this, before its first reset or with the same statistics loaded. ``comm`` is
-    an mpi4py communicator or a torch process group. By default it is torch's if that is
-    initialised, and otherwise MPI's ``COMM_WORLD``.
+    Every rank calls this, before its first reset or with the same statistics loaded.
 
-    With ``every_step``, each update is a collective call, so all ranks must step and reset
-    together. Without it, each rank goes on alone until all call ``sync()`` on the result.
+    Parameters
+    ----------
+    env : VecEnv, VectorEnv or gymnasium.Env
+        The outermost layer.
+    comm : optional
+        An mpi4py communicator or a torch process group. By default it is torch's if that is
+        initialised, and otherwise MPI's ``COMM_WORLD``.
+    every_step : bool
+        Whether each update is a collective call, so that all ranks must step and reset together.
+        With False, each goes on alone until all call ``sync()`` on the result.
+
+    Returns
+    -------
+    SharedStatistics
+        The object that has ``sync``.
+
+    Raises
+    ------
+    ValueError
+        If there is no normaliser, or if the ranks' statistics differ already.
     """
     return SharedStatistics(env, _all_gather_for(comm), every_step)
 
 
 class SharedStatistics:
-    """What ``share_statistics`` returns."""
+    """What ``share_statistics`` returns. Call that to make one.
+
+    Parameters
+    ----------
+    env, every_step
+        As for ``share_statistics``.
+    all_gather : callable
+        Takes this rank's value, and returns a list of every rank's.
+    """
 
     def __init__(self, env: Any, all_gather: _AllGather, every_step: bool) -> None:
         slots = list(_slots(env))

@@ -27,8 +27,22 @@ def backend() -> str:
 
 
 def grayscale(image: Array, *, out: Array | None = None) -> Array:
-    """OpenCV's gray of an RGB or RGBA image. The channel axis stays, with length 1.
+    """Turn an RGB or RGBA image into OpenCV's gray.
 
+    Parameters
+    ----------
+    image : ndarray
+        uint8 of shape (H, W, C), or a batch of those.
+    out : ndarray, optional
+        An array of the result's shape and dtype, to be filled and returned.
+
+    Returns
+    -------
+    ndarray
+        uint8 of the same shape, but with one channel.
+
+    Examples
+    --------
     >>> grayscale(np.array([[[255, 0, 0], [9, 9, 9]]], np.uint8)).tolist()
     [[[76], [9]]]
     """
@@ -38,11 +52,26 @@ def grayscale(image: Array, *, out: Array | None = None) -> Array:
 def resize(
     image: Array, size: Sequence[int], *, method: str = "area", out: Array | None = None
 ) -> Array:
-    """Resize to ``size``, which is (height, width).
+    """Resize an image.
 
-    ``method`` is "area" for OpenCV's ``INTER_AREA``, as uint8; "gaussian" for scikit-image's
-    ``resize``; or "triangle" for Pillow's bilinear. The last two give float32 from 0 to 255.
+    Parameters
+    ----------
+    image : ndarray
+        uint8 of shape (H, W), (H, W, C) or (N, H, W, C).
+    size : (int, int)
+        The height and the width of the result.
+    method : "area", "gaussian" or "triangle"
+        These are OpenCV's ``INTER_AREA``, scikit-image's ``resize``, and Pillow's bilinear.
+    out : ndarray, optional
+        An array of the result's shape and dtype, to be filled and returned.
 
+    Returns
+    -------
+    ndarray
+        Of the same rank. It is uint8 for "area", and otherwise float32 from 0 to 255.
+
+    Examples
+    --------
     >>> resize(np.array([[0, 10, 20, 30]], np.uint8), (1, 2)).tolist()
     [[5, 25]]
     """
@@ -50,8 +79,24 @@ def resize(
 
 
 def warp(image: Array, size: Sequence[int], *, out: Array | None = None) -> Array:
-    """``resize(grayscale(image), size)`` in one pass.
+    """Compute ``resize(grayscale(image), size)`` in one pass.
 
+    Parameters
+    ----------
+    image : ndarray
+        uint8 of shape (H, W, C), or a batch of those.
+    size : (int, int)
+        The height and the width of the result.
+    out : ndarray, optional
+        An array of the result's shape and dtype, to be filled and returned.
+
+    Returns
+    -------
+    ndarray
+        uint8 of the same rank, with one channel.
+
+    Examples
+    --------
     >>> warp(np.zeros((210, 160, 3), np.uint8), (84, 84)).shape
     (84, 84, 1)
     """

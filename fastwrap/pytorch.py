@@ -29,10 +29,17 @@ __all__ = ["VecPyTorch", "VecPyTorchFrameStack", "make_vec_envs"]
 
 
 class VecPyTorch(VecEnvWrapper):
-    """Observations, terminal ones too, and rewards of shape (N, 1) as float32 on ``device``.
+    """Takes actions as tensors, and gives observations and rewards as float32 tensors.
 
-    Data crosses to the device in its own dtype, so frames go as uint8. Discrete actions may have
-    the shape (N, 1).
+    Rewards have the shape (N, 1), and Discrete actions may. Terminal observations are tensors too.
+    Data crosses to the device in its own dtype, so frames go as uint8.
+
+    Parameters
+    ----------
+    venv : VecEnv
+        The batch to wrap, which may be fastwrap's or another library's.
+    device : torch.device or str
+        Where the tensors are put.
     """
 
     def __init__(self, venv: VecEnvLike, device: "torch.device | str") -> None:
@@ -64,9 +71,18 @@ class VecPyTorch(VecEnvWrapper):
 
 
 class VecPyTorchFrameStack(StatefulVecEnvWrapper):
-    """Joins the last ``nstack`` observations on the axis after the batch's, padded with zeros.
+    """Joins the last few observations on the axis after the batch's, padded with zeros.
 
-    It goes over VecPyTorch. The stack stays on the device, so one frame a step crosses to it.
+    The stack stays on the device, so only one frame a step crosses to it.
+
+    Parameters
+    ----------
+    venv : VecPyTorch
+        The batch to wrap.
+    nstack : int
+        How many observations.
+    device : torch.device or str, optional
+        Where the stack is kept. By default, on that of ``venv``.
     """
 
     def __init__(
@@ -114,12 +130,38 @@ def make_vec_envs(
     skip_frame: int = 4,
     scale: float = 0.01,
 ) -> VecEnv:
-    """``num_processes`` monitored envs that give float tensors on ``device``.
+    """Make monitored envs that give float32 tensors.
 
-    Atari gets the DeepMind wrappers. Other images of shape (H, W, 1) or (H, W, 3) get
-    ``SkipWrapper(skip_frame)``, PreprocessImage and a reward ``scale``, and go channels first. Any
-    other observation with three axes is taken to be channels first already. All of these stack 4
-    by default. 1-D observations are normalised, and so are their rewards unless ``gamma`` is None.
+    Atari gets the DeepMind wrappers. Other images of shape (H, W, 1) or (H, W, 3) get SkipWrapper,
+    PreprocessImage and scaled rewards, and go channels first. Any other observation with three axes
+    is taken to be channels first already. Observations with one axis are normalised.
+
+    Parameters
+    ----------
+    env_name : str or callable
+        An id, or a function that makes one env.
+    seed : int
+        Env ``i`` gets ``seed + i``.
+    num_processes : int
+        How many envs. If there are several, each has its own process.
+    gamma : float or None
+        The discount for normalising rewards along with observations. None leaves rewards alone.
+    log_dir : str, path or None
+        A folder for monitor logs.
+    device : torch.device or str
+        Where the tensors are put.
+    allow_early_resets : bool
+        Whether an env may be reset before its episode is over.
+    num_frame_stack : int, optional
+        How many observations to stack. By default 4 for images, and otherwise none.
+    grayscale, skip_frame, scale
+        For images other than Atari's: whether they are made gray, SkipWrapper's ``repeat_count``,
+        and the factor for rewards.
+
+    Returns
+    -------
+    VecEnv
+        A VecPyTorch, or a VecPyTorchFrameStack over one.
     """
     num_processes = env_count("num_processes", num_processes)
     frame_count("num_frame_stack", num_frame_stack or 0, 0)

@@ -35,7 +35,19 @@ def _normalized(rewards: Array, env: Any) -> Array:
 
 
 class ReplayBufferSamples(NamedTuple):
-    """A batch of transitions, as tensors or as arrays. The observations may be dicts of them."""
+    """A batch of transitions, as tensors or as arrays.
+
+    Parameters
+    ----------
+    observations, next_observations
+        Each has a leading batch axis, or is a dict of such.
+    actions
+        Of shape (batch_size, action dimensions).
+    dones, rewards
+        float32 of shape (batch_size, 1). An episode that timed out is not done.
+    discounts
+        With n-step returns, the discount of each next observation. Otherwise None.
+    """
 
     observations: Any
     actions: Any
@@ -192,7 +204,13 @@ class ReplayBuffer(_sb3.Twin):
         return [as_observations(name, observations, shape, dtype)]
 
     def extend(self, *args: Any) -> None:
-        """Call ``add`` for each step of ``args``, which are sequences of its arguments."""
+        """Call ``add`` for several steps.
+
+        Parameters
+        ----------
+        *args : sequence
+            For each argument of ``add``, its value at each step.
+        """
         for step in zip(*args, strict=True):
             self.add(*step)
 
@@ -210,12 +228,26 @@ class ReplayBuffer(_sb3.Twin):
             return self._get_samples(self._draw_rows(batch_size), env)
 
     def sample_arrays(self, batch_size: int, env: Any = None) -> ReplayBufferSamples:
-        """Like ``sample``, with the same ``batch_size`` and ``env``, but gives NumPy arrays."""
+        """Like ``sample``, but gives NumPy arrays and needs no torch.
+
+        Parameters
+        ----------
+        batch_size, env
+            As for ``sample``.
+        """
         with self._lock:
             return self._gather(self._draw_rows(batch_size), env)
 
     def to_torch(self, array: Array, copy: bool = True) -> Any:
-        """``array`` as a tensor on ``device``. Without ``copy`` they may share memory."""
+        """Return an array as a tensor on ``device``.
+
+        Parameters
+        ----------
+        array : ndarray
+            The values.
+        copy : bool
+            With False, the two may share memory.
+        """
         return as_tensor(array, self.device, copy)
 
     def _draw_rows(self, batch_size: int) -> Array:
@@ -304,9 +336,16 @@ class ReplayBuffer(_sb3.Twin):
 
 
 class DictReplayBuffer(ReplayBuffer):
-    """A ``ReplayBuffer`` for a Dict observation space, with the same parameters.
+    """A ReplayBuffer for a Dict observation space.
 
     ``add`` takes dicts of arrays, and samples hold dicts. Each key is stored on its own.
+
+    Parameters
+    ----------
+    buffer_size, observation_space, action_space, device, n_envs
+        As for ReplayBuffer.
+    optimize_memory_usage, handle_timeout_termination, n_steps, gamma
+        As for ReplayBuffer.
     """
 
     _sb3_class = ("common.buffers", "DictReplayBuffer")

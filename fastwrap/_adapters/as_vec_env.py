@@ -40,7 +40,23 @@ _STATEFUL_WRAPPERS = {
 
 
 def to_vec_env(env: AnyVectorEnv) -> VecEnv:
-    """A Gymnasium vector env, in any autoreset mode, as a VecEnv that SB3 can train on."""
+    """Give a Gymnasium vector env the VecEnv interface, so that SB3 can train on it.
+
+    Parameters
+    ----------
+    env : VectorEnv
+        It may be in any autoreset mode.
+
+    Returns
+    -------
+    VecEnv
+        Closing it closes ``env``.
+
+    Raises
+    ------
+    ValueError
+        If ``env`` has a ``batch_size``.
+    """
     return _AsVecEnv(env)
 
 

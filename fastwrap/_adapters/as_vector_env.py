@@ -20,7 +20,18 @@ from fastwrap._vector.base import (
 
 
 def from_vec_env(venv: VecEnvLike) -> AnyVectorEnv:
-    """A VecEnv as a Gymnasium vector env in same-step mode. It takes no partial resets."""
+    """Give a VecEnv Gymnasium's vector interface.
+
+    Parameters
+    ----------
+    venv : VecEnv
+        It may be fastwrap's or another library's.
+
+    Returns
+    -------
+    VectorEnv
+        It is in same-step mode, and takes no partial resets.
+    """
     return _AsVectorEnv(venv)
 
 

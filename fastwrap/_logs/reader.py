@@ -19,20 +19,45 @@ _LINES_NAMED = 5
 
 
 def get_monitor_files(path: StrPath) -> list[str]:
-    """The monitor logs in a folder, sorted by name. Subfolders are not searched."""
+    """List the monitor logs in a folder. Subfolders are not searched.
+
+    Parameters
+    ----------
+    path : str or path
+        The folder.
+
+    Returns
+    -------
+    list of str
+        Their paths, sorted by name.
+    """
     found = (file for pattern in _PATTERNS for file in Path(path).glob(pattern))
     return sorted(str(file) for file in found if not file.is_dir())
 
 
 def load_results(path: StrPath = UNSET, *, strict: bool = False, dir: StrPath = UNSET) -> Any:
-    """The episodes in a folder of logs, or in one log, as a pandas DataFrame in order of time.
+    """Read the episodes of a run, also while it is being written.
 
-    The columns are ``index`` (the row within its file), ``r``, ``l``, ``t`` (seconds since the
-    earliest log with episodes began) and any keywords. ``frame.headers`` lists the files' headers.
+    Parameters
+    ----------
+    path : str or path
+        A folder of monitor logs, or one log.
+    strict : bool
+        Whether a damaged row or file is an error. Otherwise it is left out with a warning.
+    dir : str or path
+        baselines' name for ``path``.
 
-    A damaged row or file is left out with a warning that names it, or with ``strict`` raises
-    LoadMonitorResultsError. That is also raised if there is no log at all. ``dir`` is baselines'
-    name for ``path``.
+    Returns
+    -------
+    pandas.DataFrame
+        One row for each episode, in order of time. The columns are ``index`` (the row within its
+        file), ``r``, ``l``, ``t`` (seconds since the earliest log with episodes began) and any
+        keywords. Its attribute ``headers`` lists the files' headers.
+
+    Raises
+    ------
+    LoadMonitorResultsError
+        If there is no log, or with ``strict`` if one is damaged.
     """
     pandas = require("pandas", "logs")
     logs = _read_logs(Path(either(UNSET, path=path, dir=dir)), strict)
@@ -57,9 +82,19 @@ def load_until(path: StrPath, num_timesteps: float | None) -> Any:
 
 
 def ts2xy(data_frame: Any, x_axis: str) -> tuple[Array, Array]:
-    """Each episode's place on an axis, and its return.
+    """Place each episode on an axis, for plotting.
 
-    ``x_axis`` is "timesteps", "episodes", or "walltime_hrs" (also "walltime"), in hours.
+    Parameters
+    ----------
+    data_frame : pandas.DataFrame
+        What ``load_results`` gave.
+    x_axis : str
+        "timesteps", "episodes", or "walltime_hrs", for which "walltime" also does.
+
+    Returns
+    -------
+    x, returns : ndarray
+        Each has one value for each episode.
     """
     one_of("x_axis", x_axis, *X_AXES)
     returns = data_frame["r"].to_numpy()

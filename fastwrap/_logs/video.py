@@ -36,7 +36,23 @@ else:
 
 
 def tile_images(images_nhwc: Sequence[Array] | Array) -> Array:
-    """N images of shape (H, W, C) as one new image: a near-square grid, black where it is empty."""
+    """Lay images out in a grid that is nearly square, and black where it is empty.
+
+    Parameters
+    ----------
+    images_nhwc : array_like
+        N images of shape (H, W, C).
+
+    Returns
+    -------
+    ndarray
+        One new image, of shape (rows * H, columns * W, C) and the same dtype.
+
+    Examples
+    --------
+    >>> tile_images(np.zeros((5, 10, 20, 3), np.uint8)).shape
+    (30, 40, 3)
+    """
     images = np.asarray(images_nhwc)
     if images.ndim not in (3, 4) or not len(images):
         raise ValueError(f"expected one or more images of one shape; got shape {images.shape}")

@@ -105,7 +105,13 @@ class ResultsWriter:
             raise
 
     def write_row(self, epinfo: Mapping[str, Any]) -> None:
-        """Append an episode. ``epinfo`` has ``r``, ``l``, ``t`` and the extra keys."""
+        """Append an episode to the log.
+
+        Parameters
+        ----------
+        epinfo : mapping
+            The episode's ``r``, ``l`` and ``t``, and a value for each extra key.
+        """
         if epinfo.keys() != set(self._columns):
             odd = sorted(map(str, epinfo.keys() ^ set(self._columns)))
             raise ValueError(

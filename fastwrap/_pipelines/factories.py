@@ -36,9 +36,38 @@ def make_vec_env(
     monitor_kwargs: Options = None,
     wrapper_kwargs: Options = None,
 ) -> VecEnv:
-    """``n_envs`` envs, each in a Monitor and then ``wrapper_class``; by default a DummyVecEnv.
+    """Make a VecEnv whose envs each have a Monitor, as SB3's function does.
 
-    Env ``i`` logs to ``<start_index + i>.monitor.csv`` in ``monitor_dir``.
+    Parameters
+    ----------
+    env_id : str or callable
+        An id, ``"module:id"``, or a function that makes one env.
+    n_envs : int
+        How many envs.
+    seed : int, optional
+        Env ``i`` gets ``seed + i`` at the first reset.
+    start_index : int
+        The number of the first env, for its log and its action space's seed.
+    monitor_dir : str or path, optional
+        A folder for the logs, in which env ``i`` writes ``<start_index + i>.monitor.csv``.
+    wrapper_class : callable, optional
+        A wrapper to put around each Monitor.
+    env_kwargs : dict, optional
+        Passed to each env when it is made.
+    vec_env_cls : type, optional
+        The class of the batch. The default is DummyVecEnv.
+    vec_env_kwargs, monitor_kwargs, wrapper_kwargs : dict, optional
+        Passed to ``vec_env_cls``, to Monitor and to ``wrapper_class``.
+
+    Returns
+    -------
+    VecEnv
+        It has not been reset.
+
+    Examples
+    --------
+    >>> make_vec_env("CartPole-v1", 4, seed=0).reset().shape
+    (4, 4)
     """
     n_envs = env_count("n_envs", n_envs)
     start_index = whole_number("start_index", start_index, 0)
@@ -74,7 +103,27 @@ def make_atari_env(
     *,
     num_env: int = UNSET,
 ) -> VecEnv:
-    """``make_vec_env`` with AtariWrapper. If that skips frames, the emulator is told not to."""
+    """``make_vec_env`` with an AtariWrapper around each env.
+
+    If that wrapper skips frames, the emulator is told not to. So on v5 ids a step is 4 frames,
+    where SB3's is 16.
+
+    Parameters
+    ----------
+    env_id, n_envs, seed, start_index, monitor_dir
+        As for ``make_vec_env``.
+    wrapper_kwargs : dict, optional
+        Passed to AtariWrapper.
+    env_kwargs, vec_env_cls, vec_env_kwargs, monitor_kwargs
+        As for ``make_vec_env``.
+    num_env : int
+        baselines' name for ``n_envs``.
+
+    Returns
+    -------
+    VecEnv
+        Its observations are uint8 of shape (n_envs, 84, 84, 1), by default.
+    """
     frame_skip = frame_count("frame_skip", (wrapper_kwargs or {}).get("frame_skip", 4))
     if isinstance(resolve(env_id), Atari) and frame_skip > 1:
         env_kwargs = {"frameskip": 1, **(env_kwargs or {})}
@@ -96,7 +145,20 @@ def make_atari_env(
 
 
 def make_atari(env_id: str, max_episode_steps: int | None = None) -> Env:
-    """An Atari game with up to 30 no-ops and a skip of 4, ready for ``wrap_deepmind``."""
+    """Make an Atari game with up to 30 no-ops and a skip of 4, ready for ``wrap_deepmind``.
+
+    Parameters
+    ----------
+    env_id : str
+        An ALE id.
+    max_episode_steps : int, optional
+        A time limit, in agent steps.
+
+    Returns
+    -------
+    gymnasium.Env
+        Its observations are RGB frames.
+    """
     game = start_atari(resolve(env_id))
     # The seed goes to a layer that stays when wrap_deepmind replaces the skip.
     return with_seed_method(time_limit(MaxAndSkipEnv(game, 4), max_episode_steps), game)
@@ -147,7 +209,19 @@ def start_atari(source: Source, **env_kwargs: Any) -> Env:
 def make_mujoco_env(
     env_id: str, seed: int | None, reward_scale: float = 1.0, *, log_dir: StrPath | None = None
 ) -> Env:
-    """One monitored env. Its first reset is seeded with ``seed + 1000 * rank``, by MPI rank."""
+    """Make one env in a Monitor, seeded apart on each MPI rank, as baselines does.
+
+    Parameters
+    ----------
+    env_id : str
+        The env's id.
+    seed : int or None
+        The first reset gets ``seed + 1000 * rank``.
+    reward_scale : float
+        A factor for the rewards, outside the Monitor.
+    log_dir : str or path, optional
+        A folder for the log, which is named ``<rank>.monitor.csv``.
+    """
     rank = mpi_rank()
     path = None if log_dir is None else os.path.join(log_dir, f"{rank}.{Monitor.EXT}")
     env: Env = Monitor(resolve(env_id).make(), path)

@@ -30,7 +30,25 @@ def update_mean_var_count_from_moments(
     batch_var: ArrayLike,
     batch_count: float,
 ) -> tuple[Any, Any, float]:
-    """The mean, population variance and count of two samples together, in float64."""
+    """Merge the moments of two samples.
+
+    Parameters
+    ----------
+    mean, var, count
+        The mean, the population variance and the size of the first.
+    batch_mean, batch_var, batch_count
+        Those of the second.
+
+    Returns
+    -------
+    mean, var, count
+        Those of both together, in float64.
+
+    Raises
+    ------
+    ValueError
+        If a result would be NaN or infinite.
+    """
     if np.shape(mean) != np.shape(batch_mean):
         mean = np.broadcast_to(mean, np.broadcast_shapes(np.shape(mean), np.shape(batch_mean)))
     return _finite(_core.merge_moments(mean, var, count, batch_mean, batch_var, batch_count))
@@ -41,6 +59,20 @@ class RunningMeanStd(Twin):
 
     An update binds new arrays and never writes to the old ones. One that meets NaN or infinity
     raises ValueError and changes nothing.
+
+    Parameters
+    ----------
+    epsilon : float
+        The count to start from, which is the weight of the first mean of 0 and variance of 1.
+    shape : tuple of int
+        The shape of one sample.
+
+    Examples
+    --------
+    >>> rms = RunningMeanStd(0)
+    >>> rms.update([1.0, 3.0])
+    >>> float(rms.mean), float(rms.var), rms.count
+    (2.0, 1.0, 2.0)
     """
 
     _sb3_class = ("common.running_mean_std", "RunningMeanStd")
@@ -51,7 +83,13 @@ class RunningMeanStd(Twin):
         self.count = epsilon
 
     def update(self, arr: ArrayLike) -> None:
-        """Add a batch of samples, of shape (N, *shape) or one that broadcasts with it."""
+        """Add a batch of samples.
+
+        Parameters
+        ----------
+        arr : array_like
+            Of shape ``(N, *shape)``, or one that broadcasts with it.
+        """
         batch, shape = np.asarray(arr), np.shape(self.mean)
         if type(self) is RunningMeanStd and batch.shape[1:] == shape:
             _finite(_core.propose_moments(self, batch))()
@@ -67,12 +105,25 @@ class RunningMeanStd(Twin):
     def update_from_moments(
         self, batch_mean: ArrayLike, batch_var: ArrayLike, batch_count: float
     ) -> None:
+        """Add a batch of which only the moments are known.
+
+        Parameters
+        ----------
+        batch_mean, batch_var, batch_count
+            Its mean, its population variance and its size.
+        """
         self.mean, self.var, self.count = update_mean_var_count_from_moments(
             *moments_of(self), batch_mean, batch_var, batch_count
         )
 
     def combine(self, other: "RunningMeanStd") -> None:
-        """Add the samples that ``other`` has seen."""
+        """Add the samples that other statistics have seen.
+
+        Parameters
+        ----------
+        other : RunningMeanStd
+            They are not changed.
+        """
         self.update_from_moments(*moments_of(other))
 
     def copy(self) -> "RunningMeanStd":

@@ -31,6 +31,13 @@ class VecEnv(VecEnvTwin, VecEnvChain, ABC):
 
     The caller owns everything returned. A subclass needs ``reset``, ``step_async`` and
     ``step_wait``, and may release resources in ``close_extras``.
+
+    Parameters
+    ----------
+    num_envs : int
+        How many envs there are.
+    observation_space, action_space : gymnasium.Space
+        The spaces of one env.
     """
 
     closed = False
@@ -58,13 +65,37 @@ class VecEnv(VecEnvTwin, VecEnvChain, ABC):
 
     @abstractmethod
     def step_async(self, actions: Any) -> None:
-        """Start a step, with one action per env."""
+        """Start a step, which ``step_wait`` finishes.
+
+        Parameters
+        ----------
+        actions : array_like
+            One action for each env.
+        """
 
     @abstractmethod
     def step_wait(self) -> VecStep:
         """Finish the step that ``step_async`` started."""
 
     def step(self, actions: Any) -> VecStep:
+        """Step every env, and reset those whose episode ends.
+
+        Parameters
+        ----------
+        actions : array_like
+            One action for each env.
+
+        Returns
+        -------
+        observations : ndarray, dict or tuple
+            With a leading axis of length ``num_envs``.
+        rewards : ndarray
+            Floats of shape (num_envs,).
+        dones : ndarray
+            Booleans of shape (num_envs,).
+        infos : list of dict
+            Each has ``TimeLimit.truncated``, and at an episode's end ``terminal_observation``.
+        """
         self.step_async(actions)
         return self.step_wait()
 
@@ -79,24 +110,56 @@ class VecEnv(VecEnvTwin, VecEnvChain, ABC):
         """Called once, by ``close``."""
 
     def seed(self, seed: int | None = None) -> Sequence[int | None]:
-        """Give env ``i`` the seed ``seed + i`` at the next ``reset``. None draws one from NumPy."""
+        """Seed the next ``reset``.
+
+        Parameters
+        ----------
+        seed : int, optional
+            Env ``i`` gets ``seed + i``. By default it is drawn from NumPy's global generator.
+
+        Returns
+        -------
+        list of int
+            Each env's seed.
+        """
         if seed is None:
             seed = int(np.random.randint(0, 2**32 - 1, dtype=np.uint32))
         self._seeds: list[int | None] = [operator.index(seed) + i for i in range(self.num_envs)]
         return list(self._seeds)
 
     def set_options(self, options: list[Info] | Info | None = None) -> None:
-        """Pass ``options``, one dict for all or one per env, to the next ``reset``."""
+        """Give options to the next ``reset``.
+
+        Parameters
+        ----------
+        options : dict or list of dict, optional
+            One dict for all envs, or one for each.
+        """
         each = options if isinstance(options, list | tuple) else [options or {}] * self.num_envs
         if len(each) != self.num_envs:
             raise ValueError(f"expected one dict of options, or {self.num_envs}; got {len(each)}")
         self._options: list[Info] = [copy.deepcopy(one) for one in each]
 
     def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
-        """An attribute of each env. A batch that has no separate envs repeats its own."""
+        """List an attribute of each env. A batch that has no separate envs repeats its own.
+
+        Parameters
+        ----------
+        attr_name : str
+            It is looked for in the env's wrappers too.
+        indices : int or iterable of int, optional
+            Which envs. By default, all of them.
+        """
         return [getattr(self, attr_name) for _ in self._get_indices(indices)]
 
     def has_attr(self, attr_name: str) -> bool:
+        """Whether every env has an attribute.
+
+        Parameters
+        ----------
+        attr_name : str
+            It is looked for in the envs' wrappers too.
+        """
         try:
             self.get_attr(attr_name)
         except AttributeError:
@@ -104,16 +167,45 @@ class VecEnv(VecEnvTwin, VecEnvChain, ABC):
         return True
 
     def set_attr(self, attr_name: str, value: Any, indices: Indices = None) -> None:
-        """Set an attribute on the outermost wrapper of each env."""
+        """Set an attribute on the outermost wrapper of each env.
+
+        Parameters
+        ----------
+        attr_name : str
+            The attribute.
+        value : object
+            Its new value.
+        indices : int or iterable of int, optional
+            Which envs. By default, all of them.
+        """
         raise NotImplementedError(f"{type(self).__name__} has no separate envs to set it on")
 
     def env_method(
         self, method_name: str, *method_args: Any, indices: Indices = None, **method_kwargs: Any
     ) -> list[Any]:
-        """Call a method of each env."""
+        """Call a method of each env, and return the results as a list.
+
+        Parameters
+        ----------
+        method_name : str
+            It is looked for in the env's wrappers too.
+        *method_args, **method_kwargs
+            Passed to the method.
+        indices : int or iterable of int, optional
+            Which envs. By default, all of them.
+        """
         raise NotImplementedError(f"{type(self).__name__} has no separate envs to call")
 
     def env_is_wrapped(self, wrapper_class: type, indices: Indices = None) -> list[bool]:
+        """Say, for each env, whether it has a wrapper of some class.
+
+        Parameters
+        ----------
+        wrapper_class : type
+            The class to look for.
+        indices : int or iterable of int, optional
+            Which envs. By default, all of them.
+        """
         return [False for _ in self._get_indices(indices)]
 
     def get_images(self) -> Sequence[Array | None]:
@@ -121,9 +213,17 @@ class VecEnv(VecEnvTwin, VecEnvChain, ABC):
         raise NotImplementedError(f"{type(self).__name__} cannot render")
 
     def render(self, mode: str | None = None) -> Array | None:
-        """Render in the envs' ``render_mode``. For "rgb_array" that gives all frames, tiled.
+        """Render in the envs' ``render_mode``.
 
-        ``mode="human"`` shows those in a window instead.
+        Parameters
+        ----------
+        mode : str, optional
+            "human" shows the frames of "rgb_array" envs in a window.
+
+        Returns
+        -------
+        ndarray or None
+            For "rgb_array", all the envs' frames tiled into one uint8 image.
         """
         # A baselines subclass has get_images, but no render_mode.
         own = self.render_mode or (None if mode is None else "rgb_array")
@@ -153,7 +253,15 @@ class VecEnv(VecEnvTwin, VecEnvChain, ABC):
         return self
 
     def getattr_depth_check(self, name: str, already_found: bool) -> str | None:
-        """The class of a layer whose ``name`` an outer layer hides, if there is one."""
+        """Name the class of a layer whose attribute an outer layer hides, if there is one.
+
+        Parameters
+        ----------
+        name : str
+            The attribute.
+        already_found : bool
+            Whether an outer layer has it.
+        """
         is_hidden = already_found and not stands_in(self, name) and hasattr(self, name)
         return _full_name(self) if is_hidden else None
 
@@ -195,9 +303,16 @@ class VecEnv(VecEnvTwin, VecEnvChain, ABC):
 
 
 class VecEnvWrapper(VecEnv):
-    """Wraps ``venv``, which may be anyone's, or only look like a VecEnv.
+    """The base of wrappers for a VecEnv.
 
     A subclass needs ``reset`` and ``step_wait``. Attributes that it lacks are looked up inwards.
+
+    Parameters
+    ----------
+    venv : VecEnv
+        The batch to wrap, which may be another library's, or only look like a VecEnv.
+    observation_space, action_space : gymnasium.Space, optional
+        The wrapper's spaces, if they are not those of ``venv``.
     """
 
     def __init__(
@@ -288,7 +403,13 @@ class VecEnvWrapper(VecEnv):
         return self.getattr_recursive(name)
 
     def getattr_recursive(self, name: str) -> Any:
-        """``name`` from the outermost layer that has it."""
+        """An attribute of the outermost layer that has it.
+
+        Parameters
+        ----------
+        name : str
+            The attribute.
+        """
         if self._owns(name):
             return getattr(self, name)
         return getattr(type(self.venv), "getattr_recursive", getattr)(self.venv, name)
@@ -304,11 +425,23 @@ class VecEnvWrapper(VecEnv):
 
 
 class VecEnvObservationWrapper(VecEnvWrapper):
-    """Passes every batch of observations through ``process``, and terminal ones as batches of 1."""
+    """The base of wrappers that only change observations. A subclass needs ``process``.
+
+    Parameters
+    ----------
+    venv, observation_space, action_space
+        As for VecEnvWrapper.
+    """
 
     @abstractmethod
     def process(self, obs: Any) -> Any:
-        """The new form of a batch of observations."""
+        """Return the new form of a batch of observations.
+
+        Parameters
+        ----------
+        obs : ndarray, dict or tuple
+            The batch. A terminal observation comes as a batch of one.
+        """
 
     def reset(self) -> Any:
         return self.process(self.venv.reset())

@@ -11,9 +11,18 @@ from fastwrap._vec_env.base import VecEnvWrapper
 
 
 class VecCheckNan(VecEnvWrapper):
-    """Warns of NaN, and with ``check_inf`` of infinity, naming the env, the field and the source.
+    """Reports NaN and infinity, naming the env, the field, and whether the agent gave it.
 
-    With ``raise_exception`` it raises ValueError instead; bad actions then never reach the envs.
+    Parameters
+    ----------
+    venv : VecEnv
+        The batch to wrap, which may be fastwrap's or another library's.
+    raise_exception : bool
+        Whether to raise ValueError, and not warn. Bad actions then never reach the envs.
+    warn_once : bool
+        Whether to stay silent after the first warning.
+    check_inf : bool
+        Whether infinity counts too.
     """
 
     def __init__(
@@ -45,7 +54,15 @@ class VecCheckNan(VecEnvWrapper):
         return observations, rewards, dones, infos
 
     def check_array_value(self, name: str, value: Array) -> list[tuple[str, str]]:
-        """``(name, "inf")`` and ``(name, "nan")``, for those that the array ``value`` holds."""
+        """List ``(name, "inf")`` and ``(name, "nan")``, for those that an array holds.
+
+        Parameters
+        ----------
+        name : str
+            What to call the array.
+        value : ndarray
+            The array.
+        """
         tests = [("inf", np.isinf)] * self.check_inf + [("nan", np.isnan)]
         is_inexact = np.asarray(value).dtype.kind in "fc"
         return [(name, word) for word, test in tests if is_inexact and test(value).any()]

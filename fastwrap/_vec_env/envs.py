@@ -261,7 +261,13 @@ class SubprocVecEnv(EngineVecEnv):
 
 
 class ShmemVecEnv(SubprocVecEnv):
-    """SubprocVecEnv under baselines' name, and with its order of arguments."""
+    """SubprocVecEnv under baselines' name, and with its order of arguments.
+
+    Parameters
+    ----------
+    env_fns, spaces, context, **options
+        As for SubprocVecEnv.
+    """
 
     def __init__(
         self,

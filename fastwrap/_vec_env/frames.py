@@ -34,9 +34,17 @@ def _on_images(plan: Callable[[Space], FrameMap], space: Space) -> FrameMap:
 
 
 class VecTransposeImage(_VecMap):
-    """Images from (H, W, C) to (C, H, W), as views. With ``skip`` it changes nothing.
+    """Moves the channels of each image to the front, from (H, W, C) to (C, H, W).
 
-    The memory stays channels-last, as in SB3: torch rounds differently on a contiguous copy.
+    The results are views whose memory stays channels-last, as in SB3, because torch rounds
+    differently on a contiguous copy.
+
+    Parameters
+    ----------
+    venv : VecEnv
+        The batch to wrap, which may be fastwrap's or another library's.
+    skip : bool
+        Whether to change nothing, which keeps SB3 from adding a transpose of its own.
     """
 
     def __init__(self, venv: VecEnvLike, skip: bool = False) -> None:
@@ -46,13 +54,36 @@ class VecTransposeImage(_VecMap):
 
     @staticmethod
     def transpose_space(observation_space: spaces.Box, key: str = "") -> Space:
+        """The space of the transposed images.
+
+        Parameters
+        ----------
+        observation_space : gymnasium.spaces.Box
+            A space of channels-last uint8 images.
+        key : str
+            SB3's argument, which is not needed.
+        """
         return _transposed(modernize(observation_space)).space
 
     @staticmethod
     def transpose_image(image: Array) -> Array:
+        """A channels-first view of one image, or of a batch.
+
+        Parameters
+        ----------
+        image : ndarray
+            Of shape (H, W, C) or (N, H, W, C).
+        """
         return frames.transposed_view(image)
 
     def transpose_observations(self, observations: Any) -> Any:
+        """Transpose the images in a batch, as this wrapper does.
+
+        Parameters
+        ----------
+        observations : ndarray or dict
+            A batch from the env inside.
+        """
         return self._apply(observations)
 
 
@@ -63,7 +94,15 @@ def _transposed(space: Space) -> FrameMap:
 
 
 class VecExtractDictObs(_VecMap):
-    """Keeps one entry of Dict observations."""
+    """Keeps one entry of Dict observations.
+
+    Parameters
+    ----------
+    venv : VecEnv
+        The batch to wrap, which may be fastwrap's or another library's.
+    key : str
+        The entry to keep.
+    """
 
     def __init__(self, venv: VecEnvLike, key: str) -> None:
         self.key = key
@@ -71,7 +110,17 @@ class VecExtractDictObs(_VecMap):
 
 
 class VecWarpFrame(_VecMap):
-    """WarpFrame for a whole batch, for simulators that are batched already."""
+    """Does what WarpFrame does to a whole batch, for simulators that are batched already.
+
+    Parameters
+    ----------
+    venv : VecEnv
+        The batch to wrap, which may be fastwrap's or another library's.
+    width, height : int
+        The size of the result, in pixels.
+    grayscale : bool
+        False keeps the colours.
+    """
 
     def __init__(
         self, venv: VecEnvLike, width: int = 84, height: int = 84, grayscale: bool = True
@@ -81,7 +130,15 @@ class VecWarpFrame(_VecMap):
 
 
 class VecScaledFloatFrame(_VecMap):
-    """Divides images by 255, to float32 or float16."""
+    """Divides images by 255.
+
+    Parameters
+    ----------
+    venv : VecEnv
+        The batch to wrap, which may be fastwrap's or another library's.
+    dtype : float32 or float16
+        The dtype of the result.
+    """
 
     def __init__(self, venv: VecEnvLike, dtype: Any = np.float32) -> None:
         scale = partial(frames.unit_float, dtype=np.dtype(dtype).type)

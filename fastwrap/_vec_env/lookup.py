@@ -12,21 +12,50 @@ from fastwrap._types import VecEnvLike
 
 
 def unwrap_vec_wrapper(env: Any, vec_wrapper_class: type) -> Any:
-    """The outermost layer of that class, or None."""
+    """Return a VecEnv's outermost wrapper of some class, or None.
+
+    Parameters
+    ----------
+    env : VecEnv
+        The outermost layer.
+    vec_wrapper_class : type
+        The class to look for. SB3's class of the same name counts.
+    """
     return find_layer(env, class_key(vec_wrapper_class), "venv")
 
 
 def is_vecenv_wrapped(env: Any, vec_wrapper_class: type) -> bool:
+    """Whether a VecEnv has a wrapper of some class. SB3's class of the same name counts.
+
+    Parameters
+    ----------
+    env : VecEnv
+        The outermost layer.
+    vec_wrapper_class : type
+        The class to look for.
+    """
     return unwrap_vec_wrapper(env, vec_wrapper_class) is not None
 
 
 def unwrap_vec_normalize(env: Any) -> Any:
-    """The outermost VecNormalize, or None."""
+    """Return the outermost VecNormalize, or None.
+
+    Parameters
+    ----------
+    env : VecEnv
+        The outermost layer.
+    """
     return next(normalizers(env), None)
 
 
 def get_vec_normalize(venv: VecEnvLike) -> Any:
-    """Another name for ``unwrap_vec_normalize``."""
+    """Another name for ``unwrap_vec_normalize``.
+
+    Parameters
+    ----------
+    venv : VecEnv
+        The outermost layer.
+    """
     return unwrap_vec_normalize(venv)
 
 
@@ -35,9 +64,17 @@ def normalizers(env: Any) -> Iterator[Any]:
 
 
 def sync_envs_normalization(env: Any, eval_env: Any) -> None:
-    """Copy the statistics of each normaliser in ``env`` to its counterpart in ``eval_env``.
+    """Copy the statistics of each normaliser to its counterpart in another env.
 
-    Both may be VecEnvs, Gymnasium vector envs or single envs.
+    Parameters
+    ----------
+    env, eval_env
+        The source and the target, which may be VecEnvs, vector envs or single envs.
+
+    Raises
+    ------
+    ValueError
+        If the target has fewer normalisers.
     """
     sources, targets = normalizers_by_kind(env), normalizers_by_kind(eval_env)
     for kind in ("VecNormalize", "NormalizeObservation"):  # Evaluation needs no scaled rewards.
@@ -58,7 +95,13 @@ def envs_have(venv: VecEnvLike, name: str) -> bool:
 
 
 def get_render_func(venv: VecEnvLike) -> Callable[[], Any] | None:
-    """A function that renders the first env, or None if there is no way to."""
+    """Return a function that renders the first env, or None if there is no way to.
+
+    Parameters
+    ----------
+    venv : VecEnv
+        The outermost layer.
+    """
     base = getattr(venv, "unwrapped", venv)
     if hasattr(base, "envs"):
         render: Callable[[], Any] = base.envs[0].render

@@ -31,7 +31,7 @@ class VecMonitor(StatefulVecEnvWrapper, EpisodeLog):
         The VecEnv to wrap.
     filename
         Where to write one log for all envs, if anywhere; see ResultsWriter.
-    info_keywords
+    info_keywords, *later
         Further entries of the record, from the episode's last info.
     keep_buf
         How many of the latest episodes ``epret_buf`` and ``eplen_buf`` keep.
@@ -107,6 +107,15 @@ class VecTensorboardMonitor(StatefulVecEnvWrapper, EpisodeLog):
 
     The x value is the steps taken in all envs. Returns are the game's own, as ``evaluate`` reports
     them: whole where a monitor lies inside, and never normalised.
+
+    Parameters
+    ----------
+    venv : VecEnv
+        The batch to wrap, which may be fastwrap's or another library's.
+    logdir : str or path
+        The folder for the event files.
+    info_keywords, *later : sequence of str
+        Numbers in each episode's last info, to be written too.
     """
 
     def __init__(

@@ -111,6 +111,13 @@ class VecMultiEnv(VecEnv):
     ``agent_done`` from the step on which they leave a game that goes on.
 
     It takes VecEnv's arguments, and ``num_agents`` may come second, before the two spaces.
+
+    Parameters
+    ----------
+    num_envs : int
+        How many games there are.
+    *arguments, **keywords
+        The two spaces, as for VecEnv, which ``num_agents`` may precede.
     """
 
     num_agents = Fallback(lambda self: len(self.observation_space.spaces))
@@ -124,7 +131,13 @@ class VecMultiEnv(VecEnv):
 
 
 class VecMultiWrapper(VecEnvWrapper, VecMultiEnv):
-    """The base of wrappers for a VecMultiEnv. As it stands, it changes nothing."""
+    """The base of wrappers for a VecMultiEnv. As it stands, it changes nothing.
+
+    Parameters
+    ----------
+    venv : VecMultiEnv
+        The games to wrap.
+    """
 
     def __init__(self, venv: VecMultiEnv) -> None:
         _check_multi(venv)
@@ -160,14 +173,28 @@ class _EngineVecMultiEnv(EngineVecEnv, VecMultiEnv):
 
 
 class DummyVecMultiEnv(_EngineVecMultiEnv):
-    """Steps PettingZoo parallel envs one after another in this process."""
+    """Steps PettingZoo parallel envs one after another in this process.
+
+    Parameters
+    ----------
+    env_fns : iterable of callable
+        Each makes one game.
+    """
 
     def __init__(self, env_fns: Iterable[Callable[[], Any]]) -> None:
         super().__init__(env_fns, Layout())
 
 
 class SubprocVecMultiEnv(_EngineVecMultiEnv):
-    """Steps PettingZoo parallel envs in workers. The options are SubprocVecEnv's."""
+    """Steps PettingZoo parallel envs in worker processes.
+
+    Parameters
+    ----------
+    env_fns : iterable of callable
+        Each makes one game.
+    start_method, n_workers, timeout, restart, caller_steps, close_timeout
+        As for SubprocVecEnv.
+    """
 
     def __init__(
         self,
@@ -188,6 +215,13 @@ class VecGameOutcome(StatefulVecEnvWrapper, VecMultiWrapper):
     """Counts one agent's games in ``outcomes``, under "win", "loss" and "draw".
 
     It wins if its return is above every other agent's, and draws if it ties with the best.
+
+    Parameters
+    ----------
+    venv : VecMultiEnv
+        Games of two or more agents.
+    agent_idx : int
+        The agent to follow.
     """
 
     def __init__(self, venv: VecMultiEnv, agent_idx: int) -> None:
@@ -217,9 +251,15 @@ class VecGameOutcome(StatefulVecEnvWrapper, VecMultiWrapper):
 
 
 class VecAgentsAsEnvs(VecEnvWrapper):
-    """An ordinary VecEnv with one env per agent: agent ``a`` of game ``g`` is env ``g * A + a``.
+    """Makes each agent one env of an ordinary VecEnv.
 
-    All agents must have the same spaces. Calls to an agent's env go to its game.
+    With ``A`` agents, agent ``a`` of game ``g`` is env ``g * A + a``. Calls to an agent's env go to
+    its game.
+
+    Parameters
+    ----------
+    venv : VecMultiEnv
+        Games whose agents all have the same spaces.
     """
 
     def __init__(self, venv: VecMultiEnv) -> None:

@@ -162,7 +162,13 @@ class VecNormalize(NormalizerAttributes):
         return self.normalize_obs(obs)
 
     def normalize_obs(self, obs: Any) -> Any:
-        """Scale one observation, or a batch of any length, without learning from it."""
+        """Scale observations to float32, without learning from them.
+
+        Parameters
+        ----------
+        obs : ndarray or dict
+            One observation, or a batch of any length.
+        """
         if not self.norm_obs:
             return copy.deepcopy(obs)
         rms = self._observations.rms
@@ -171,7 +177,13 @@ class VecNormalize(NormalizerAttributes):
         return _by_key(self._normalize_obs, obs, rms)
 
     def unnormalize_obs(self, obs: Any) -> Any:
-        """The inverse of ``normalize_obs``, but for clipping."""
+        """Undo ``normalize_obs``, apart from its clipping.
+
+        Parameters
+        ----------
+        obs : ndarray or dict
+            One scaled observation, or a batch of any length.
+        """
         if not self.norm_obs:
             return copy.deepcopy(obs)
         rms = self._observations.rms
@@ -186,11 +198,25 @@ class VecNormalize(NormalizerAttributes):
         return self._observations.unscale(obs, obs_rms)
 
     def normalize_reward(self, reward: Array) -> Array:
+        """Scale rewards to float32, without learning from them.
+
+        Parameters
+        ----------
+        reward : ndarray
+            Of any shape.
+        """
         if not self.norm_reward:
             return np.array(reward, np.float32)
         return self._rewards.scale(reward, False)
 
     def unnormalize_reward(self, reward: Array) -> Any:
+        """Undo ``normalize_reward``, apart from its clipping.
+
+        Parameters
+        ----------
+        reward : ndarray
+            Scaled rewards, of any shape.
+        """
         return self._rewards.unscale(reward) if self.norm_reward else reward
 
     def get_original_obs(self) -> Any:
@@ -259,7 +285,18 @@ class VecNormalize(NormalizerAttributes):
         return wrapper
 
     def set_venv(self, venv: VecEnvLike) -> None:
-        """Give an unpickled wrapper its env."""
+        """Give an unpickled wrapper its env.
+
+        Parameters
+        ----------
+        venv : VecEnv
+            The batch to wrap, which may be fastwrap's or another library's.
+
+        Raises
+        ------
+        ValueError
+            If it has one already, or if the statistics do not fit.
+        """
         if self.venv is not None:
             raise ValueError("this VecNormalize has an env already")
         normalized_spaces.check_fit(self._observations.rms, modernize(venv.observation_space))

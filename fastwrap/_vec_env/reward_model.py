@@ -13,10 +13,17 @@ from fastwrap._vec_env.stateful import StatefulVecEnvWrapper
 
 
 class VecRewardModel(StatefulVecEnvWrapper):
-    """Replaces rewards by ``r_model(observations, actions, next_observations)``, as float32.
+    """Replaces the rewards with a model's, as float32.
 
-    Where an episode ends, the next observation is its terminal one. The env's own reward stays in
-    ``info["original_reward"]``.
+    The env's own reward stays in ``info["original_reward"]``.
+
+    Parameters
+    ----------
+    venv : VecEnv
+        The batch to wrap, which may be fastwrap's or another library's.
+    r_model : callable
+        Takes batches of observations, actions and next observations, and gives a reward for each
+        env. Where an episode ends, the next observation is its terminal one.
     """
 
     def __init__(self, venv: VecEnvLike, r_model: Callable[[Any, Any, Any], Any]) -> None:

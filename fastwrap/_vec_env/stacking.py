@@ -20,10 +20,19 @@ ChannelsOrder: TypeAlias = str | Mapping[str, str | None] | None
 
 
 class StackedObservations:
-    """The last ``n_stack`` observations of each env, oldest first and padded with zeros.
+    """Keeps the last few observations of each env, oldest first and padded with zeros.
 
-    ``channels_order`` is "first" or "last", or one of those per key of a Dict. By default only
-    channel-first images are joined on their first axis.
+    Parameters
+    ----------
+    num_envs : int
+        How many envs there are.
+    n_stack : int
+        How many observations to stack.
+    observation_space : gymnasium.Space
+        The Box or Dict of one env.
+    channels_order : "first", "last" or dict, optional
+        The axis on which to join, or one for each key of a Dict. By default that is the first for
+        channels-first images, and otherwise the last.
     """
 
     def __init__(
@@ -50,7 +59,19 @@ class StackedObservations:
     def compute_stacking(
         n_stack: int, observation_space: Space, channels_order: str | None = None
     ) -> tuple[bool, int, tuple[int, ...], int]:
-        """Whether channels are first, that axis in a batch, the stacked shape, and its axis."""
+        """Work out how a Box would be stacked.
+
+        Parameters
+        ----------
+        n_stack, observation_space, channels_order
+            As for the class.
+
+        Returns
+        -------
+        tuple
+            Whether channels are first, that axis in a batch, the stacked shape, and that axis in
+            it.
+        """
         first = _axis(observation_space, channels_order) == "first"
         shape, axis = list(shape_of(observation_space)), 0 if first else -1
         shape[axis] *= n_stack
@@ -87,11 +108,28 @@ class StackedObservations:
         return order[path[0]] if isinstance(order, Mapping) else order
 
     def reset(self, observation: Any) -> Any:
-        """Begin an episode in every env, and return the stacks."""
+        """Begin an episode in every env, and return the stacks.
+
+        Parameters
+        ----------
+        observation : ndarray or dict
+            The batch of first observations.
+        """
         return self._stacker.push(observation, np.ones(self._num_envs, bool))
 
     def update(self, observations: Any, dones: Array, infos: list[Info]) -> tuple[Any, list[Info]]:
-        """Add a step. Returns the stacks, and the infos with terminal observations stacked too."""
+        """Add a step.
+
+        Parameters
+        ----------
+        observations, dones, infos
+            What the envs' step gave.
+
+        Returns
+        -------
+        stacks, infos
+            In these infos, terminal observations are stacked too.
+        """
         ended = _core.rows_where(dones)
         if ended:
             if any("terminal_observation" not in infos[row] for row in ended):
@@ -109,7 +147,25 @@ def _axis(space: Space, order: str | None) -> str:
 
 
 class VecFrameStack(StatefulVecEnvWrapper):
-    """Stacks the last ``n_stack`` observations; see StackedObservations. ``nstack`` also works."""
+    """Stacks the last few observations of each env, oldest first and padded with zeros.
+
+    Parameters
+    ----------
+    venv : VecEnv
+        The batch to wrap, which may be fastwrap's or another library's.
+    n_stack : int
+        How many observations to stack.
+    channels_order : "first", "last" or dict, optional
+        As for StackedObservations.
+    nstack : int
+        baselines' name for ``n_stack``.
+
+    Examples
+    --------
+    >>> import fastwrap
+    >>> VecFrameStack(fastwrap.make_vec_env("CartPole-v1", 2), 3).reset().shape
+    (2, 12)
+    """
 
     def __init__(
         self,

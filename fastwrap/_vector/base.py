@@ -118,21 +118,45 @@ class MaskedWrapper(Closing, VectorChain, VectorWrapper):
         return self._follow(env.step(actions) if env_id is None else env.step(actions, env_id))
 
     def async_reset(self, *args: Any, **kwargs: Any) -> None:
-        """With a ``batch_size``, start to reset every env. See AsyncVectorEnv."""
+        """With a ``batch_size``, start to reset every env.
+
+        Parameters
+        ----------
+        *args, **kwargs
+            As for ``AsyncVectorEnv.async_reset``.
+        """
         self._inner("async_reset")(*args, **kwargs)
         self._ended = np.ones(self.num_envs, bool)
         self._forget(self._ended)
 
     def send(self, actions: Any, env_id: Any = None) -> None:
-        """With a ``batch_size``, start to step some envs. See AsyncVectorEnv."""
+        """With a ``batch_size``, start to step some envs.
+
+        Parameters
+        ----------
+        actions, env_id
+            As for ``AsyncVectorEnv.send``.
+        """
         self._inner("send")(actions, *([] if env_id is None else [env_id]))
 
     def recv(self, *args: Any, **kwargs: Any) -> VectorStep:
-        """With a ``batch_size``, the results of the next batch. See AsyncVectorEnv."""
+        """With a ``batch_size``, return the results of the next batch.
+
+        Parameters
+        ----------
+        *args, **kwargs
+            As for ``AsyncVectorEnv.recv``.
+        """
         return self._follow(self._inner("recv")(*args, **kwargs))
 
     def set_default_options(self, options: list[Info | None] | Info | None) -> None:
-        """Pass ``options`` to every reset that is given none. See AsyncVectorEnv."""
+        """Pass options to every reset that is given none, the automatic ones included.
+
+        Parameters
+        ----------
+        options
+            As for ``AsyncVectorEnv.set_default_options``.
+        """
         base: Any = self.unwrapped
         base.set_default_options(options)
 

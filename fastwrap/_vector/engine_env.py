@@ -118,10 +118,26 @@ class EngineVectorEnv(Closing, VectorChain, VectorEnv[Any, Any, Any]):
         return self.reset_wait()
 
     def reset_async(self, seed: Seed = None, options: Info | None = None) -> None:
+        """Start a reset, which ``reset_wait`` finishes.
+
+        Parameters
+        ----------
+        seed : int or list of int, optional
+            Env ``i`` gets ``seed + i``, or the list's entry.
+        options : dict, optional
+            Passed to each env's ``reset``.
+        """
         self._check_idle("reset_async")
         self._send_reset(seed, options)
 
     def reset_wait(self, timeout: float | None = None) -> Reset:
+        """The observations and infos of the reset that was started.
+
+        Parameters
+        ----------
+        timeout : float, optional
+            The seconds after which to raise ``multiprocessing.TimeoutError``. The envs go on.
+        """
         observations, *_, infos = self._finish("reset", timeout)
         return observations, infos
 
@@ -138,6 +154,13 @@ class EngineVectorEnv(Closing, VectorChain, VectorEnv[Any, Any, Any]):
             raise
 
     def step_async(self, actions: Any) -> None:
+        """Start a step, which ``step_wait`` finishes.
+
+        Parameters
+        ----------
+        actions : array_like
+            One for each env.
+        """
         schedule = self._schedule
         if not isinstance(schedule, LockStep):
             self.send(actions)
@@ -153,6 +176,13 @@ class EngineVectorEnv(Closing, VectorChain, VectorEnv[Any, Any, Any]):
             raise _already_pending("step_async", self._pending or "step") from None
 
     def step_wait(self, timeout: float | None = None) -> VectorStep:
+        """The five values of the step that was started.
+
+        Parameters
+        ----------
+        timeout : float, optional
+            The seconds after which to raise ``multiprocessing.TimeoutError``. The envs go on.
+        """
         return self._finish("step", timeout)
 
     def async_reset(self, seed: Seed = None, options: Info | None = None) -> None:
@@ -232,9 +262,25 @@ class EngineVectorEnv(Closing, VectorChain, VectorEnv[Any, Any, Any]):
         return self.call_wait()
 
     def call_async(self, name: str, /, *args: Any, **kwargs: Any) -> None:
+        """Start a ``call``, which ``call_wait`` finishes.
+
+        Parameters
+        ----------
+        name : str
+            The attribute of each env.
+        *args, **kwargs
+            Passed to it, if it is callable.
+        """
         self._send_call("get_or_call", None, [(name, args, kwargs)] * self.num_envs)
 
     def call_wait(self, timeout: float | None = None) -> tuple[Any, ...]:
+        """Each env's result of the call that was started.
+
+        Parameters
+        ----------
+        timeout : float, optional
+            The seconds after which to raise ``multiprocessing.TimeoutError``. The envs go on.
+        """
         self._check_pending("call")
         call, self._call = self._call, None
         assert call is not None

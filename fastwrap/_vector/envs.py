@@ -17,7 +17,14 @@ from fastwrap._vector.engine_env import EngineVectorEnv, Overlap
 class SyncVectorEnv(EngineVectorEnv, GymnasiumSync):
     """Steps the envs one after another in this process.
 
-    With ``copy=False``, observations are a buffer that the next step overwrites.
+    Parameters
+    ----------
+    env_fns : iterable of callable
+        Each makes one env.
+    copy : bool
+        With False, observations are a buffer that the next step overwrites.
+    observation_mode, autoreset_mode
+        As for AsyncVectorEnv.
     """
 
     _convention = EngineVectorEnv._convention._replace(raw_errors=True, exact_integers=True)

@@ -20,9 +20,16 @@ from fastwrap._wrappers.games import warn_if_not_games
 
 
 class RecordEpisodeStatistics(TrackerAttributes, GuardedWrapper, theirs.RecordEpisodeStatistics):
-    """When episodes end, puts arrays of ``r``, ``l`` and duration ``t`` in ``infos[stats_key]``.
+    """Puts arrays of the ended episodes' return ``r``, length ``l`` and seconds ``t`` in infos.
 
-    ``return_queue``, ``length_queue`` and ``time_queue`` keep the last ``buffer_length``.
+    Parameters
+    ----------
+    env : VectorEnv
+        The batch to wrap.
+    buffer_length : int
+        How many episodes ``return_queue``, ``length_queue`` and ``time_queue`` keep.
+    stats_key : str
+        The entry of the infos that holds the arrays.
     """
 
     _knows_games = False
@@ -83,10 +90,23 @@ class RecordEpisodeStatistics(TrackerAttributes, GuardedWrapper, theirs.RecordEp
 
 
 class Monitor(RecordEpisodeStatistics, EpisodeLog):
-    """RecordEpisodeStatistics that also writes one log for all envs; see ResultsWriter.
+    """Records episodes as RecordEpisodeStatistics does, and writes one log for all envs.
 
-    It overwrites an ``episode`` entry that is there already. In the log, ``t`` is the time since
-    the start, as in every monitor log.
+    It overwrites an ``episode`` entry that is in the infos already. In the log, ``t`` is the time
+    since the start, as in every monitor log.
+
+    Parameters
+    ----------
+    env : VectorEnv
+        The batch to wrap.
+    filename : str or path, optional
+        Where to write, as for ResultsWriter. By default nothing is written.
+    info_keywords : sequence of str
+        Entries of each episode's last info, to be logged too.
+    override_existing : bool
+        False continues a log that is there already.
+    buffer_length : int
+        As for RecordEpisodeStatistics.
     """
 
     def __init__(

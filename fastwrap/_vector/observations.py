@@ -28,6 +28,13 @@ class MapObservations(MaskedWrapper):
         self._observe_space(space)
 
     def observations(self, observations: Any) -> Any:
+        """Transform a batch, as ``step`` and ``reset`` do.
+
+        Parameters
+        ----------
+        observations : array_like
+            A batch from the wrapped env.
+        """
         return self._apply(observations)
 
     def _after_reset(self, observations: Any, mask: Mask) -> Any:
@@ -45,21 +52,47 @@ class MapObservations(MaskedWrapper):
 
 
 class GrayscaleObservation(MapObservations, theirs.GrayscaleObservation):
-    """Gymnasium's gray, as (H, W), or with ``keep_dim`` as (H, W, 1)."""
+    """Turns each env's RGB image into Gymnasium's gray, as uint8 of shape (H, W).
+
+    Parameters
+    ----------
+    env : VectorEnv
+        The batch to wrap.
+    keep_dim : bool
+        Whether to keep a channel axis of length 1.
+    """
 
     def __init__(self, env: AnyVectorEnv, keep_dim: bool = False) -> None:
         super().__init__(env, partial(frames.grayscale, luma=True, keep_channel=keep_dim))
 
 
 class ResizeObservation(MapObservations, theirs.ResizeObservation):
-    """Area resize to ``shape``, which is (height, width)."""
+    """Resizes each env's uint8 image, averaging over each area.
+
+    Parameters
+    ----------
+    env : VectorEnv
+        The batch to wrap.
+    shape : (int, int)
+        The height and the width of the result.
+    """
 
     def __init__(self, env: AnyVectorEnv, shape: tuple[int, int]) -> None:
         super().__init__(env, partial(frames.resize, size=shape))
 
 
 class WarpFrame(MapObservations):
-    """OpenCV's gray and area resize, to uint8 (height, width, 1)."""
+    """Makes each env's image gray and resizes it, to uint8 (height, width, 1), as OpenCV does.
+
+    Parameters
+    ----------
+    env : VectorEnv
+        The batch to wrap.
+    width, height : int
+        The size of the result, in pixels.
+    grayscale : bool
+        False keeps the colours.
+    """
 
     def __init__(
         self, env: AnyVectorEnv, width: int = 84, height: int = 84, grayscale: bool = True
@@ -68,9 +101,16 @@ class WarpFrame(MapObservations):
 
 
 class FrameStackObservation(GuardedWrapper):
-    """Each env's last ``stack_size`` observations, on a new axis after the batch's.
+    """Stacks each env's last few observations, oldest first, on a new axis after the batch's.
 
-    ``padding_type`` is "reset" to repeat an episode's first, "zero", or an observation.
+    Parameters
+    ----------
+    env : VectorEnv
+        The batch to wrap.
+    stack_size : int
+        How many observations.
+    padding_type : "reset", "zero" or an observation
+        What stands before an episode's first observation: that one, zeros, or the one given.
     """
 
     def __init__(self, env: AnyVectorEnv, stack_size: int, *, padding_type: Any = "reset") -> None:
@@ -98,9 +138,21 @@ class FrameStackObservation(GuardedWrapper):
 class NormalizeObservation(
     ObservationNormalizerAttributes, GuardedWrapper, theirs.NormalizeObservation
 ):
-    """Centres and scales observations by running statistics, to float32 within ``clip``.
+    """Centres and scales observations by running statistics, giving float32.
 
-    Every observation counts once, an episode's last included.
+    Every observation counts once in the statistics, an episode's last included.
+
+    Parameters
+    ----------
+    env : VectorEnv
+        The batch to wrap.
+    epsilon : float
+        Added to the variance, so that nothing is divided by zero.
+    clip : float, optional
+        The largest magnitude of a result. By default there is no limit.
+    on_nonfinite : "raise" or "skip"
+        Whether NaN or infinity raises ValueError and changes nothing, or only leaves that env's
+        value out of the statistics.
     """
 
     _survives_own_errors = True

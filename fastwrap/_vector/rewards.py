@@ -15,7 +15,20 @@ from fastwrap._wrappers.normalize import RewardNormalizerAttributes, reward_norm
 
 
 class ClipReward(MaskedWrapper, theirs.ClipReward):
-    """Clamps rewards between two bounds, of which one may be None."""
+    """Clamps rewards between two bounds.
+
+    Parameters
+    ----------
+    env : VectorEnv
+        The batch to wrap.
+    min_reward, max_reward : float, optional
+        The bounds, of which at least one must be given.
+
+    Raises
+    ------
+    gymnasium.error.InvalidBound
+        If there is no bound, or if they are in the wrong order.
+    """
 
     def __init__(self, env: AnyVectorEnv, min_reward: Any = None, max_reward: Any = None) -> None:
         super().__init__(env)
@@ -33,7 +46,22 @@ class ClipReward(MaskedWrapper, theirs.ClipReward):
 
 
 class NormalizeReward(RewardNormalizerAttributes, GuardedWrapper, theirs.NormalizeReward):
-    """Divides rewards by the running deviation of the discounted return, within ``clip``."""
+    """Divides rewards by the running standard deviation of the discounted return.
+
+    Parameters
+    ----------
+    env : VectorEnv
+        The batch to wrap.
+    gamma : float
+        The discount.
+    epsilon : float
+        Added to the variance, so that nothing is divided by zero.
+    clip : float, optional
+        The largest magnitude of a result. By default there is no limit.
+    on_nonfinite : "raise" or "skip"
+        Whether NaN or infinity raises ValueError and changes nothing, or only leaves that env's
+        value out of the statistics.
+    """
 
     _survives_own_errors = True
     #: In what ``make`` returns, ``update_running_mean`` is that of the whole pipeline.

@@ -19,7 +19,13 @@ class _MapAction(Wrapper, gym.ActionWrapper[Any, Any, Any]):
 
 
 class ClipActionsWrapper(_MapAction):
-    """Clips Box actions to their bounds. NaN becomes 0 first."""
+    """Clips each action to the bounds of the action space, after replacing NaN with 0.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        An env whose actions are in a Box.
+    """
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
@@ -33,7 +39,20 @@ class ClipActionsWrapper(_MapAction):
 
 
 class ActionSubset(_MapAction):
-    """A Discrete space whose action ``i`` is the env's ``actions[i]``."""
+    """Offers only some of the env's actions, as a Discrete space.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        The env to wrap.
+    actions : sequence
+        Action ``i`` of the wrapper is the env's ``actions[i]``.
+
+    Raises
+    ------
+    ValueError
+        If one of them is not in the env's action space.
+    """
 
     def __init__(self, env: Env, actions: Sequence[Any]) -> None:
         super().__init__(env, actions=actions)
@@ -50,7 +69,15 @@ class ActionSubset(_MapAction):
 
 
 class MarloWrapper(ActionSubset):
-    """Only MarLo's moves and turns."""
+    """Offers only the actions of a MarLo env that move and turn.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        The env to wrap.
+    allowed_action_list : sequence of int
+        The env's actions to keep.
+    """
 
     def __init__(self, env: Env, allowed_action_list: Sequence[int] = (3, 4, 7, 8)) -> None:
         Wrapper.__init__(self, env, allowed_action_list=allowed_action_list)
@@ -58,7 +85,20 @@ class MarloWrapper(ActionSubset):
 
 
 class Discretizer(ActionSubset):
-    """A Discrete space over ``combos``: lists of the names of a Retro console's buttons."""
+    """Offers some combinations of a Retro console's buttons, as a Discrete space.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        A Retro env with MultiBinary actions.
+    combos : sequence of sequence of str
+        For each action, the names of the buttons that it holds down.
+
+    Raises
+    ------
+    ValueError
+        If the console has no button of some name.
+    """
 
     def __init__(self, env: Env, combos: Sequence[Sequence[str]]) -> None:
         Wrapper.__init__(self, env, combos=combos)
@@ -73,7 +113,13 @@ class Discretizer(ActionSubset):
 
 
 class SonicDiscretizer(Discretizer):
-    """The seven actions that matter in Sonic."""
+    """Offers the seven button combinations that matter in Sonic, as a Discrete space.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        A Retro env of a Genesis game.
+    """
 
     def __init__(self, env: Env) -> None:
         Wrapper.__init__(self, env)

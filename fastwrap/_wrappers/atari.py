@@ -10,7 +10,15 @@ from fastwrap._wrappers.emulator import reset_with_noops
 
 
 class StickyActionEnv(Wrapper):
-    """With the given probability, repeats the previous action in place of the new one."""
+    """Sometimes repeats the previous action in place of the new one.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        An Atari env.
+    action_repeat_probability : float
+        The chance of that on each step.
+    """
 
     def __init__(self, env: Env, action_repeat_probability: float = 0.25) -> None:
         super().__init__(env, action_repeat_probability=action_repeat_probability)
@@ -38,7 +46,15 @@ class StickyActionEnv(Wrapper):
 
 
 class NoopResetEnv(Wrapper):
-    """Starts each game with 1 to ``noop_max`` no-ops, or none if that is 0."""
+    """Starts each game with a random number of no-ops, so that games do not all begin alike.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        An Atari env whose action 0 is NOOP.
+    noop_max : int
+        The number is from 1 to this, which may be up to 10,000. 0 means none.
+    """
 
     def __init__(self, env: Env, noop_max: int = 30) -> None:
         super().__init__(env, noop_max=noop_max)
@@ -71,6 +87,11 @@ class FireResetEnv(Wrapper):
 
     The reset's info is empty, as in SB3, unless those actions ended the episode. Then the
     observation and the info are the new episode's.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        An Atari env whose action 1 is FIRE.
     """
 
     def __init__(self, env: Env) -> None:
@@ -90,7 +111,16 @@ class FireResetEnv(Wrapper):
 
 
 class EpisodicLifeEnv(Wrapper):
-    """Ends the episode when a life is lost. The game restarts only when over, or on a seed."""
+    """Ends the episode when a life is lost.
+
+    A reset then goes on with the same game. It starts a new one only if the game is over, or if it
+    is given a seed.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        An Atari env.
+    """
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)

@@ -58,10 +58,31 @@ class MapObservation(Wrapper, gym.ObservationWrapper[Any, Any, Any]):
 
 
 def unwrap_wrapper(env: Env, wrapper_class: type) -> Any:
-    """The outermost ``wrapper_class`` around ``env``, or None. SB3's twin of a class counts."""
+    """Find an env's wrapper of some class. SB3's class of the same name counts.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        The outermost layer.
+    wrapper_class : type
+        The class to look for.
+
+    Returns
+    -------
+    gymnasium.Wrapper or None
+        The outermost such wrapper, if there is one.
+    """
     return find_layer(env, class_key(wrapper_class), "env")
 
 
 def is_wrapped(env: Env, wrapper_class: type) -> bool:
-    """Whether ``unwrap_wrapper`` finds one."""
+    """Whether an env has a wrapper of some class. SB3's class of the same name counts.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        The outermost layer.
+    wrapper_class : type
+        The class to look for.
+    """
     return unwrap_wrapper(env, wrapper_class) is not None

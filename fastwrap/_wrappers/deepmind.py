@@ -67,10 +67,38 @@ def deepmind_chain(
 
 
 class AtariWrapper(Wrapper):
-    """SB3's chain: sticky actions, no-ops, max and skip, life, fire, warp and reward clipping.
+    """The DeepMind preprocessing of an Atari game, as SB3 does it.
 
-    Printed, it shows ``FusedSkipAndWarp`` if the compiled step is in use. It is not when a wrapper
-    other than fastwrap's Monitor lies between this and the emulator.
+    From the inside out, the stages are sticky actions, no-ops, frame skip, episodic life, fire,
+    warp and reward clipping. Observations are uint8 of shape (screen_size, screen_size, 1). The
+    printed env shows ``FusedSkipAndWarp`` if the compiled step is in use, which another library's
+    wrapper inside this one prevents.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        An Atari env that does not skip frames itself.
+    noop_max : int
+        Each game starts with a random number of no-ops, from 1 to this. 0 means none.
+    frame_skip : int
+        How many frames each action is repeated for. The last two are pooled.
+    screen_size : int
+        The side of the gray, square observation.
+    terminal_on_life_loss : bool
+        Whether losing a life ends the episode, though not the game.
+    clip_reward : bool
+        Whether each reward is replaced with its sign.
+    action_repeat_probability : float
+        The chance, on each frame, that the previous action is repeated in place of the new one.
+    fire_reset : bool
+        Whether to press FIRE after each reset, in games that have it.
+
+    Examples
+    --------
+    >>> import ale_py, gymnasium, fastwrap
+    >>> env = fastwrap.AtariWrapper(gymnasium.make("PongNoFrameskip-v4"))
+    >>> env.reset(seed=0)[0].shape
+    (84, 84, 1)
     """
 
     def __init__(

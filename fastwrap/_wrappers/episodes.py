@@ -124,7 +124,13 @@ class RecordEpisodeStatistics(_RecordBatchOfOne, gym.wrappers.RecordEpisodeStati
 
 
 class TotalEpisodeReward(_RecordBatchOfOne):
-    """Puts ``r`` and ``l`` in ``info["episode"]`` when an episode ends."""
+    """Puts the episode's return ``r`` and length ``l`` in ``info["episode"]`` when it ends.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        The env to wrap.
+    """
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)

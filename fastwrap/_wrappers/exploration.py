@@ -15,7 +15,15 @@ _MONTEZUMA_RAM = {"room": 3, "x": 42, "y": 43}
 
 
 class ExtraTimeLimit(Wrapper):
-    """Truncates an episode once its step count exceeds ``max_episode_steps``."""
+    """Truncates an episode once it has taken more than so many steps.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        The env to wrap.
+    max_episode_steps : int
+        The step after this one is the episode's last.
+    """
 
     def __init__(self, env: Env, max_episode_steps: int) -> None:
         super().__init__(env, max_episode_steps=max_episode_steps)
@@ -33,7 +41,15 @@ class ExtraTimeLimit(Wrapper):
 
 
 class AddRandomStateToInfo(Wrapper):
-    """Gives each episode's first step ``info["random_state"]``: the generator before the reset."""
+    """Puts a copy of the env's random generator in ``info["random_state"]``.
+
+    The copy is from just before the reset, and comes with each episode's first step.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        The env to wrap.
+    """
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
@@ -51,9 +67,15 @@ class AddRandomStateToInfo(Wrapper):
 
 
 class MontezumaInfoWrapper(Wrapper):
-    """Adds ``room``, ``x`` and ``y`` to the info of Montezuma's Revenge.
+    """Adds the player's ``room``, ``x`` and ``y`` to the info of Montezuma's Revenge.
 
-    At the end, ``info["mz_episode"]`` has ``pos_count`` and the set of ``visited_rooms``.
+    On an episode's last step, ``info["mz_episode"]`` has ``pos_count``, the number of distinct
+    positions, and the set of ``visited_rooms``.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        The env to wrap.
     """
 
     def __init__(self, env: Env) -> None:
@@ -77,10 +99,20 @@ class MontezumaInfoWrapper(Wrapper):
 
 
 class NoisyTVEnvWrapper(Wrapper):
-    """Adds ``tv_actions`` actions, each of which puts fresh noise in a part of the frame.
+    """Adds actions that put fresh noise in a part of the frame.
 
-    The env meanwhile takes ``idle_action``. The noise stays until the next such action or reset.
-    ``region`` is (top, left, height, width); by default, the bottom right quarter.
+    The noise stays until the next such action, or the next reset.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        An env with Discrete actions and uint8 images.
+    tv_actions : int
+        How many actions to add.
+    region : (int, int, int, int), optional
+        The top, left, height and width of the noise. By default, the bottom right quarter.
+    idle_action : int
+        What the env does while the agent changes the picture.
     """
 
     def __init__(

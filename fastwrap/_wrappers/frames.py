@@ -1,4 +1,4 @@
-"""Wrappers that change each frame on its own. Every frame they return is a new array."""
+"""Wrappers that change each frame on its own."""
 
 from collections.abc import Callable
 from functools import partial
@@ -18,9 +18,18 @@ from fastwrap._wrappers.fused_resize import FusedResize
 
 
 class WarpFrame(FusedResize):
-    """Gray and area resize to uint8 (height, width, 1), with OpenCV's bytes.
+    """Makes images gray and resizes them, to uint8 (height, width, 1), as OpenCV does.
 
-    ``grayscale=False`` keeps the colours. ``dict_space_key`` warps one entry of a Dict.
+    Parameters
+    ----------
+    env : gymnasium.Env
+        The env to wrap.
+    width, height : int
+        The size of the result, in pixels.
+    grayscale : bool
+        False keeps the colours.
+    dict_space_key : str, optional
+        For Dict observations, the entry to warp.
     """
 
     def __init__(
@@ -48,7 +57,17 @@ class WarpFrame(FusedResize):
 
 
 class ThresholdResizeFrame(MapObservation):
-    """WarpFrame, then 255 where the gray is above ``threshold`` and 0 elsewhere."""
+    """Warps frames as WarpFrame does, and then makes each pixel either 0 or 255.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        The env to wrap.
+    width, height : int
+        The size of the result, in pixels.
+    threshold : int
+        Pixels brighter than this become 255.
+    """
 
     def __init__(self, env: Env, width: int = 84, height: int = 84, threshold: int = 1) -> None:
         warp = frames.warp(env.observation_space, height, width)
@@ -60,14 +79,28 @@ class ThresholdResizeFrame(MapObservation):
 
 
 class ScaledFloatFrame(MapObservation):
-    """Divides by 255, to float32."""
+    """Divides observations by 255, giving float32.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        The env to wrap.
+    """
 
     def __init__(self, env: Env) -> None:
         super().__init__(env, frames.unit_float(env.observation_space))
 
 
 class Downsample(MapObservation):
-    """Area resize to the height and width floor-divided by ``ratio``."""
+    """Shrinks uint8 images by a whole factor, averaging over each area.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        The env to wrap.
+    ratio : int
+        The height and the width are divided by this, and rounded down.
+    """
 
     def __init__(self, env: Env, ratio: int) -> None:
         height, width, *_ = frames.image_shape(env.observation_space, 2, 3)
@@ -77,7 +110,13 @@ class Downsample(MapObservation):
 
 
 class Rgb2gray(MapObservation):
-    """OpenCV's gray, as (H, W, 1)."""
+    """Turns RGB images into OpenCV's gray, as uint8 of shape (H, W, 1).
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        The env to wrap.
+    """
 
     def __init__(self, env: Env) -> None:
         super().__init__(
@@ -86,7 +125,15 @@ class Rgb2gray(MapObservation):
 
 
 class GrayscaleObservation(MapObservation, theirs.GrayscaleObservation[Any, Any, Any]):
-    """Gymnasium's gray, as (H, W), or with ``keep_dim`` as (H, W, 1)."""
+    """Turns RGB images into Gymnasium's gray, as uint8 of shape (H, W).
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        The env to wrap.
+    keep_dim : bool
+        Whether to keep a channel axis of length 1.
+    """
 
     func = alias("_apply")
 
@@ -97,7 +144,15 @@ class GrayscaleObservation(MapObservation, theirs.GrayscaleObservation[Any, Any,
 
 
 class ResizeObservation(FusedResize, theirs.ResizeObservation[Any, Any, Any]):
-    """Area resize to ``shape``, which is (height, width)."""
+    """Resizes uint8 images, averaging over each area.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        The env to wrap.
+    shape : (int, int)
+        The height and the width of the result.
+    """
 
     func = alias("_apply")
 
@@ -108,27 +163,54 @@ class ResizeObservation(FusedResize, theirs.ResizeObservation[Any, Any, Any]):
 
 
 class TransposeImage(MapObservation):
-    """(H, W, C) to a contiguous (C, H, W)."""
+    """Moves the channels of each image to the front, from (H, W, C) to a contiguous (C, H, W).
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        The env to wrap.
+    """
 
     def __init__(self, env: Env) -> None:
         super().__init__(env, frames.channels_first(env.observation_space, view=False))
 
 
 class WrapPyTorch(TransposeImage):
-    """Another name for TransposeImage."""
+    """Another name for TransposeImage.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        The env to wrap.
+    """
 
 
 class ExtractDictObs(MapObservation):
-    """Keeps one entry of a Dict observation, such as ViZDoom's "screen"."""
+    """Keeps one entry of a Dict observation, such as ViZDoom's "screen".
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        The env to wrap.
+    key : str
+        The entry to keep.
+    """
 
     def __init__(self, env: Env, key: str) -> None:
         super().__init__(env, frames.entry(env.observation_space, key), key=key)
 
 
 class ProcessFrame84(MapObservation):
-    """Float gray and Pillow's bilinear resize, to uint8 (84, 84, 1).
+    """Makes the first DQN's frames, which are gray uint8 of shape (84, 84, 1).
 
-    With ``crop`` it resizes to 110x84 and keeps rows 18 to 101, as the first DQN did.
+    The resize is Pillow's bilinear one, to within one level.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        The env to wrap.
+    crop : bool
+        Whether to resize to 110x84 and keep rows 18 to 101, and not resize straight to 84x84.
     """
 
     def __init__(self, env: Env, crop: bool = True) -> None:
@@ -145,10 +227,20 @@ class ProcessFrame84(MapObservation):
 
 
 class PreprocessImage(MapObservation):
-    """scikit-image's anti-aliased resize, to float32 (height, width, C) from 0 to 255.
+    """Resizes uint8 images as scikit-image does, to float32 (height, width, C) from 0 to 255.
 
-    ``crop`` is a function of the frame, applied first. With an ``order`` other than 1 this calls
-    scikit-image itself.
+    Parameters
+    ----------
+    env : gymnasium.Env
+        The env to wrap.
+    height, width : int
+        The size of the result, in pixels.
+    grayscale : bool
+        Whether to turn the colours into one gray channel.
+    crop : callable, optional
+        A function from a frame to the part of it to resize.
+    order : int
+        The order of the interpolation. Any but 1 calls scikit-image itself, which is slower.
     """
 
     def __init__(

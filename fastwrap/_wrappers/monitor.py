@@ -117,9 +117,16 @@ class Monitor(Twin, Wrapper, EpisodeLog):
         self.rewards, self.needs_reset = [], False
 
     def update(self, ob: Any, rew: SupportsFloat, done: bool, info: Info) -> None:
-        """Count a step, and put the record in ``info`` if the episode is ``done``.
+        """Count a step. baselines' subclasses override this, and then see every step.
 
-        baselines' subclasses override this, and then see each step's ``ob`` and ``rew``.
+        Parameters
+        ----------
+        ob, rew
+            The step's observation and reward.
+        done : bool
+            Whether the episode ended.
+        info : dict
+            The step's info, which then gets the episode's record.
         """
         self._count((float(rew),), done, info)
 

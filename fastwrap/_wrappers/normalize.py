@@ -35,7 +35,18 @@ class _NormalizerAttributes:
         return {"format": moments.STATE_FORMAT, self._rms_name: rms}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Restore what ``state_dict`` gave. On ValueError nothing has changed."""
+        """Restore the statistics.
+
+        Parameters
+        ----------
+        state : dict
+            What ``state_dict`` gave.
+
+        Raises
+        ------
+        ValueError
+            If it is damaged or does not fit. Nothing has changed then.
+        """
         moments.check_format(state)
         if self._rms_name not in state:
             raise ValueError(f"the state has no {self._rms_name}: it is another wrapper's")

@@ -18,10 +18,34 @@ from fastwrap._wrappers.skipping import LastTwo
 
 
 class AtariPreprocessing(Wrapper, theirs.AtariPreprocessing):
-    """No-ops, frame skip, ALE's gray, the maximum of two frames, and area resize.
+    """The preprocessing of an Atari game, as Gymnasium does it.
 
-    A ``screen_size`` tuple is (width, height). Printed, it shows ``[fused]`` if the compiled step
-    is in use, and ``[general]`` if each frame goes through the wrappers inside.
+    The printed env shows ``[fused]`` if the compiled step is in use, and ``[general]`` if each
+    frame goes through the wrappers inside.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        An Atari env that does not skip frames itself.
+    noop_max : int
+        Each game starts with a random number of no-ops, from 1 to this. 0 means none.
+    frame_skip : int
+        How many frames each action is repeated for. The last two are pooled.
+    screen_size : int or (int, int)
+        The side of the observation, or its width and its height.
+    terminal_on_life_loss : bool
+        Whether losing a life ends the episode. The next reset then restarts the game.
+    grayscale_obs : bool
+        Whether observations are ALE's gray, and not RGB.
+    grayscale_newaxis : bool
+        Whether gray observations have a channel axis.
+    scale_obs : bool
+        Whether observations are float32 from 0 to 1, and not uint8.
+
+    Raises
+    ------
+    ValueError
+        If both the env and this wrapper would skip frames.
     """
 
     def __init__(

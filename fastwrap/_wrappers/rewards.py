@@ -17,7 +17,13 @@ class _MapReward(Wrapper, gym.RewardWrapper[Any, Any]):
 
 
 class ClipRewardEnv(_MapReward):
-    """Replaces the reward by its sign, as float64."""
+    """Replaces each reward with its sign, which is -1, 0 or 1 as a float64.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        The env to wrap.
+    """
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
@@ -29,7 +35,15 @@ class ClipRewardEnv(_MapReward):
 
 
 class RewardScaler(_MapReward):
-    """Multiplies the reward by ``scale``."""
+    """Multiplies each reward by a constant.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        The env to wrap.
+    scale : float
+        The factor.
+    """
 
     def __init__(self, env: Env, scale: float = 0.01) -> None:
         super().__init__(env, scale=scale)
@@ -40,7 +54,13 @@ class RewardScaler(_MapReward):
 
 
 class AllowBacktracking(_MapReward):
-    """Pays only for raising the episode's best summed reward, so stepping back costs nothing."""
+    """Pays only when the episode's summed reward passes its best so far, so going back is free.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        The env to wrap.
+    """
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)

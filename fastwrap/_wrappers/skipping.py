@@ -105,16 +105,36 @@ class MaxAndSkipEnv(Wrapper):
 
 
 class MaxAndSkipObservation(MaxAndSkipEnv, theirs.MaxAndSkipObservation[Any, Any, Any]):
-    """Gymnasium's name for MaxAndSkipEnv. ``skip`` must be 2 or more."""
+    """Gymnasium's name for MaxAndSkipEnv.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        The env to wrap.
+    skip : int
+        How many frames each action is repeated for. It must be 2 or more.
+    """
 
     def __init__(self, env: Env, skip: int = 4) -> None:
         super().__init__(env, frame_count("skip", skip, 2))
 
 
 class SkipWrapper(Wrapper):
-    """Runs each action ``repeat_count + 1`` times and sums the rewards, with no pooling.
+    """Repeats each action and sums the rewards. The observation is the last frame.
 
     ``info["skip.stepcount"]`` counts the inner steps of the episode.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        The env to wrap.
+    repeat_count : int
+        How many more times the action is taken after the first.
+
+    Raises
+    ------
+    ValueError
+        If the env has a SkipWrapper already.
     """
 
     def __init__(self, env: Env, repeat_count: int = 4) -> None:
@@ -137,10 +157,19 @@ class SkipWrapper(Wrapper):
 
 
 class StochasticFrameSkip(Wrapper):
-    """Repeats the action ``n`` times, but the last action stays for one frame with ``stickprob``.
+    """Repeats each action, but sometimes holds the previous one for the first frame.
 
     ``reset(seed=...)`` seeds that choice. Directly over a Retro emulator, it reads only the last
     frame's screen, and prints as ``StochasticFrameSkip[fused]``.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        The env to wrap.
+    n : int
+        How many frames a step takes.
+    stickprob : float
+        The chance that the previous action is held.
     """
 
     def __init__(self, env: Env, n: int, stickprob: float) -> None:

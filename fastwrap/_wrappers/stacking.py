@@ -23,9 +23,14 @@ _START = np.ones(1, bool)
 
 
 class LazyFrames:
-    """Frames joined on their last axis only when converted, so a replay buffer holds each once.
+    """Frames that are joined only when converted to an array, so that stacks can share them.
 
     Every conversion gives a new array.
+
+    Parameters
+    ----------
+    frames : iterable of ndarray
+        The frames, oldest first. They are joined on their last axis.
     """
 
     def __init__(self, frames: Iterable[Array]) -> None:
@@ -44,7 +49,13 @@ class LazyFrames:
         return sum(frame.shape[-1] for frame in self._frames)
 
     def frame(self, i: int) -> Array:
-        """Position ``i`` of the last axis."""
+        """One slice of the stack.
+
+        Parameters
+        ----------
+        i : int
+            The position on the last axis.
+        """
         return np.asarray(self)[..., i]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -59,7 +70,17 @@ class LazyFrames:
 
 
 class FrameStack(Wrapper):
-    """The last ``k`` frames as LazyFrames. An episode's first frame is repeated."""
+    """Gives the last few frames as LazyFrames, oldest first and joined on the last axis.
+
+    An episode's first frame stands in for those before it.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        The env to wrap.
+    k : int
+        How many frames.
+    """
 
     def __init__(self, env: Env, k: int) -> None:
         super().__init__(env, k=k)
@@ -165,7 +186,17 @@ class FrameStackObservation(_StackedBatchOfOne, theirs.FrameStackObservation[Any
 
 
 class PartialFrameStack(_StackedBatchOfOne):
-    """One ``channel`` of each of the ``k - 1`` older frames, then the whole newest frame."""
+    """Gives one channel of each older frame, followed by the whole newest frame.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        An env with uint8 images of shape (H, W, C).
+    k : int
+        How many frames, the newest included. Observations have ``C + k - 1`` channels.
+    channel : int
+        The channel to keep of the older frames.
+    """
 
     def __init__(self, env: Env, k: int, channel: int = 1) -> None:
         super().__init__(env, k=k, channel=channel)

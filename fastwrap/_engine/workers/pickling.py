@@ -18,7 +18,15 @@ _defined: "weakref.WeakValueDictionary[int, type]" = weakref.WeakValueDictionary
 
 
 class CloudpickleWrapper:
-    """Carries ``var`` to another process by cloudpickle, which handles lambdas and closures."""
+    """Carries a value to another process by cloudpickle, which handles lambdas and closures.
+
+    Parameters
+    ----------
+    var : object
+        The value.
+    x : object
+        baselines' name for ``var``.
+    """
 
     def __init__(self, var: Any = None, *, x: Any = None) -> None:
         self.var = var if x is None else x
