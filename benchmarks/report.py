@@ -16,29 +16,20 @@ LABELS = {
     "ALE": "ALE vector (C++)",
     "SB3": "SB3 SubprocVecEnv",
 }
-# For the README: the table that a figure is taken from, the start of its row, its column, and
-# what it is measured against.
+# For the README: the work, what it is measured against, and its table, start of row and column.
 HEADLINES = [
-    ("atari", "Geometric mean", 2, "the faster of EnvPool and ALE's vector env"),
-    ("atari", "Geometric mean", 3, "SB3's subprocess pipeline"),
-    ("engine", "`make`, HalfCheetah", 3, "SB3's subprocess pipeline"),
-    ("engine", "`make`, HalfCheetah", 4, "SB3's in-process pipeline"),
-    ("wrappers", "`WarpFrame.observation`, 210x160x3, avx", 5, "SB3 with OpenCV"),
-    ("wrappers", "`Vec", 5, "SB3"),
-    ("training", "Breakout", 3, "the same on SB3's subprocess pipeline"),
+    ("Atari, through `make`", "SB3's subprocess pipeline", "atari", "Geometric mean", 3),
+    ("Atari, through `make`", "the faster of EnvPool and ALE", "atari", "Geometric mean", 2),
+    ("HalfCheetah x16, through `make`", "SB3's subprocess pipeline", "engine", "`make`, Half", 3),
+    ("PPO on Breakout, learning on the CPU", "SB3's subprocess pipeline", "training", "Break", 3),
 ]
-WORK = {"atari": "`make`, Atari, as in the chart", "training": "PPO on Breakout, on the CPU"}
 
 
 def headlines(tables):
     lines = ["| Work | Speed | Against |", "| --- | --- | --- |"]
-    for name, start, column, peer in HEADLINES:
-        for line in tables[name].splitlines():
-            cells = line[2:-2].split(" | ")
-            if cells[0].startswith(start):
-                lines.append(
-                    f"| {WORK.get(name, cells[0])} | {cells[column].split()[0]} | {peer} |"
-                )
+    for work, peer, name, start, column in HEADLINES:
+        (line,) = (each for each in tables[name].splitlines() if each.startswith(f"| {start}"))
+        lines.append(f"| {work} | {line[2:-2].split(' | ')[column].split()[0]} | {peer} |")
     return "\n".join(lines)
 
 
