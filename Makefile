@@ -7,7 +7,7 @@ export PATH := $(BIN):$(PATH)
 NATIVE := setup.py fastwrap/_core.pyx $(wildcard fastwrap/_native/*.* fastwrap/_native/simd/*)
 BENCHMARKS := wrappers engine atari overlap chains footprint simulators training replay logs soak
 
-.PHONY: demo test lint sanitize bench clean
+.PHONY: demo test lint docs sanitize bench clean
 
 demo: $(VENV)/.atari
 	$(BIN)/fastwrap run BreakoutNoFrameskip-v4 --num-envs 8 --steps 20000 --seed 0 --workers 2
@@ -21,6 +21,12 @@ lint: $(VENV)/.dev
 	$(BIN)/cython-lint fastwrap/_core.pyx fastwrap/_native/*.pyx
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+docs: $(VENV)/.dev
+	rm -rf build/manual
+	mkdir -p build/manual
+	cp -R README.md CONTRIBUTING.md LICENSE docs examples build/manual
+	$(BIN)/mkdocs build --strict
 
 sanitize: $(VENV)/.dev
 	.ci/sanitize
