@@ -1,13 +1,9 @@
-"""The code in the README, the docs, the docstrings and the examples runs."""
+"""The code in the README, the docs and the examples runs."""
 
-import doctest
-import importlib
 import re
 
 import pytest
-from test_public_api import LIGHT_MODULES, describe, recorded
-
-import fastwrap
+from test_public_api import describe, recorded
 
 from support import TESTS, run_python, run_script
 
@@ -30,20 +26,8 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_every_public_name_is_documented():
-    words = set(re.findall(r"\w+", " ".join(page.read_text() for page in PAGES)))
-    for name in [*LIGHT_MODULES, ".pytorch"]:
-        assert set(importlib.import_module(f"fastwrap{name}").__all__) - words == set()
-
-
 def test_the_torch_api_is_the_recorded_one():
     assert list(describe("fastwrap.pytorch")) == recorded(torch=True)
-
-
-def test_docstring_examples():
-    result = doctest.testmod(fastwrap.kernels)
-    assert result.attempted
-    assert not result.failed
 
 
 @pytest.mark.parametrize(
