@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import inspect
 import operator
 from collections.abc import Callable
 from typing import Any, SupportsFloat, TypeVar
@@ -75,6 +76,15 @@ def either(default: T, **spellings: T) -> T:
     if value is UNSET:
         raise TypeError(f"the argument {next(iter(spellings))} is required")
     return value
+
+
+def accepts(function: Any, *arguments: Any) -> bool:
+    """Whether the signature of ``function`` allows a call with these arguments."""
+    try:
+        inspect.signature(function).bind(*arguments)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def require(module: str, extra: str) -> Any:

@@ -1,13 +1,12 @@
 """The VecEnvs that run envs, in this process or in workers."""
 
-import inspect
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from fastwrap._checks import UNSET, Fallback, either, whole_number
+from fastwrap._checks import UNSET, Fallback, accepts, either, whole_number
 from fastwrap._engine.engine import STEPPING, BusyError
 from fastwrap._engine.layout import CLOSE_TIMEOUT, Layout, WorkerCount
 from fastwrap._engine.messages import Convention
@@ -36,7 +35,7 @@ class EngineVecEnv(VecEnv):
         with self._engine.closed_on_error():
             # In ``class Both(SubprocVecEnv, Other)``, SB3 calls Other's constructor. baselines does
             # not, so there it may take other arguments, and Both calls it.
-            if _accepts(super().__init__, arguments):
+            if accepts(super().__init__, *arguments):
                 super().__init__(*arguments)
             else:
                 VecEnv.__init__(self, *arguments)
@@ -136,14 +135,6 @@ class EngineVecEnv(VecEnv):
 
     def _describe(self) -> list[str]:
         return self._engine.describe()
-
-
-def _accepts(function: Callable[..., Any], arguments: tuple[Any, ...]) -> bool:
-    try:
-        inspect.signature(function).bind(*arguments)
-    except TypeError:
-        return False
-    return True
 
 
 class DummyVecEnv(StepBuffers, EngineVecEnv):

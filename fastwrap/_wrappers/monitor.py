@@ -1,11 +1,10 @@
 """The monitor of a single env."""
 
-import inspect
 import time
 from collections.abc import Sequence
 from typing import Any, SupportsFloat
 
-from fastwrap._checks import Fallback
+from fastwrap._checks import Fallback, accepts
 from fastwrap._engine.runner import as_gymnasium
 from fastwrap._logs.format import SUFFIX
 from fastwrap._logs.writer import EpisodeLog, keywords
@@ -188,8 +187,4 @@ def _is_update_hook(update: Any) -> bool:
     """Whether ``update`` overrides Monitor's, and is not another thing that has the same name."""
     if getattr(update, "__func__", None) is Monitor.update:
         return False
-    try:
-        inspect.signature(update).bind("ob", "rew", "done", "info")
-    except (TypeError, ValueError):
-        return False
-    return True
+    return accepts(update, "ob", "rew", "done", "info")
