@@ -25,6 +25,11 @@ def own_attribute(layer: Any, name: str) -> Any:
         return None
 
 
+def is_from(layer: Any, package: str) -> bool:
+    """Whether ``package`` defines the class of ``layer``, or one of its bases."""
+    return any(cls.__module__.partition(".")[0] == package for cls in type(layer).__mro__)
+
+
 def env_id_of(batch: Any) -> str | None:
     """The registered id of the envs in a VecEnv or a VectorEnv, if it can be told."""
     base = getattr(batch, "unwrapped", batch)

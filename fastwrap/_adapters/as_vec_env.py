@@ -13,7 +13,7 @@ from numpy.lib import NumpyVersion
 
 from fastwrap import _core
 from fastwrap._errors import MISSED_STEP, AlreadySteppingError, NotSteppingError
-from fastwrap._layers import layers
+from fastwrap._layers import is_from, layers
 from fastwrap._sb3 import class_key, find_layer
 from fastwrap._spaces import Tree
 from fastwrap._types import Array, Info, Mask, VecStep
@@ -205,10 +205,9 @@ def _wrappers_of(env: Any) -> list[Any]:
 def _survives_partial_resets(env: Any) -> bool:
     """Many envs ignore a reset_mask. Gymnasium's stateful wrappers refuse one, or wipe all."""
     base = env.unwrapped
-    packages = {cls.__module__.partition(".")[0] for cls in type(base).__mro__}
     strangers = [layer for layer in _wrappers_of(env) if not isinstance(layer, MaskedWrapper)]
     modules = {cls.__module__ for layer in strangers for cls in type(layer).__mro__}
-    honours_mask = isinstance(base, _OF_SEPARATE_ENVS) or "envpool" in packages
-    if "ale_py" in packages:  # Before 0.12.1, a reset_mask makes it raise or hang.
+    honours_mask = isinstance(base, _OF_SEPARATE_ENVS) or is_from(base, "envpool")
+    if is_from(base, "ale_py"):  # Before 0.12.1, a reset_mask makes it raise or hang.
         honours_mask = NumpyVersion(sys.modules["ale_py"].__version__) >= "0.12.1"
     return honours_mask and not modules & _STATEFUL_WRAPPERS

@@ -8,14 +8,14 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from fastwrap._layers import layers
+from fastwrap._layers import is_from, layers
 from fastwrap._types import Array, Info, Mask
 
 
 def atari_pool(env: Any) -> dict[str, Any] | None:
     """The settings of the EnvPool of Atari games that is at the base of ``env``, if one is."""
     *_, base = layers(env)
-    config = getattr(base, "config", {}) if _is_from(base, "envpool") else {}
+    config = getattr(base, "config", {}) if is_from(base, "envpool") else {}
     return config if "episodic_life" in config and "reward_clip" in config else None
 
 
@@ -41,7 +41,7 @@ def _why_not_games(env: Any) -> str | None:
         if pool["episodic_life"] or pool["reward_clip"]:
             return 'this EnvPool clips rewards or ends lives. make("envpool:...") logs whole games'
         chain = ""
-    elif _is_from(base, "ale_py") and isinstance(base, gym.vector.VectorEnv):
+    elif is_from(base, "ale_py") and isinstance(base, gym.vector.VectorEnv):
         return (
             "ALE's vector env does not say whether it clips rewards, as it does by default. They "
             "are right if it was made with reward_clipping=False and episodic_life=False"
@@ -71,7 +71,3 @@ def _ask(env: Any, method: str, *args: Any) -> Any:
     if hasattr(base, "has_attr") and hasattr(base, "env_method") and base.has_attr("ale"):
         return base.env_method(method, *args, indices=[0])[0]
     return None
-
-
-def _is_from(env: Any, package: str) -> bool:
-    return any(cls.__module__.partition(".")[0] == package for cls in type(env).__mro__)
