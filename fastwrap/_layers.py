@@ -30,6 +30,11 @@ def is_from(layer: Any, package: str) -> bool:
     return any(cls.__module__.partition(".")[0] == package for cls in type(layer).__mro__)
 
 
+def has_patched_methods(layer: Any) -> bool:
+    """Whether ``step`` or ``reset`` was assigned on this very object."""
+    return "step" in vars(layer) or "reset" in vars(layer)
+
+
 def env_id_of(batch: Any) -> str | None:
     """The registered id of the envs in a VecEnv or a VectorEnv, if it can be told."""
     base = getattr(batch, "unwrapped", batch)

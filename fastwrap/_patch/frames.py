@@ -12,7 +12,7 @@ from gymnasium import spaces
 from gymnasium import wrappers as theirs
 
 from fastwrap import _core
-from fastwrap._layers import layers
+from fastwrap._layers import has_patched_methods, layers
 from fastwrap._patch.redirect import Chooser
 from fastwrap._types import Env, Info, Reset, Step
 from fastwrap._wrappers import preprocessing, skipping
@@ -64,7 +64,7 @@ class ResizeOverStaleSkip(FusedResize):
         if "observation" in vars(self) or self._apply is not self._view.apply:
             return None
         for layer in layers(self.env, "env"):
-            if vars(layer).keys() & {"step", "reset"}:
+            if has_patched_methods(layer):
                 break
             if isinstance(layer, StaleSkip):
                 return layer

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from fastwrap._checks import UNSET, either, env_count, number, whole_number
+from fastwrap._layers import has_patched_methods
 from fastwrap._pipelines.ranks import SeedFirstReset, mpi_rank
 from fastwrap._pipelines.seeding import with_seed_method
 from fastwrap._pipelines.simulators import Atari, Source
@@ -187,7 +188,7 @@ def wrap_deepmind(
         Divide frames by 255, to float32.
     """
     skip = 1
-    if type(env) is MaxAndSkipEnv and env._is_fused() and not vars(env).keys() & {"step", "reset"}:
+    if type(env) is MaxAndSkipEnv and env._is_fused() and not has_patched_methods(env):
         skip, env = env._skip, env.env  # The chain does the same skip together with the warp.
     env = deepmind_chain(
         env,

@@ -4,7 +4,7 @@ from typing import Any
 
 from gymnasium.wrappers import RecordEpisodeStatistics, TimeLimit
 
-from fastwrap._layers import layers
+from fastwrap._layers import has_patched_methods, layers
 from fastwrap._transforms.frames import FrameMap
 from fastwrap._types import Env, Reset, Step
 from fastwrap._wrappers.atari import EpisodicLifeEnv, FireResetEnv
@@ -68,7 +68,7 @@ class FusedResize(MapObservation):
         if observe is not MapObservation.observation or self._apply is not self._view.apply:
             return None  # The user's own code makes the observation.
         for layer in layers(self.env, "env"):
-            if "step" in vars(layer) or "reset" in vars(layer):
+            if has_patched_methods(layer):
                 break
             if type(layer) in (MaxAndSkipEnv, MaxAndSkipObservation):
                 skipper: MaxAndSkipEnv = layer
