@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from fastwrap._checks import require
 from fastwrap._layers import layers
-from fastwrap._transforms.moments import Commit, RunningMeanStd, moments_of
+from fastwrap._transforms.moments import Commit, RunningMeanStd, from_moments, moments_of
 from fastwrap._transforms.normalize import statistics_of
 
 __all__ = ["SharedStatistics", "share_statistics"]
@@ -83,7 +83,7 @@ def _moment(name: str) -> Any:
     """``mean``, ``var`` or ``count``. Assigning one, as a load does, starts afresh from there."""
 
     def assign(self: "_SharedMoments", value: Any) -> None:
-        start = _plain(*moments_of(self))
+        start = from_moments(*moments_of(self))
         setattr(start, name, value)
         self._agree_on(start)
 
@@ -102,7 +102,7 @@ class _SharedMoments(RunningMeanStd):
 
     def __init__(self, start: RunningMeanStd, all_gather: _AllGather, every_step: bool) -> None:
         self._all_gather, self._every_step = all_gather, every_step
-        self._agree_on(_plain(*moments_of(start)))
+        self._agree_on(from_moments(*moments_of(start)))
 
     def update(self, arr: ArrayLike) -> None:
         self._propose(arr)()
@@ -145,14 +145,8 @@ class _SharedMoments(RunningMeanStd):
         return self._known.copy().__reduce_ex__(protocol)
 
 
-def _plain(mean: Any, var: Any, count: float) -> RunningMeanStd:
-    rms = RunningMeanStd(count)
-    rms.mean, rms.var = mean, var
-    return rms
-
-
 def _updated(rms: RunningMeanStd, samples: ArrayLike) -> RunningMeanStd:
-    updated = _plain(*moments_of(rms))
+    updated = from_moments(*moments_of(rms))
     updated.update(samples)
     return updated
 

@@ -141,6 +141,13 @@ def moments_of(rms: RunningMeanStd) -> tuple[Any, Any, float]:
     return rms.mean, rms.var, rms.count
 
 
+def from_moments(mean: Any, var: Any, count: float) -> RunningMeanStd:
+    """The inverse of ``moments_of``."""
+    rms = RunningMeanStd(count)
+    rms.mean, rms.var = mean, var
+    return rms
+
+
 def propose(
     rms: RunningMeanStd,
     batch: Array,
@@ -204,9 +211,7 @@ def from_plain(state: Any, expected: tuple[int, ...] | None = None) -> RunningMe
     sound = np.isfinite(mean).all() and np.isfinite(var).all() and (var >= 0).all()
     if not (sound and 0 <= count < math.inf):
         raise ValueError("the statistics hold NaN, infinity, or a negative variance or count")
-    rms = RunningMeanStd(count)
-    rms.mean, rms.var = mean, var
-    return rms
+    return from_moments(mean, var, count)
 
 
 def restored(current: Any, loaded: Any) -> Any:
