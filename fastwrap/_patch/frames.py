@@ -17,7 +17,7 @@ from fastwrap._patch.redirect import Chooser
 from fastwrap._types import Env, Info, Reset, Step
 from fastwrap._wrappers import preprocessing, skipping
 from fastwrap._wrappers.emulator import find_emulator
-from fastwrap._wrappers.fused_resize import FusedResize, _is_blind
+from fastwrap._wrappers.fused_resize import FusedResize, is_blind
 
 
 class StaleSkip(skipping.MaxAndSkipEnv):
@@ -68,7 +68,7 @@ class ResizeOverStaleSkip(FusedResize):
                 break
             if isinstance(layer, StaleSkip):
                 return layer
-            if not (_is_blind(layer) or vars(type(layer)).get("_is_blind")):
+            if not (is_blind(layer) or vars(type(layer)).get("_is_blind")):
                 break
         return None
 

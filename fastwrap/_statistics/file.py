@@ -14,15 +14,15 @@ from fastwrap._types import StrPath
 
 def write(state: dict[str, Any], path: StrPath) -> None:
     """Write a pickle of our VecNormalize."""
-    _replace(path, inert_pickle.dump(Instance("fastwrap.VecNormalize", state=state)))
+    replace(path, inert_pickle.dump(Instance("fastwrap.VecNormalize", state=state)))
 
 
 def write_for_sb3(state: dict[str, Any], wrapper: Any, path: StrPath) -> None:
     """Write a pickle of SB3's VecNormalize, which also needs the spaces of ``wrapper``."""
-    _replace(path, inert_pickle.dump(sb3.to_instance(state, wrapper)))
+    replace(path, inert_pickle.dump(sb3.to_instance(state, wrapper)))
 
 
-def _replace(path: StrPath, data: bytes) -> None:
+def replace(path: StrPath, data: bytes) -> None:
     """Replace ``path`` with ``data``, all at once or not at all."""
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")

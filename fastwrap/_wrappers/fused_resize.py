@@ -73,10 +73,10 @@ class FusedResize(MapObservation):
             if type(layer) in (MaxAndSkipEnv, MaxAndSkipObservation):
                 skipper: MaxAndSkipEnv = layer
                 return skipper
-            if not _is_blind(layer):
+            if not is_blind(layer):
                 break
         return None
 
 
-def _is_blind(wrapper: Env) -> bool:
+def is_blind(wrapper: Env) -> bool:
     return type(wrapper) in _BLIND or frame_hook_of(wrapper) is not None

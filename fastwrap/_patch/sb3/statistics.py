@@ -54,7 +54,7 @@ class VecNormalize(normalize.VecNormalize):
 
     def save(self, save_path: StrPath, *, portable: bool = True) -> None:
         if portable:
-            file._replace(save_path, pickle.dumps(self))
+            file.replace(save_path, pickle.dumps(self))
         else:
             super().save(save_path)
 
