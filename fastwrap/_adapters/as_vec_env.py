@@ -13,7 +13,7 @@ from numpy.lib import NumpyVersion
 
 from fastwrap import _core
 from fastwrap._errors import MISSED_STEP, AlreadySteppingError, NotSteppingError
-from fastwrap._layers import is_from, layers
+from fastwrap._layers import is_from, layers, own_attribute
 from fastwrap._sb3 import class_key, find_layer
 from fastwrap._spaces import Tree
 from fastwrap._types import Array, Info, Mask, VecStep
@@ -74,6 +74,8 @@ class _AsVecEnv(VecEnv):
         self._resets_by_mask = self._mode is AutoresetMode.DISABLED or (
             self._mode is AutoresetMode.NEXT_STEP and is_safe
         )
+        #: How many steps after an episode's end only reset the env. Scores leaves them out.
+        self._reset_steps = int(self._mode is AutoresetMode.NEXT_STEP and not is_safe)
         self._actions: list[Any] = []
         self._needs_reset = False
         super().__init__(env.num_envs, env.single_observation_space, env.single_action_space)
@@ -169,7 +171,7 @@ class _AsVecEnv(VecEnv):
         """A vector wrapper that records episodes counts as a Monitor."""
         base, rows, key = self.env.unwrapped, self._get_indices(indices), class_key(wrapper_class)
         if key == "Monitor" and any(
-            hasattr(layer, "return_queue") for layer in _wrappers_of(self.env)
+            own_attribute(layer, "_stats_key") == "episode" for layer in _wrappers_of(self.env)
         ):
             return [True] * len(rows)
         if isinstance(base, EngineVectorEnv):

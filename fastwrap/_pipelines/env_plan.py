@@ -3,8 +3,12 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
+from gymnasium.wrappers import TimeLimit
+
+from fastwrap._layers import layers
 from fastwrap._logs.folder import LogFolder
 from fastwrap._pipelines.recipes import Raw
 from fastwrap._pipelines.simulators import Source
@@ -40,7 +44,7 @@ class EnvPlan:
             env = self._monitored(env) if recipe.monitor else env
             only_clamps = self.vector and not recipe.monitors_each_env
             env = recipe.clamp_rewards(env) if only_clamps else recipe.outside_monitor(env)
-            env = env if self.outer_wrapper is None else self.outer_wrapper(env)
+            env = env if self.outer_wrapper is None else _wrap_last(env, self.outer_wrapper)
         if self.is_evaluation and any(getattr(*switch) for switch in switches(env)):
             env.close()
             raise ValueError(
@@ -56,6 +60,18 @@ class EnvPlan:
             return RecordEpisodeStatistics(env)
         with opening_log(self.folder, f"{self.index}.monitor.csv", self.recipe) as path:
             return Monitor(env, path, info_keywords=self.info_keywords)
+
+
+def _wrap_last(env: Env, outer_wrapper: Callable[[Env], Env]) -> Env:
+    wrapped = outer_wrapper(env)
+    added = takewhile(lambda layer: layer is not env, layers(wrapped, "env"))
+    if any(isinstance(layer, TimeLimit) for layer in added):
+        wrapped.close()
+        raise ValueError(
+            "the monitor would not see the episodes that a TimeLimit in outer_wrapper ends; "
+            "pass it as wrapper=, or give env_kwargs a max_episode_steps"
+        )
+    return wrapped
 
 
 def opening_log(

@@ -13,6 +13,9 @@ from fastwrap._vec_env.base import VecEnv
 from fastwrap._vec_env.lookup import envs_have
 from fastwrap._vec_env.scores import Scores
 
+#: More episodes than any game has lives.
+MAX_UNSCORED = 1000
+
 
 class Evaluation(NamedTuple):
     """The return and the length of each episode, in the order they ended."""
@@ -40,12 +43,20 @@ def play_episodes(
         # Under EpisodicLifeEnv, a reset would otherwise go on with a half-played game.
         cast(VecEnv, venv).env_method("set_wrapper_attr", "was_real_done", True)
     observations, dones = venv.reset(), np.ones(count, bool)
+    unscored = np.zeros(count, int)
     while owed.any():
         observations, rewards, dones, infos = venv.step(act(observations, dones))
+        unscored += dones
         for row, score in scores.step(rewards, dones, infos).items():
+            unscored[row] = 0
             if owed[row]:
                 owed[row] -= 1
                 episodes.append((score["r"], score["l"]))
+        if unscored.max() >= MAX_UNSCORED:
+            raise RuntimeError(
+                f"env {unscored.argmax()} has ended {MAX_UNSCORED} episodes, and its monitor saw "
+                "none of them end. Put the wrapper that ends them inside the monitor"
+            )
     returns, lengths = zip(*episodes, strict=True)
     return Evaluation(np.array(returns, np.float64), np.array(lengths, np.int64))
 

@@ -71,7 +71,8 @@ def test_a_recorder_inside_lives_gives_whole_games():
             return observation, reward, True, truncated, info
 
     env = OneStepLives(gym.wrappers.RecordEpisodeStatistics(Counter()))
-    assert fastwrap.evaluate(lambda _: 0, env, 2).returns.tolist() == [6, 6]
+    with pytest.warns(UserWarning, match="Unless that was a lost life"):
+        assert fastwrap.evaluate(lambda _: 0, env, 2).returns.tolist() == [6, 6]
 
 
 def test_sums_of_normalised_rewards_are_called_that(recwarn):
@@ -105,3 +106,41 @@ def test_statistics_are_synced_to_every_vector_normaliser():
     assert sorted(counts) == [2, 4]
     with pytest.raises(ValueError, match="1 NormalizeObservation"):
         fastwrap.sync_envs_normalization(env, other.unwrapped)
+
+
+def evaluated(venv, episodes=4):
+    result = fastwrap.evaluate(lambda observations: [0] * len(observations), venv, episodes)
+    return result.returns.tolist(), result.lengths.tolist()
+
+
+def test_envs_without_a_monitor_are_scored_beside_those_with_one():
+    venv = DummyVecEnv([lambda: fastwrap.Monitor(Counter()), Counter])
+    assert evaluated(venv) == ([6] * 4, [3] * 4)
+
+
+def test_a_recorder_under_another_key_is_no_monitor():
+    env = fastwrap.vector.SyncVectorEnv([Counter] * 2)
+    env = fastwrap.vector.RecordEpisodeStatistics(env, stats_key="other")
+    assert evaluated(env) == ([6] * 4, [3] * 4)
+
+
+def test_episodes_that_end_outside_the_monitor_are_reported():
+    venv = DummyVecEnv([lambda: gym.wrappers.TimeLimit(fastwrap.Monitor(Counter()), 2)])
+    with (
+        pytest.warns(UserWarning, match="its monitor did not see"),
+        pytest.raises(RuntimeError, match="env 0 has ended 1000 episodes"),
+    ):
+        evaluated(venv)
+
+
+@pytest.mark.parametrize("make", [fastwrap.make, fastwrap.vector.make])
+def test_a_time_limit_is_refused_as_the_outer_wrapper(make):
+    with pytest.raises(fastwrap.WorkerError, match="pass it as wrapper="):
+        make(
+            "CartPole-v1", 2, n_workers=0, outer_wrapper=lambda env: gym.wrappers.TimeLimit(env, 5)
+        )
+
+
+def test_a_step_that_only_resets_is_not_counted():
+    env = gym.wrappers.vector.NormalizeObservation(gym.vector.SyncVectorEnv([Counter] * 2))
+    assert evaluated(env, 6) == ([6] * 6, [3] * 6)
