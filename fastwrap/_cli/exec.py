@@ -3,6 +3,7 @@
 import builtins
 import os
 import pkgutil
+import re
 import runpy
 import sys
 from importlib.machinery import SourceFileLoader
@@ -19,6 +20,8 @@ _NOTICE = (
 
 def prepare(target: str, is_module: bool) -> None:
     """All that can fail before the program starts."""
+    if not is_module and _is_python(target):
+        raise FileNotFoundError(f"drop {target}, and give only the script: fastwrap exec train.py")
     if not is_module and not os.path.exists(target):
         raise FileNotFoundError(f"there is no script {target}; for a module, use -m {target}")
     patch()
@@ -45,6 +48,14 @@ def execute(target: str, is_module: bool, arguments: list[str]) -> None:
         _search_first(os.path.dirname(os.path.realpath(path)))
         main.__file__, main.__loader__ = path, SourceFileLoader("__main__", path)
         exec(compile(Path(path).read_bytes(), path, "exec"), vars(main))
+
+
+def _is_python(target: str) -> bool:
+    """Whether ``target`` names the interpreter, and not a program that is called so."""
+    if os.path.exists(target) and not os.path.dirname(target):
+        return False
+    name = os.path.basename(target)
+    return bool(re.fullmatch(r"python[\d.]*(\.exe)?", name)) and not os.path.isdir(target)
 
 
 def _search_first(folder: str) -> None:

@@ -72,3 +72,10 @@ def test_a_missing_program_is_named(arguments, message):
     assert result.returncode in (1, 2)
     assert message in result.stderr.splitlines()[-1]
     assert "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize("python", ["python", "python3.11", sys.executable])
+def test_python_itself_is_to_be_dropped(python):
+    result = execute(python, "train.py")
+    assert result.returncode in (1, 2)
+    assert f"drop {python}" in result.stderr.splitlines()[-1]
