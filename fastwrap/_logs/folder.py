@@ -1,7 +1,5 @@
 """A run's folder of logs: continuing the logs in it, or setting them aside."""
 
-import io
-import itertools
 import os
 import re
 import time
@@ -11,13 +9,12 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from fastwrap._logs import locks
+from fastwrap._errors import LoadMonitorResultsError
+from fastwrap._logs.aside import is_set_aside, set_aside
 from fastwrap._logs.progress import read_progress
 from fastwrap._logs.reader import get_monitor_files
 from fastwrap._logs.writer import counting_frames, resuming_logs
 from fastwrap._types import StrPath
-
-_SET_ASIDE = "earlier-logs-"
 
 
 @dataclass(frozen=True)
@@ -34,7 +31,12 @@ class LogFolder:
         folder = os.path.abspath(path)
         if resume:
             return cls(folder, _seconds_since_last_episode(folder))
-        _set_aside(folder)
+        if target := set_aside(get_monitor_files(folder)):
+            warnings.warn(
+                f"{folder} already had logs, which go to {target} unless the envs fail to start. "
+                "To continue them instead, move them back, and then pass resume=True",
+                stacklevel=5,
+            )
         return cls(folder, None)
 
     @contextmanager
@@ -49,15 +51,48 @@ class LogFolder:
 
 
 def find_runs(path: StrPath) -> list[Path]:
-    """The folders of the seeds under ``path``. Empty if ``path`` is one run, or holds none."""
-    if not os.path.isdir(path) or get_monitor_files(path):
+    """The folders of the seeds under ``path``. Empty if ``path`` is one run, or holds none.
+
+    It warns of what looks like a seed but is left out. A folder such as "checkpoints" does not.
+    """
+    folders = _subfolders(Path(path))
+    runs = [folder for folder in folders if get_monitor_files(folder)]
+    if get_monitor_files(path):
+        if len(runs) > 1 or any(map(_is_numbered, runs)):
+            warnings.warn(
+                f"{path} has logs of its own, so it is drawn as one run, and its subfolders "
+                f"{', '.join(run.name for run in runs)} are left out. If those are seeds, move "
+                "its own logs elsewhere",
+                stacklevel=4,
+            )
         return []
-    folders = (each for each in sorted(Path(path).iterdir()) if each.is_dir())
-    return [
-        folder
-        for folder in folders
-        if not re.fullmatch(rf"{_SET_ASIDE}\d+", folder.name) and get_monitor_files(folder)
-    ]
+    for folder in (each for each in folders if each not in runs):
+        deeper = _first_with_logs(folder)
+        if deeper and not runs:
+            raise LoadMonitorResultsError(
+                f"expected logs in {path} itself, or in {Path(path, '<seed>')} for each seed; "
+                f"those in {deeper} are too deep"
+            )
+        if runs and (deeper or _is_numbered(folder)):
+            why = f"its logs are too deep, in {deeper}" if deeper else "it has no logs"
+            warnings.warn(f"{folder} is left out, as {why}", stacklevel=4)
+    return runs
+
+
+def _subfolders(path: Path) -> list[Path]:
+    return sorted(each for each in path.glob("*") if each.is_dir() and not is_set_aside(each.name))
+
+
+def _is_numbered(folder: Path) -> bool:
+    return re.search(r"\d", folder.name) is not None
+
+
+def _first_with_logs(top: Path) -> str | None:
+    for folder, names, _ in os.walk(top):
+        names[:] = sorted(name for name in names if not is_set_aside(name))
+        if get_monitor_files(folder):
+            return folder
+    return None
 
 
 def _seconds_since_last_episode(folder: str) -> float:
@@ -68,39 +103,3 @@ def _seconds_since_last_episode(folder: str) -> float:
             if progress is not None and progress.elapsed:
                 ends.append(progress.t_start + progress.elapsed)
     return time.time() - max(ends) if ends else 0.0
-
-
-def _set_aside(folder: str) -> None:
-    """Move the logs that nobody is writing into a new subfolder, where no reader looks."""
-    target, collect = None, True
-    for log in get_monitor_files(folder):
-        with suppress(FileNotFoundError):  # Another rank was quicker.
-            # An empty file has nothing to lose, and its writer may be about to lock it.
-            if not os.path.getsize(log):
-                continue
-            if _is_being_written(log, collect=collect):
-                collect = False
-                continue
-            target = target or _new_subfolder(folder)
-            os.rename(log, os.path.join(target, os.path.basename(log)))
-    if target is not None:
-        warnings.warn(
-            f"{folder} already had logs, which are now in {target}. "
-            "To continue a run's logs, pass resume=True",
-            stacklevel=6,
-        )
-
-
-def _is_being_written(log: str, *, collect: bool) -> bool:
-    # Over NFS, only a file that is open for writing can be locked.
-    with io.FileIO(log, "r+" if os.access(log, os.W_OK) else "r") as file:
-        return not locks.acquire(file, collect=collect)
-
-
-def _new_subfolder(folder: str) -> str:
-    for number in itertools.count(1):
-        path = os.path.join(folder, f"{_SET_ASIDE}{number}")
-        with suppress(FileExistsError):
-            os.mkdir(path)
-            break
-    return path

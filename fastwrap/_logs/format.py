@@ -2,6 +2,7 @@
 
 import numbers
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -46,3 +47,9 @@ def from_cell(cell: Any) -> Any:
         except ValueError:
             continue
     return {"true": True, "false": False}.get(cell.lower(), cell)
+
+
+def env_named_in(header: Mapping[str, Any]) -> str | None:
+    """The id of a log's env. Monitors write "None" for an env that has none."""
+    env_id = str(header.get("env_id"))
+    return None if env_id == "None" else env_id

@@ -5,6 +5,7 @@ import io
 import itertools
 import json
 import os
+import re
 import time
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,6 +14,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from fastwrap._logs import locks
+from fastwrap._logs.aside import set_aside
 from fastwrap._logs.format import (
     COLUMNS,
     ESCAPE,
@@ -20,6 +22,7 @@ from fastwrap._logs.format import (
     LENGTH_PER_STEP,
     MAX_LINE_BYTES,
     SUFFIX,
+    env_named_in,
     to_cell,
 )
 from fastwrap._logs.progress import read_progress
@@ -89,12 +92,17 @@ class ResultsWriter:
         if len(set(self._columns)) < len(self._columns):
             raise ValueError(f"each column of a log needs its own name; got {self._columns}")
         self._escape = bool(extra_keys)
-        preamble = _header_line(header, escape=self._escape) + _csv_line(self._columns)
+        fields = _header_from_text(header) if isinstance(header, str) else header or {}
+        self._env_id = env_named_in(fields)
+        preamble = _header_line(fields, escape=self._escape) + _csv_line(self._columns)
         self.elapsed = 0.0
         self._owner = os.getpid()
         resume = _paused.get() is not None or not override_existing
-        self._open(_log_path(filename), resume=resume)
+        wanted = _log_path(filename)
+        self._open(wanted, resume=resume)
         try:
+            if not resume and self.path == wanted:
+                _set_aside_siblings(wanted)
             self._size = self._resume() if resume and self._file_size() else 0
             if self._size < self._file_size():
                 self.file_handler.truncate(self._size)
@@ -176,10 +184,19 @@ class ResultsWriter:
     def _check_continues(self, columns: bytes, header: Info) -> None:
         wanted = _csv_line(self._columns).strip()
         if columns != wanted:
-            raise ValueError(f"its columns are {columns!r}, not {wanted!r}")
+            raise ValueError(
+                f"its columns are {columns.decode(errors='replace')}, and this run's are "
+                f"{wanted.decode()}. Pass the same info_keywords as before, or log to a new folder"
+            )
         before, now = header.get(LENGTH_PER_STEP), _length_per_step.get()
         if before and now and before != now:
             raise ValueError(f"an agent step added {before} to its lengths, and would add {now}")
+        if self._env_id and (env_id := env_named_in(header)) not in (None, self._env_id):
+            warnings.warn(
+                f"{self.path} is a log of {env_id}, and now goes on with episodes of "
+                f"{self._env_id}. To keep them apart, log to a new folder",
+                stacklevel=4,
+            )
 
     def _append(self, data: bytes) -> None:
         if self.file_handler.closed:
@@ -248,10 +265,20 @@ def _log_path(filename: StrPath) -> str:
     return os.path.abspath(path)
 
 
-def _header_line(given: Mapping[str, Any] | str | None, *, escape: bool) -> bytes:
-    if isinstance(given, str):
-        given = _header_from_text(given)
-    header = {"t_start": time.time(), **(given or {})}
+def _set_aside_siblings(path: str) -> None:
+    """What an earlier run wrote beside ``path`` would be read as part of the run that begins."""
+    folder, stem = os.path.split(path.removesuffix(SUFFIX))
+    sibling = re.compile(rf"{re.escape(stem)}writer-\d+\.{re.escape(SUFFIX)}")
+    names = filter(sibling.fullmatch, os.listdir(folder))
+    if target := set_aside(os.path.join(folder, name) for name in names):
+        warnings.warn(
+            f"{path} starts anew, so the logs that were written beside it are now in {target}",
+            stacklevel=3,
+        )
+
+
+def _header_line(given: Mapping[str, Any], *, escape: bool) -> bytes:
+    header = {"t_start": time.time(), **given}
     if paused := _paused.get():
         header["t_start"] -= paused
     if length_per_step := _length_per_step.get():

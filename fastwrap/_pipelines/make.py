@@ -7,6 +7,7 @@ from typing import Any
 from gymnasium.vector import AutoresetMode
 
 from fastwrap._engine.layout import CLOSE_TIMEOUT, WorkerCount
+from fastwrap._logs.aside import restored_on_error
 from fastwrap._pipelines import batches, catalog
 from fastwrap._pipelines.plan import Plan
 from fastwrap._pipelines.sources import EnvId
@@ -52,6 +53,7 @@ def make(
         Env ``i`` gets ``seed + i`` at the first reset.
     log_dir
         A folder for monitor logs. Logs that are there already are set aside, with a warning.
+        A call that fails puts them back.
     resume
         True continues the logs in ``log_dir`` instead.
     info_keywords
@@ -79,12 +81,13 @@ def make(
     **options
         The recipe's. These are the recipes, with their defaults:
     """
-    plan = Plan(**locals(), vector=False)
-    venv = batches.start_vec_env(plan)
-    with _closed_on_error(venv):
-        venv = plan.recipe.normalize_vec_env(batches.monitor_vec_env(venv, plan))
-        plan.start_normalizers(venv)
-        return plan.recipe.for_vec_env(venv)
+    with restored_on_error(log_dir):
+        plan = Plan(**locals(), vector=False)
+        venv = batches.start_vec_env(plan)
+        with _closed_on_error(venv):
+            venv = plan.recipe.normalize_vec_env(batches.monitor_vec_env(venv, plan))
+            plan.start_normalizers(venv)
+            return plan.recipe.for_vec_env(venv)
 
 
 def make_vector(
@@ -131,12 +134,13 @@ def make_vector(
     **options
         The recipe's. These are the recipes, with their defaults:
     """
-    plan = Plan(**locals(), vector=True)
-    env = batches.start_vector_env(plan)
-    with _closed_on_error(env):
-        env = plan.recipe.for_vector(batches.monitor_vector_env(env, plan))
-        plan.start_normalizers(env)
-        return env
+    with restored_on_error(log_dir):
+        plan = Plan(**locals(), vector=True)
+        env = batches.start_vector_env(plan)
+        with _closed_on_error(env):
+            env = plan.recipe.for_vector(batches.monitor_vector_env(env, plan))
+            plan.start_normalizers(env)
+            return env
 
 
 catalog.document(make, vector=False)

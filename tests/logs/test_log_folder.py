@@ -103,3 +103,50 @@ def test_the_header_says_what_a_step_adds_to_the_length():
     assert [each.get("l_per_step") for each in fastwrap.load_results("new").headers] == [4, None]
     with pytest.raises(ValueError, match=r"cannot resume .* added 4 .* would add 2"):
         play(folder, 1, length_per_step=2)
+
+
+def contents():
+    return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
+
+
+@pytest.mark.parametrize("make", [fastwrap.make, fastwrap.vector.make])
+@pytest.mark.parametrize("logs", [{}, {"resume": True}, {"log_dir": "new"}])
+@pytest.mark.parametrize(
+    "mistake",
+    [{"env_kwargs": {"x": 1}}, {"env_kwargs": [{}, {}, {"x": 1}]}, {"outer_wrapper": len}],
+)
+@pytest.mark.filterwarnings("ignore:.*already had")
+def test_a_failed_make_leaves_the_folder_as_it_was(make, logs, mistake):
+    before = contents()
+    with pytest.raises(fastwrap.WorkerError, match="TypeError"):
+        make("CartPole-v1", 3, n_workers=0, **{"log_dir": "run", **logs}, **mistake)
+    assert contents() == before
+
+
+@pytest.mark.filterwarnings("ignore:.*already had")
+def test_logs_are_put_back_after_a_failure_in_a_worker():
+    before, kwargs = contents(), [{}, {"x": 1}]
+    with pytest.raises(fastwrap.WorkerError, match="'x'"):
+        fastwrap.make(
+            "CartPole-v1", log_dir="run", env_kwargs=kwargs, n_workers=2, start_method="fork"
+        )
+    assert contents() == before
+
+
+def test_overwriting_a_log_sets_aside_the_dead_ones_beside_it():
+    Path("run/0.writer-2.monitor.csv").write_text(OLD["0.monitor.csv"])
+    fastwrap.Monitor(Counter(), "run/0", override_existing=False).close()
+    assert returns() == [1, 1, 2, 3]
+    with fastwrap.Monitor(Counter(), "run/0.writer-3"), pytest.warns(UserWarning, match="logs-1"):
+        fastwrap.Monitor(Counter(), "run/0").close()
+    assert returns() == [2, 3]
+    assert os.listdir("run/earlier-logs-1") == ["0.writer-2.monitor.csv"]
+
+
+def test_resuming_with_another_env_or_other_keywords():
+    resume = partial(fastwrap.make, log_dir="new", resume=True, n_workers=0)
+    resume("CartPole-v1").close()
+    with pytest.warns(UserWarning, match="log of CartPole-v1.* Acrobot-v1"):
+        resume("Acrobot-v1").close()
+    with pytest.raises(fastwrap.WorkerError, match=r"are r,l,t, .* r,l,t,won\. .*info_keywords"):
+        resume("CartPole-v1", info_keywords=["won"])

@@ -1,0 +1,92 @@
+"""Moving earlier logs into a subfolder where no reader looks, and back."""
+
+import io
+import itertools
+import os
+import re
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from fastwrap._logs import locks
+from fastwrap._logs.reader import get_monitor_files
+from fastwrap._types import StrPath
+
+_SET_ASIDE = "earlier-logs-"
+
+
+def is_set_aside(name: str) -> bool:
+    """Whether a subfolder of this name is one that ``set_aside`` makes."""
+    return re.fullmatch(rf"{_SET_ASIDE}\d+", name) is not None
+
+
+def set_aside(logs: Iterable[str]) -> str | None:
+    """Move those of a folder's ``logs`` that nobody is writing. Returns where to, if any moved."""
+    target, collect = None, True
+    for log in logs:
+        with suppress(FileNotFoundError):  # Another rank was quicker.
+            # An empty file has nothing to lose, and its writer may be about to lock it.
+            if not os.path.getsize(log):
+                continue
+            if _is_being_written(log, collect=collect):
+                collect = False
+                continue
+            target = target or _new_subfolder(os.path.dirname(log))
+            os.rename(log, os.path.join(target, os.path.basename(log)))
+    return target
+
+
+@contextmanager
+def restored_on_error(path: StrPath | None) -> Iterator[None]:
+    """If the block fails, remove the logs that it began in ``path``, and put the others back."""
+    if path is None:
+        yield
+        return
+    folder = Path(path).absolute()
+    existed, before = folder.exists(), set(folder.glob("*"))
+    try:
+        yield
+    except BaseException as error:
+        with suppress(OSError):  # The first error is the one to report.
+            _restore(folder, before, error)
+            if not existed:
+                folder.rmdir()
+        raise
+
+
+def _restore(folder: Path, before: set[Path], error: BaseException) -> None:
+    subfolders = [each for each in set(folder.glob("*")) - before if is_set_aside(each.name)]
+    moved = {folder / log.name: log for each in subfolders for log in each.iterdir()}
+    for log in map(Path, get_monitor_files(folder)):
+        if log in before and log not in moved:
+            continue
+        if _is_being_written(log, collect=False):
+            # The monitor of a half-built env lives on in the variables of its error's traceback.
+            traceback.clear_frames((error.__cause__ or error).__traceback__)
+        if not _is_being_written(log, collect=True) and _has_no_episode(log):
+            log.unlink()
+    for place, log in moved.items():
+        if not place.exists():
+            log.rename(place)
+    for each in subfolders:
+        each.rmdir()
+
+
+def _has_no_episode(log: Path) -> bool:
+    return len(log.read_bytes().splitlines()) <= 2  # The header, and the columns' names.
+
+
+def _is_being_written(log: StrPath, *, collect: bool) -> bool:
+    # Over NFS, only a file that is open for writing can be locked.
+    with io.FileIO(log, "r+" if os.access(log, os.W_OK) else "r") as file:
+        return not locks.acquire(file, collect=collect)
+
+
+def _new_subfolder(folder: str) -> str:
+    for number in itertools.count(1):
+        path = os.path.join(folder, f"{_SET_ASIDE}{number}")
+        with suppress(FileExistsError):
+            os.mkdir(path)
+            break
+    return path
