@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastwrap._logs.folder import find_runs
-from fastwrap._logs.format import LENGTH_PER_STEP
+from fastwrap._logs.format import LENGTH_PER_STEP, env_named_in
 from fastwrap._logs.reader import load_until, ts2xy
 from fastwrap._types import Array, StrPath
 
@@ -49,6 +49,8 @@ class _Run(NamedTuple):
     x: Array
     returns: Array
     length_per_step: int | None
+    #: The envs that its logs name, as text.
+    envs: str
 
 
 def load_curve(path: StrPath, options: Options) -> Curve:
@@ -65,16 +67,18 @@ def load_curve(path: StrPath, options: Options) -> Curve:
 
 def _load_run(path: StrPath, options: Options) -> _Run:
     frame = load_until(path, options.num_timesteps)
-    per_step = _length_per_step(frame.attrs["headers"], options.frame_skip)
+    headers = frame.attrs["headers"]
+    per_step = _length_per_step(headers, options.frame_skip)
+    envs = ", ".join(sorted(set(filter(None, map(env_named_in, headers)))))
     if options.x_axis != "agent_steps":
-        return _Run(path, *ts2xy(frame, options.x_axis), per_step)
+        return _Run(path, *ts2xy(frame, options.x_axis), per_step, envs)
     if per_step is None:
         raise ValueError(
             f"the logs in {path} do not say whether they count emulator frames or agent steps. "
             "Give frame_skip (--frame-skip): usually 4 for SB3's Monitor, and 1 for a VecMonitor"
         )
     lengths, returns = ts2xy(frame, "timesteps")
-    return _Run(path, lengths / per_step, returns, per_step)
+    return _Run(path, lengths / per_step, returns, per_step, envs)
 
 
 def _length_per_step(headers: list[dict[str, Any]], given: int | None) -> int | None:
@@ -101,6 +105,10 @@ def _across_seeds(path: StrPath, runs: list[_Run], options: Options) -> Curve:
     runs = [run for run in runs if len(run.x)]
     if not runs:
         return Curve(np.zeros(0), np.zeros(0), np.zeros(0), np.zeros(0), seeds=0)
+    examples = {run.envs: run.path for run in reversed(runs) if run.envs}
+    if len(examples) > 1:
+        which = "; ".join(sorted(f"{folder} has {envs}" for envs, folder in examples.items()))
+        warnings.warn(f"the mean of {path} is over different envs: {which}", stacklevel=4)
     ends = np.minimum([run.x[-1] for run in runs], options.x_max or np.inf)
     start, stop = max(run.x[0] for run in runs), ends.min()
     grid = np.unique(np.linspace(start, stop, _GRID_POINTS if start <= stop else 0))

@@ -76,6 +76,8 @@ def plot_results(
     )
     pyplot = require("matplotlib.pyplot", "plot")
     paths = [dirs] if isinstance(dirs, str | os.PathLike) else list(dirs)
+    if not paths:
+        raise ValueError("dirs is empty; give at least one folder of logs")
     given = [labels] if isinstance(labels, str) else labels
     if given is not None and len(given) != len(paths):
         raise ValueError(f"expected a label for each of {len(paths)} folder(s); got {list(given)}")

@@ -206,3 +206,37 @@ def test_windows_are_sb3s(window):
     assert np.array_equal(fastwrap.rolling_window(y, window), sb3_plotter.rolling_window(y, window))
     ours, theirs = (each.window_func(x, y[0], window, np.mean) for each in (fastwrap, sb3_plotter))
     assert np.array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("deeper", [False, True])
+def test_a_seed_folder_without_logs_is_named(deeper):
+    log("a/0", [1])
+    Path("a/1").mkdir()
+    if deeper:
+        log("a/1/train", [2])
+    with pytest.warns(UserWarning, match="1 is left out, as .*" + "train" * deeper):
+        assert legend(drawn("a")) == ["a (1 seed)"]
+
+
+def test_a_stray_log_that_hides_the_seeds():
+    for folder in ("a", "a/0", "a/1"):
+        log(folder, [1])
+    with pytest.warns(UserWarning, match="logs of its own.* 0, 1 "):
+        assert legend(drawn("a")) == ["a"]
+
+
+def test_logs_that_are_all_too_deep_and_no_folder_at_all():
+    log("a/0/train", [1])
+    with pytest.raises(fastwrap.LoadMonitorResultsError, match=r"<seed>.*train"):
+        plot_results("a")
+    with pytest.raises(ValueError, match="at least one folder"):
+        plot_results([])
+
+
+def test_seeds_of_different_envs():
+    for seed, env_id in enumerate(["A-v0", "A-v0", "None"]):
+        log(f"a/{seed}", [1], env_id=env_id)
+    drawn("a")
+    log("a/3", [1], env_id="B-v0")
+    with pytest.warns(UserWarning, match="different envs: .*0 has A-v0.*3 has B-v0"):
+        drawn("a")
