@@ -135,6 +135,14 @@ class Spares(LockStep):
             )
         return call
 
+    def set_default_options(self, options: list[Info | None] | Info | None) -> None:
+        if isinstance(options, list | tuple):
+            raise ValueError(
+                "with spares, envs move from row to row, so a row cannot have default options of "
+                "its own; pass one dict for all envs"
+            )
+        super().set_default_options(options)
+
     def _has_spares_on_the_way(self) -> bool:
         states = [self.engine.states[env] for env in self._queue]
         return states.count(RESETTING) == self.engine.num_envs - len(self.rows)

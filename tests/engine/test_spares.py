@@ -169,3 +169,17 @@ if sys.platform != "win32":  # There, nothing can interrupt a reset.
         with SubprocVecEnv(fns, spares=1) as venv:
             venv.reset()
         assert Path("saved").exists()
+
+
+@pytest.mark.parametrize("batch", [SubprocVecEnv, vector.AsyncVectorEnv])
+def test_default_options_for_each_row_are_refused(batch):
+    with batch(counters(1, 1, 1), spares=1) as env, pytest.raises(ValueError, match="one dict"):
+        env.set_default_options([{"level": 1}, {"level": 2}])
+
+
+def test_default_options_reach_a_spare_one_episode_late():
+    with SubprocVecEnv(counters(1, 1), spares=1) as venv:
+        venv.reset()
+        venv.set_default_options({"level": 2})
+        seen = [(venv.step([0])[0][0, 0], venv.get_attr("last_reset")[0][1]) for _ in range(3)]
+    assert seen == [(1, None), (0, {"level": 2}), (1, {"level": 2})]
