@@ -184,7 +184,10 @@ class NormalizeObservation(
         observations, rewards, terminated, truncated, infos = step
         finals = dict(self._finals(infos, masks)) if masks.restarted else {}
         if not finals:
-            return self.observations(observations), rewards, terminated, truncated, infos
+            if type(self).observations is not NormalizeObservation.observations:
+                return self.observations(observations), rewards, terminated, truncated, infos
+            self._normalizer.update(observations, rows=masks.rows)
+            return self._normalizer.scale(observations), rewards, terminated, truncated, infos
         seen = np.concatenate([observations, list(finals.values())])
         self._normalizer.update(seen, rows=masks.envs(np.array([*range(len(rewards)), *finals])))
         scale = self._normalizer.scale

@@ -272,3 +272,20 @@ def test_after_ctrl_c_only_a_reset_goes_on(monkeypatch):
             with pytest.raises(gym.error.ResetNeeded):
                 use()
         assert env.reset()[0][0, 1] == 0
+
+
+class NotANumber(Counter):
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return np.full_like(observation, np.nan), np.nan, *rest
+
+
+@pytest.mark.parametrize("wrapper", [vector.NormalizeObservation, vector.NormalizeReward])
+def test_a_nan_is_blamed_on_its_env_and_not_on_its_row(wrapper):
+    fns = [Counter, Counter, Counter, NotANumber]
+    with wrapper(vector.AsyncVectorEnv(fns, batch_size=2, ordered=True)) as env:
+        env.reset()
+        env.step([0, 0])
+        env.step([0, 0])
+        with pytest.raises(ValueError, match="of env 3 holds NaN"):
+            env.step([0, 0])
