@@ -9,7 +9,7 @@ from typing import Any
 
 from fastwrap._pipelines.recipes import Raw, Standard
 from fastwrap._statistics import file
-from fastwrap._statistics.chain import normalizers_by_kind
+from fastwrap._statistics.chain import load_vec_normalize, normalizers_by_kind
 from fastwrap._statistics.state import parse
 from fastwrap._transforms.moments import check_format
 
@@ -58,16 +58,7 @@ def load_into_vector_env(env: Any, state: dict[str, Any], options: Mapping[str, 
     if not _is_vec_normalize(state):
         env.load_state_dict(state)
         return
-    env.load_state_dict({**state, "return_rms": state["ret_rms"]})
-    found = normalizers_by_kind(env)
-    for kind, settings in [
-        ("NormalizeObservation", {"clip": "clip_obs", "epsilon": "epsilon"}),
-        ("NormalizeReward", {"clip": "clip_reward", "epsilon": "epsilon", "gamma": "gamma"}),
-    ]:
-        for layer in found[kind]:
-            for attribute, name in settings.items():
-                if options.get(name) is None:
-                    setattr(layer, attribute, state[name])
+    load_vec_normalize(env, state, {name for name in options if options[name] is not None})
 
 
 def _checked(state: dict[str, Any]) -> dict[str, Any]:

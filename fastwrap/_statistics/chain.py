@@ -2,11 +2,13 @@
 
 import warnings
 from collections import Counter
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
 
 from fastwrap._layers import layers, own_attribute
+from fastwrap._statistics.state import NO_OBS_RMS, check_has_statistics, parse
 from fastwrap._transforms import moments
 from fastwrap._transforms.normalize import statistics_of
 
@@ -15,6 +17,11 @@ _SWITCHES = {
     "VecNormalize": "training",
     "NormalizeObservation": "update_running_mean",
     "NormalizeReward": "update_running_mean",
+}
+#: By the name of a vector normaliser's class, its attributes and VecNormalize's names for them.
+_SETTINGS = {
+    "NormalizeObservation": {"clip": "clip_obs", "epsilon": "epsilon"},
+    "NormalizeReward": {"clip": "clip_reward", "epsilon": "epsilon", "gamma": "gamma"},
 }
 
 
@@ -81,24 +88,39 @@ class VectorChain(_Freezing):
         ----------
         state
             If it lacks some of the normalisers, they stay as they are, with a warning.
+            A VecNormalize's state also brings its limits, ``epsilon`` and ``gamma``.
         """
         moments.check_format(state)
-        current = _statistics(self)
-        if not current:
-            _check_is_empty(state)
+        if "clip_obs" not in state:
+            _load_statistics(self, state)
             return
-        loaded = {
-            key: moments.from_plain(state[key], np.shape(rms.mean))
-            for key, rms in current.items()
-            if key in state
-        }
-        missing = " or ".join(key for key in current if key not in loaded)
-        if not loaded:
-            raise ValueError(f"the state has no {missing}: it is another wrapper's")
-        if missing:
-            warnings.warn(f"the state has no {missing}, which stays as it is", stacklevel=2)
-        for key, rms in loaded.items():
-            current[key].mean, current[key].var, current[key].count = moments.moments_of(rms)
+        load_vec_normalize(self, state)
+        found = normalizers_by_kind(self)
+        for switch, kind in zip(("norm_obs", "norm_reward"), _SETTINGS, strict=True):
+            if found[kind] and not state[switch]:
+                warnings.warn(
+                    f"the state was saved with {switch}=False, but this env's {kind} goes on "
+                    f"scaling; build the env with {switch}=False too",
+                    stacklevel=2,
+                )
+
+
+def load_vec_normalize(env: Any, state: dict[str, Any], kept: Container[str] = ()) -> None:
+    """Give a vector env a VecNormalize's statistics, and its settings but for those ``kept``."""
+    by_key = parse(state)["norm_obs_keys"] is not None
+    if state.get("obs_rms") is None and "obs_rms" in _statistics(env):
+        raise ValueError(
+            "the statistics are of a Dict, but the env's observations are not"
+            if by_key
+            else NO_OBS_RMS
+        )
+    _load_statistics(env, {**state, "return_rms": state["ret_rms"]})
+    found = normalizers_by_kind(env)
+    for kind, settings in _SETTINGS.items():
+        for layer in found[kind]:
+            for attribute, name in settings.items():
+                if name not in kept:
+                    setattr(layer, attribute, state[name])
 
 
 class VecEnvChain(_Freezing):
@@ -168,6 +190,26 @@ def _statistics(env: Any) -> dict[str, Any]:
             by_key = isinstance(rms, dict)
             found |= {f"{key}[{part}]": rms[part] for part in rms} if by_key else {key: rms}
     return found
+
+
+def _load_statistics(env: Any, state: dict[str, Any]) -> None:
+    current = _statistics(env)
+    if not current:
+        _check_is_empty(state)
+        return
+    check_has_statistics(state)
+    loaded = {
+        key: moments.from_plain(state[key], np.shape(rms.mean))
+        for key, rms in current.items()
+        if key in state
+    }
+    missing = " or ".join(key for key in current if key not in loaded)
+    if not loaded:
+        raise ValueError(f"the state has no {missing}: it is another wrapper's")
+    if missing:
+        warnings.warn(f"the state has no {missing}, which stays as it is", stacklevel=3)
+    for key, rms in loaded.items():
+        current[key].mean, current[key].var, current[key].count = moments.moments_of(rms)
 
 
 def _check_is_empty(state: dict[str, Any]) -> None:

@@ -9,6 +9,10 @@ from fastwrap._transforms import moments
 
 NUMBERS = ("clip_obs", "clip_reward", "gamma", "epsilon")
 SWITCHES = ("training", "norm_obs", "norm_reward")
+NO_OBS_RMS = (
+    "the state has no statistics of observations, as when it is saved with norm_obs=False; "
+    "build this env with norm_obs=False too"
+)
 
 
 def capture(wrapper: Any) -> dict[str, Any]:
@@ -30,6 +34,9 @@ def capture(wrapper: Any) -> dict[str, Any]:
 def parse(state: Any) -> dict[str, Any]:
     """The attributes that a state from anywhere stands for. Raises ValueError."""
     moments.check_format(state)
+    check_has_statistics(state)
+    if state.keys() & {"obs_rms", "return_rms"} and state.keys().isdisjoint(NUMBERS + SWITCHES):
+        raise ValueError("the state is a vector env's or a single env's, not a VecNormalize's")
     for name, kinds in [(n, (int, float)) for n in NUMBERS] + [(n, (bool, int)) for n in SWITCHES]:
         value = state.get(name)
         if type(value) not in kinds or (abs(value) > 1e308 and value != math.inf):
@@ -55,9 +62,19 @@ def parse(state: Any) -> dict[str, Any]:
     if isinstance(by_key, dict):
         attributes["obs_rms"] = map_values(moments.from_plain, by_key)
         attributes["norm_obs_keys"] = list(by_key)
-    elif state.get("obs_rms") is not None or attributes["norm_obs"]:
-        attributes["obs_rms"] = moments.from_plain(state.get("obs_rms"))
+    elif state.get("obs_rms") is not None:
+        attributes["obs_rms"] = moments.from_plain(state["obs_rms"])
+    elif attributes["norm_obs"]:
+        raise ValueError(NO_OBS_RMS)
     return attributes
+
+
+def check_has_statistics(state: dict[str, Any]) -> None:
+    if len(state) == 1:
+        raise ValueError(
+            "the state holds no statistics, as the run that saved it had no normaliser; build "
+            'this env as that one was, with pipeline="raw" or norm_obs=False, norm_reward=False'
+        )
 
 
 def clip_as_number(name: str, value: Any) -> Any:
