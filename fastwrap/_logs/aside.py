@@ -4,7 +4,6 @@ import io
 import itertools
 import os
 import re
-import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -47,23 +46,20 @@ def restored_on_error(path: StrPath | None) -> Iterator[None]:
     existed, before = folder.exists(), set(folder.glob("*"))
     try:
         yield
-    except BaseException as error:
+    except BaseException:
         with suppress(OSError):  # The first error is the one to report.
-            _restore(folder, before, error)
+            _restore(folder, before)
             if not existed:
                 folder.rmdir()
         raise
 
 
-def _restore(folder: Path, before: set[Path], error: BaseException) -> None:
+def _restore(folder: Path, before: set[Path]) -> None:
     subfolders = [each for each in set(folder.glob("*")) - before if is_set_aside(each.name)]
     moved = {folder / log.name: log for each in subfolders for log in each.iterdir()}
     for log in map(Path, get_monitor_files(folder)):
         if log in before and log not in moved:
             continue
-        if _is_being_written(log, collect=False):
-            # The monitor of a half-built env lives on in the variables of its error's traceback.
-            traceback.clear_frames((error.__cause__ or error).__traceback__)
         if not _is_being_written(log, collect=True) and _has_no_episode(log):
             log.unlink()
     for place, log in moved.items():

@@ -39,18 +39,21 @@ class EnvPlan:
     def __call__(self) -> Env:
         recipe = self.recipe
         env = self.source.make(**{**self.source.settings(recipe, self.index), **self.kwargs})
-        env = recipe.inside_monitor(env if self.wrapper is None else self.wrapper(env))
-        if self.has_monitor_stage:
-            env = self._monitored(env) if recipe.monitor else env
-            only_clamps = self.vector and not recipe.monitors_each_env
-            env = recipe.clamp_rewards(env) if only_clamps else recipe.outside_monitor(env)
-            env = env if self.outer_wrapper is None else _wrap_last(env, self.outer_wrapper)
-        if self.is_evaluation and any(getattr(*switch) for switch in switches(env)):
-            env.close()
-            raise ValueError(
-                "training=False and statistics= do not reach a normaliser inside each env; "
-                "use the options norm_obs and norm_reward in its place"
-            )
+        try:
+            env = recipe.inside_monitor(env if self.wrapper is None else self.wrapper(env))
+            if self.has_monitor_stage:
+                env = self._monitored(env) if recipe.monitor else env
+                only_clamps = self.vector and not recipe.monitors_each_env
+                env = recipe.clamp_rewards(env) if only_clamps else recipe.outside_monitor(env)
+                env = env if self.outer_wrapper is None else _wrap_last(env, self.outer_wrapper)
+            if self.is_evaluation and any(getattr(*switch) for switch in switches(env)):
+                raise ValueError(
+                    "training=False and statistics= do not reach a normaliser inside each env; "
+                    "use the options norm_obs and norm_reward in its place"
+                )
+        except BaseException:
+            env.close()  # The traceback would keep its log open.
+            raise
         if self.seed is not None:
             env.action_space.seed(self.seed + self.index)
         return env
@@ -66,7 +69,6 @@ def _wrap_last(env: Env, outer_wrapper: Callable[[Env], Env]) -> Env:
     wrapped = outer_wrapper(env)
     added = takewhile(lambda layer: layer is not env, layers(wrapped, "env"))
     if any(isinstance(layer, TimeLimit) for layer in added):
-        wrapped.close()
         raise ValueError(
             "the monitor would not see the episodes that a TimeLimit in outer_wrapper ends; "
             "pass it as wrapper=, or give env_kwargs a max_episode_steps"
