@@ -1,5 +1,7 @@
 """The exceptions that fastwrap raises for reasons of its own."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -101,3 +103,14 @@ class ShapelessSpaceError(TypeError, ValueError):
 
 class ChannelsOrderError(ValueError, AssertionError):
     """``channels_order`` is unknown. SB3's users catch AssertionError, and ours ValueError."""
+
+
+@contextmanager
+def closed_on_error(built: Any) -> Iterator[None]:
+    """For a constructor or a factory, whose caller would have nothing to close."""
+    try:
+        yield
+    except BaseException:
+        with suppress(Exception):  # The first error is the one to report.
+            built.close()
+        raise

@@ -1,7 +1,7 @@
 """The engine: envs that are reset, stepped and called by id, wherever they run."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 from gymnasium.error import ResetNeeded
@@ -27,7 +27,7 @@ from fastwrap._engine.messages import (
 )
 from fastwrap._engine.shard import Shard
 from fastwrap._engine.shards import Shards
-from fastwrap._errors import ClosedError, UnlikeSpacesError, WorkerError
+from fastwrap._errors import ClosedError, UnlikeSpacesError, WorkerError, closed_on_error
 from fastwrap._spaces import Tree
 from fastwrap._types import EnvFactory, Info
 
@@ -89,7 +89,7 @@ class Engine(_core.Dispatcher):
         self._calls: dict[int, PendingCall] = {}  # By ticket.
         self._broken: WorkerError | None = None
         self.shards = Shards(self.num_envs, layout, interleaved=interleaved)
-        with self.closed_on_error():
+        with closed_on_error(self):
             self.shards.start(env_fns, raw_errors=convention.raw_errors)
             self._set_up()
 
@@ -112,16 +112,6 @@ class Engine(_core.Dispatcher):
         # The env would refuse a step too, but that would be a failure, and not a mere mistake.
         if first.must_reset_first and not convention.raw_errors:
             self.mark(self.all, NEW)
-
-    @contextmanager
-    def closed_on_error(self) -> Iterator[None]:
-        """For a constructor, whose caller would have nothing to close."""
-        try:
-            yield
-        except BaseException:
-            with suppress(Exception):
-                self.close()
-            raise
 
     def describe(self) -> list[str]:
         """The layout, and the first env with its wrappers."""

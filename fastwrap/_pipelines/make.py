@@ -1,12 +1,12 @@
 """One call from an env's id to its usual pipeline, for either API."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from gymnasium.vector import AutoresetMode
 
 from fastwrap._engine.layout import CLOSE_TIMEOUT, WorkerCount
+from fastwrap._errors import closed_on_error
 from fastwrap._logs.aside import restored_on_error
 from fastwrap._pipelines import batches, catalog
 from fastwrap._pipelines.plan import Plan
@@ -84,7 +84,7 @@ def make(
     with restored_on_error(log_dir):
         plan = Plan(**locals(), vector=False)
         venv = batches.start_vec_env(plan)
-        with _closed_on_error(venv):
+        with closed_on_error(venv):
             venv = plan.recipe.normalize_vec_env(batches.monitor_vec_env(venv, plan))
             plan.start_normalizers(venv)
             return plan.recipe.for_vec_env(venv)
@@ -137,7 +137,7 @@ def make_vector(
     with restored_on_error(log_dir):
         plan = Plan(**locals(), vector=True)
         env = batches.start_vector_env(plan)
-        with _closed_on_error(env):
+        with closed_on_error(env):
             env = plan.recipe.for_vector(batches.monitor_vector_env(env, plan))
             plan.start_normalizers(env)
             return env
@@ -145,12 +145,3 @@ def make_vector(
 
 catalog.document(make, vector=False)
 catalog.document(make_vector, vector=True)
-
-
-@contextmanager
-def _closed_on_error(env: Any) -> Iterator[None]:
-    try:
-        yield
-    except BaseException:
-        env.close()
-        raise

@@ -11,7 +11,7 @@ from fastwrap._engine.engine import STEPPING, BusyError
 from fastwrap._engine.layout import CLOSE_TIMEOUT, Layout, WorkerCount
 from fastwrap._engine.messages import Convention
 from fastwrap._engine.spares import lock_step
-from fastwrap._errors import AlreadySteppingError, NotSteppingError
+from fastwrap._errors import AlreadySteppingError, NotSteppingError, closed_on_error
 from fastwrap._sb3 import class_key
 from fastwrap._types import Array, Env, EnvFactory, Info, VecStep
 from fastwrap._vec_env.base import Indices, VecEnv
@@ -32,7 +32,7 @@ class EngineVecEnv(VecEnv):
         first = self._engine.descriptions[0]
         self.metadata, self._env_id = first.metadata, first.env_id
         arguments = len(self._schedule.rows), first.observation_space, first.action_space
-        with self._engine.closed_on_error():
+        with closed_on_error(self._engine):
             # In ``class Both(SubprocVecEnv, Other)``, SB3 calls Other's constructor. baselines does
             # not, so there it may take other arguments, and Both calls it.
             if accepts(super().__init__, *arguments):

@@ -18,6 +18,7 @@ from fastwrap._engine.messages import Convention
 from fastwrap._engine.partial import PartialBatches
 from fastwrap._engine.schedule import LockStep
 from fastwrap._engine.spares import lock_step
+from fastwrap._errors import closed_on_error
 from fastwrap._statistics.chain import VectorChain
 from fastwrap._types import EnvFactory, Info, Reset, Space, VectorStep
 from fastwrap._vector.base import Closing, split_reset_mask
@@ -82,7 +83,7 @@ class EngineVectorEnv(Closing, VectorChain, VectorEnv[Any, Any, Any]):
         self.metadata = {**first.metadata, "autoreset_mode": self.autoreset_mode}
         self.single_action_space = first.action_space
         self.action_space = batch_space(first.action_space, self.batch_size or self.num_envs)
-        with self._engine.closed_on_error():
+        with closed_on_error(self._engine):
             self.observation_space, self.single_observation_space = self._observation_spaces()
 
     def _observation_spaces(self) -> tuple[Space, Space]:
