@@ -114,8 +114,8 @@ class WorkerShard:
         self._closing = self._closing or self._close_in_stages()
         is_closed = next(self._closing, True)
         if force:
+            self._release()  # First, as a generator that is dropped would swallow Ctrl-C.
             self._closing = iter(())
-            self._release()
         return is_closed or force
 
     def _encode(self, request: Request) -> bytes:
