@@ -1,5 +1,6 @@
 """After an error between wrappers, stepping on gives right results or raises ResetNeeded."""
 
+import signal
 from functools import partial
 
 import gymnasium as gym
@@ -156,3 +157,15 @@ def test_an_adapted_env_that_raised_after_others_had_stepped_asks_for_a_reset():
         venv.step([0, 3])
     with pytest.raises(ResetNeeded):
         venv.step([0, 0])
+
+
+def test_ctrl_c_between_the_halves_of_a_step_asks_for_a_reset(monkeypatch):
+    venv = VecFrameStack(DummyVecEnv([Counter] * 2), 2)
+    venv.reset()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(venv, "step_wait", partial(signal.raise_signal, signal.SIGINT))
+        venv.step([0, 0])
+    with pytest.raises(ResetNeeded):
+        venv.step([0, 0])
+    venv.reset()
+    assert venv.step([0, 0])[0].tolist() == [[0, 0, 0, 1]] * 2

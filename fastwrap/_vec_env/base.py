@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numpy as np
 
 from fastwrap import _core
-from fastwrap._layers import layers
+from fastwrap._layers import layers, own_attribute
 from fastwrap._logs.video import tile_images
 from fastwrap._sb3 import VecEnvTwin
 from fastwrap._spaces import Tree, describe, modernize
@@ -96,8 +96,14 @@ class VecEnv(VecEnvTwin, VecEnvChain, ABC):
         infos : list of dict
             Each has ``TimeLimit.truncated``, and at an episode's end ``terminal_observation``.
         """
-        self.step_async(actions)
-        return self.step_wait()
+        try:
+            self.step_async(actions)
+            return self.step_wait()
+        except KeyboardInterrupt as interrupt:  # It may have come between the two.
+            for layer in layers(self, "venv"):
+                if hook := own_attribute(layer, "_on_interrupt"):
+                    hook(interrupt)
+            raise
 
     def close(self) -> None:
         if not self.closed:

@@ -57,13 +57,8 @@ class EngineVecEnv(VecEnv):
         self._reset_options()
         return self._engine.tree.build(batch.observations)
 
-    def step(self, actions: Any) -> VecStep:
-        try:
-            self.step_async(actions)
-            return self.step_wait()
-        except KeyboardInterrupt as error:  # It may have come between the two.
-            self._engine.interrupt(error)
-            raise
+    def _on_interrupt(self, interrupt: KeyboardInterrupt) -> None:
+        self._engine.interrupt(interrupt)
 
     def step_async(self, actions: Any) -> None:
         try:

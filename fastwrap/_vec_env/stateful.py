@@ -44,6 +44,9 @@ class StatefulVecEnvWrapper(VecEnvWrapper):
     ) -> VecStep:
         return observations, rewards, dones, infos
 
+    def _on_interrupt(self, interrupt: KeyboardInterrupt) -> None:
+        self._step_failed(interrupt)
+
     def _step_failed(self, error: BaseException) -> None:
         # After these, either no env has moved or the envs themselves refuse to go on.
         if not isinstance(error, NotSteppingError | ClosedError | WorkerError):
