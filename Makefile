@@ -13,7 +13,7 @@ demo: $(VENV)/.atari
 	$(BIN)/fastwrap run BreakoutNoFrameskip-v4 --num-envs 8 --steps 20000 --seed 0 --workers 2
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -rfEs -n 2 --dist worksteal
+	$(BIN)/pytest -q -rfEs -n 3 --dist worksteal
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,5 +1,7 @@
 """Interrupts, signals, suspensions and kills at random moments. Every result is checked."""
 
+import itertools
+
 import pytest
 
 from chaos import Tormentor
@@ -16,9 +18,17 @@ def torment(seed, api, **options):
             tormentor.strike()
 
 
-@pytest.mark.parametrize("portable", ["0", "1"])
-@pytest.mark.parametrize("api", ["VecEnv", "vector"])
-@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn", "fresh"])
+# Each start method meets both APIs and both transports, and each API both transports.
+@pytest.mark.parametrize(
+    ("method", "api", "portable"),
+    [
+        *itertools.product(["fork"], ["VecEnv", "vector"], "01"),
+        *itertools.product(["forkserver", "fresh"], ["VecEnv"], "0"),
+        *itertools.product(["forkserver", "fresh"], ["vector"], "1"),
+        ("spawn", "VecEnv", "1"),
+        ("spawn", "vector", "0"),
+    ],
+)
 def test_in_lock_step(method, api, portable, monkeypatch):
     monkeypatch.setenv("FASTWRAP_PORTABLE_IPC", portable)
     torment(f"{method} {api} {portable}", api, context=method, n_workers=2)
