@@ -7,6 +7,7 @@ from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.pystate cimport PyThreadState
 from cpython.pythread cimport PyThread_get_thread_ident
+from cpython.sequence cimport PySequence_GetItem
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
 from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, ceil, fabs, floor, isfinite, rintf, sqrt
@@ -14,7 +15,6 @@ from libc.stdint cimport int32_t, int64_t, intptr_t, uint8_t, uint16_t, uint32_t
 from libc.stdlib cimport free, malloc, realloc
 from libc.string cimport memchr, memcmp, memcpy, memset
 
-import collections
 import copy
 import enum
 import functools
@@ -46,3 +46,4 @@ include "_native/channel.pyx"
 include "_native/system.pyx"
 include "_native/stepper.pyx"
 include "_native/dispatch.pyx"
+include "_native/requester.pyx"

@@ -2,7 +2,7 @@
 #
 # One atomic word in each slot says whether it is the writer's or the reader's. That word is the
 # only state that both depend on, so either may be killed or interrupted anywhere. A long message
-# takes several slots. Nothing here blocks: waiting is the bell's job.
+# takes several slots. Waiting is the bell's job.
 
 cdef enum:
     SLOTS = 64
@@ -30,9 +30,9 @@ cdef class Channel:
 
     cdef Slot* outgoing
     cdef Slot* incoming
-    cdef object memory, unsent
+    cdef object memory
     cdef Bell peer
-    cdef list parts
+    cdef list unsent, parts
     cdef Py_ssize_t next_out, next_in, offset
     #: The messages sent, less the messages received.
     cdef readonly Py_ssize_t unanswered
@@ -43,9 +43,9 @@ cdef class Channel:
         self.outgoing = <Slot*>shared_bytes(outgoing, RING_BYTES)
         self.incoming = <Slot*>shared_bytes(incoming, RING_BYTES)
         self.memory, self.peer = (outgoing, incoming), peer
-        self.unsent, self.parts = collections.deque(), []
+        self.unsent, self.parts = [], []
 
-    def send(self, int64_t ticket, bytes message not None):
+    cpdef bint send(self, int64_t ticket, bytes message) except -1:
         """Queue a message under a number of the sender's choice, and ``flush``."""
         self.unsent.append((ticket, message))
         self.unanswered += 1
@@ -59,7 +59,7 @@ cdef class Channel:
         while self.unsent:
             if fw_load(&slot.is_full):
                 return False
-            slot.ticket, message = self.unsent[0]
+            slot.ticket, message = <tuple>self.unsent[0]
             slot.size = min(len(message) - self.offset, <Py_ssize_t>PART_BYTES)
             memcpy(slot.part, PyBytes_AS_STRING(message) + self.offset, slot.size)
             self.offset += slot.size
@@ -67,7 +67,7 @@ cdef class Channel:
             flags = FILLS_RING if fw_load(&self.outgoing[self.next_out].is_full) else 0
             if self.offset == len(message):
                 flags, self.offset = flags | LAST_PART, 0
-                self.unsent.popleft()
+                self.unsent.pop(0)
             slot.flags = flags
             fw_exchange(&slot.is_full, True)
             if flags:
@@ -75,7 +75,7 @@ cdef class Channel:
             slot = &self.outgoing[self.next_out]
         return True
 
-    def receive(self):
+    cpdef tuple receive(self):
         """``flush``, and return the next ``(ticket, message)``, or None if none is here whole."""
         cdef Slot* slot = &self.incoming[self.next_in]
         cdef uint32_t flags
@@ -93,6 +93,14 @@ cdef class Channel:
             if flags & LAST_PART:
                 parts, self.parts = self.parts, []
                 self.unanswered -= 1
-                return ticket, b"".join(parts)
+                return ticket, parts[0] if len(parts) == 1 else b"".join(parts)
             slot = &self.incoming[self.next_in]
         return None
+
+    def wait_for_message(self, Bell own not None, double seconds):
+        """``receive``, once all is sent. If nothing is here, wait once for this end's bell."""
+        cdef uint32_t rings = own.count()
+        if self.flush() and (received := self.receive()) is not None:
+            return received
+        own.wait(rings, 1, seconds)
+        return self.receive() if self.flush() else None

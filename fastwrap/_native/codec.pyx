@@ -23,6 +23,13 @@ cdef enum:
 
 cdef dict SCALAR_TYPENUMS = {np.dtype(code).type: np.dtype(code).num for code in "?bBhHiIlLqQefd"}
 
+cdef object new_tuple = tuple.__new__
+
+
+cdef inline object named_tuple(kind, fields):
+    """``kind(*fields)``, without the call of Python code."""
+    return new_tuple(kind, fields)
+
 
 class Unsendable(Exception):
     """A value could not be pickled or unpickled. ``path`` lists the keys that lead to it."""
@@ -31,13 +38,16 @@ class Unsendable(Exception):
         super().__init__(f"{type(cause).__name__}: {cause}")
         self.path = []
 
+    def as_argument_error(self):
+        return TypeError(f"an argument cannot be sent to a worker: {self}")
+
 
 @cython.final
 @cython.auto_pickle(False)
 cdef class Encoder:
     cdef char* data
-    cdef Py_ssize_t size, capacity, containers
-    cdef object dumps
+    cdef Py_ssize_t size, capacity, containers, root_number
+    cdef object dumps, root
     cdef int apart
     cdef dict numbers  # By id, the number of each dict and list written so far.
 
@@ -74,32 +84,47 @@ cdef class Encoder:
             return self.head(TAG_INT, value)
         if kind is str and (<str>value).isascii():
             return self.write_text(value)
+        if kind is dict or kind is list or kind is tuple:
+            return self.write_container(value, depth)
         if kind in SCALAR_TYPENUMS:
             cnp.PyArray_ScalarAsCtype(value, &bits)
             self.head(TAG_SCALAR, SCALAR_TYPENUMS[kind])
             return self.put(&bits, 8)
         if is_plain_array(value):
             return self.write_array(cnp.PyArray_GETCONTIGUOUS(value))
-        if depth == self.apart and self.numbers:
-            self.numbers.clear()
-        if depth < MAX_NESTING and (kind is dict or kind is list):
-            if depth >= self.apart:
-                bits = self.numbers.setdefault(id(value), self.containers)
-                if bits != self.containers:
-                    return self.head(TAG_AGAIN, bits)
+        return self.write_pickle(value)
+
+    cdef int write_container(self, value, int depth) except -1:
+        cdef Py_ssize_t i
+        kind = type(value)
+        if depth >= MAX_NESTING:
+            return self.write_pickle(value)
+        if depth == self.apart:
+            self.root, self.numbers = None, None
+        if kind is not tuple:
+            i = self.number_of(value) if depth >= self.apart else self.containers
+            if i != self.containers:
+                return self.head(TAG_AGAIN, i)
             self.containers += 1
-        if depth < MAX_NESTING and kind is dict:
+        if kind is dict:
             self.head(TAG_DICT, len(<dict>value))
             for key, member in (<dict>value).items():
                 self.write_member(key, key, depth)
                 self.write_member(key, member, depth)
             return 0
-        if depth < MAX_NESTING and (kind is list or kind is tuple):
-            self.head(TAG_LIST if kind is list else TAG_TUPLE, len(value))
-            for key, member in enumerate(value):
-                self.write_member(key, member, depth)
-            return 0
-        return self.write_pickle(value)
+        self.head(TAG_LIST if kind is list else TAG_TUPLE, len(value))
+        for i, member in enumerate(value):
+            self.write_member(i, member, depth)
+        return 0
+
+    cdef Py_ssize_t number_of(self, container) except -1:
+        """The number that it was written under, or the next one if it is new."""
+        if self.root is None:  # Most infos hold no other container, and so need no table.
+            self.root, self.root_number = container, self.containers
+            return self.containers
+        if self.numbers is None:
+            self.numbers = {id(self.root): self.root_number}
+        return self.numbers.setdefault(id(container), self.containers)
 
     cdef inline int write_member(self, key, value, int depth) except -1:
         try:
@@ -156,6 +181,7 @@ cdef class Decoder:
         cdef uint8_t tag = self.take(1)[0]
         cdef int64_t bits, number = self.number()
         cdef double real
+        cdef Py_ssize_t i
         cdef dict mapping
         if tag <= TAG_FALSE:
             return None if tag == TAG_NONE else tag == TAG_TRUE
@@ -220,7 +246,7 @@ cpdef bytes encode(value, dumps, int apart=0):
     ``apart`` levels down share nothing with each other: they may be for different envs.
     """
     cdef Encoder encoder = Encoder.__new__(Encoder)
-    encoder.dumps, encoder.apart, encoder.numbers = dumps, apart, {}
+    encoder.dumps, encoder.apart = dumps, apart
     encoder.write(value, 0)
     return PyBytes_FromStringAndSize(encoder.data, encoder.size)
 
@@ -249,10 +275,10 @@ cdef class MessageCodec:
     def __init__(self, tuple types, dumps, loads):
         self.types, self.dumps, self.loads = types, dumps, loads
 
-    def encode(self, message, objects=None):
+    cpdef bytes encode(self, message, objects=None):
         return encode((self.types.index(type(message)), objects, *message), self.dumps, 2)
 
-    def decode(self, bytes data not None):
+    cpdef tuple decode(self, bytes data):
         """The message and its objects."""
         cdef tuple parts = decode(data, self.loads)
-        return tuple.__new__(self.types[parts[0]], parts[2:]), parts[1]
+        return named_tuple(self.types[parts[0]], parts[2:]), parts[1]

@@ -15,8 +15,9 @@ class State(enum.IntEnum):
 
 cdef object ENV_IDLE = State.IDLE, ENV_INTERRUPTED = State.INTERRUPTED
 
-#: The longest that the engine waits for its bell before it polls the shards again.
-PATROL_SECONDS = 0.05
+# The longest that the engine waits for its bell before it polls the shards again.
+cdef double PATROL_INTERVAL = 0.05
+PATROL_SECONDS = PATROL_INTERVAL
 
 
 @cython.final
@@ -31,6 +32,26 @@ cdef class Batch:
     #: For an episode that ended in same-step mode: its last observation, and the reset info.
     cdef readonly dict endings
     cdef readonly dict reward_arrays
+
+    def as_sb3_step(self, reset_infos, bint wide):
+        """The rewards, in float64 if ``wide`` and otherwise in float32, the dones and the infos.
+
+        The infos gain SB3's entries, and those of new episodes go to ``reset_infos``.
+        """
+        cdef Py_ssize_t row
+        cdef cnp.ndarray dones = empty_like(self.terminated, cnp.NPY_BOOL)
+        for row in range(len(self.infos)):
+            bytes_of(dones)[row] = bytes_of(self.terminated)[row] | bytes_of(self.truncated)[row]
+            self.infos[row]["TimeLimit.truncated"] = False
+        for row, (final, reset_info) in self.endings.items():
+            self.infos[row]["TimeLimit.truncated"] = not bytes_of(self.terminated)[row]
+            self.infos[row]["terminal_observation"] = final
+            reset_infos[row] = reset_info
+        if self.reward_arrays:  # An env that was lost in a restart has paid a plain zero.
+            each = [self.reward_arrays.get(row, reward) for row, reward in enumerate(self.rewards)]
+            rewards = np.stack(np.broadcast_arrays(*each))
+            return rewards.astype(np.float64 if wide else np.float32), dones, self.infos
+        return self.rewards if wide else narrowed(self.rewards), dones, self.infos
 
 
 cdef class Dispatcher:
@@ -92,19 +113,12 @@ cdef class Dispatcher:
         shard.submit(ticket, request)
         return ticket
 
-    @cython.boundscheck(True)
-    cpdef int mark(self, list envs, state) except -1:
-        cdef Py_ssize_t env
-        for env in envs:
-            self.states[env] = state
-        return 0
+    def mark(self, list envs, state):
+        set_states(self.states, envs, state)
 
-    cpdef Py_ssize_t count(self, state) noexcept:
+    def count(self, state):
         """How many envs are in this state."""
-        cdef Py_ssize_t found = 0
-        for each in self.states:
-            found += each is state
-        return found
+        return count_states(self.states, state)
 
     @cython.boundscheck(True)
     def can_step(self, list envs):
@@ -112,15 +126,18 @@ cdef class Dispatcher:
         for env in envs:
             if self.states[env] is not ENV_IDLE:
                 return False
-        return self.is_usable and not self.count(ENV_INTERRUPTED)
+        return self.is_usable and not count_states(self.states, ENV_INTERRUPTED)
 
     def send(self, kind, state, list envs, tuple columns, Py_ssize_t most=0):
         """Submit ``kind(envs, *columns)``, cut up by shard, and put the envs in ``state``."""
         try:
-            self.mark(envs, state)
-            for shard, ids, places in self.route(envs, most):
-                fields = [pick(column, places) for column in columns]
-                self.moves[self.submit(shard, tuple.__new__(kind, (ids, *fields)))] = ids
+            set_states(self.states, envs, state)
+            # A call through the class does not look for an override first.
+            for shard, ids, places in Dispatcher.route(self, envs, most):
+                fields = [ids]
+                for column in columns:
+                    fields.append(column if len(ids) == len(envs) else pick(column, places))
+                self.moves[Dispatcher.submit(self, shard, named_tuple(kind, fields))] = ids
         except BaseException as error:
             self.interrupt(error)
             raise
@@ -130,7 +147,7 @@ cdef class Dispatcher:
         cdef set chosen = set(envs)
         for ticket, moving in list(self.moves.items()):
             if not chosen.isdisjoint(moving):
-                self.mark(self.moves.pop(ticket), ENV_INTERRUPTED)
+                set_states(self.states, self.moves.pop(ticket), ENV_INTERRUPTED)
         for outstanding in (self.arrived, self.endings, self.reward_arrays):
             pop_by_place(outstanding, envs)
         self.retired -= chosen
@@ -148,9 +165,10 @@ cdef class Dispatcher:
                 if not self.is_usable:
                     self.check_usable()
                 rings = None if bell is None else (<Bell>bell).count()
-                for shard, _, _ in self.routes:
-                    while (answer := shard.poll()) is not None:
-                        self.receive(answer[0], answer[1])
+                for route in self.routes:
+                    while (answer := (<tuple>route)[0].poll()) is not None:
+                        ticket, reply = answer
+                        self.receive(ticket, reply)
                 missing = self.replies_owed(goal) if type(goal) is list else goal()
                 if not missing and self.is_usable:
                     return True
@@ -158,7 +176,7 @@ cdef class Dispatcher:
                 if left <= 0:
                     return False
                 if bell is not None:
-                    (<Bell>bell).wait(rings, missing, min(left, <double>PATROL_SECONDS))
+                    (<Bell>bell).wait(rings, missing, min(left, PATROL_INTERVAL))
         except BaseException as error:
             self.interrupt(error)
             raise
@@ -166,7 +184,7 @@ cdef class Dispatcher:
     def take(self, list envs, bint copy=True):
         """The results of these envs, which makes them idle. An env that was idle has no info."""
         # A signal handler may have closed or used the envs during the wait.
-        if not self.is_usable or self.count(ENV_INTERRUPTED):
+        if not self.is_usable or count_states(self.states, ENV_INTERRUPTED):
             self.check_idle(envs)
         buffers, rows = self.buffers, None if envs is self.all else np.array(envs, np.intp)
         cdef Batch batch = Batch.__new__(Batch)
@@ -178,7 +196,7 @@ cdef class Dispatcher:
         batch.infos = [{} if (x := self.arrived.pop(env, None)) is None else x for env in envs]
         batch.endings = pop_by_place(self.endings, envs)
         batch.reward_arrays = pop_by_place(self.reward_arrays, envs)
-        self.mark(envs, ENV_IDLE)
+        set_states(self.states, envs, ENV_IDLE)
         return batch
 
     cdef Py_ssize_t replies_owed(self, list envs) except -1:
@@ -194,7 +212,7 @@ cdef class Dispatcher:
             return 0
         cdef list infos, ids = envs
         cdef Py_ssize_t i
-        infos, endings, retired, reward_arrays = reply
+        infos, endings, retired, reward_arrays = <tuple>reply
         if len(infos) != len(ids):
             raise ValueError(f"a shard gave {len(infos)} infos for the envs {ids}")
         for i in range(len(ids)):
@@ -204,6 +222,21 @@ cdef class Dispatcher:
             self.retired.update(retired)
             self.reward_arrays.update(reward_arrays)
         return 0
+
+
+@cython.boundscheck(True)
+cdef int set_states(list states, list envs, state) except -1:
+    cdef Py_ssize_t env
+    for env in envs:
+        states[env] = state
+    return 0
+
+
+cdef Py_ssize_t count_states(list states, state) noexcept:
+    cdef Py_ssize_t found = 0
+    for each in states:
+        found += each is state
+    return found
 
 
 cpdef object pick(values, places):
@@ -218,7 +251,24 @@ cpdef object pick(values, places):
 
 
 cdef inline cnp.ndarray rows_of(cnp.ndarray array, rows):
-    return cnp.PyArray_NewCopy(array, cnp.NPY_CORDER) if rows is None else array.take(rows, 0)
+    """A copy of some rows of a contiguous array, or of all."""
+    if rows is not None:
+        return array.take(rows, 0)
+    if not is_plain_array(array):
+        return array.copy()
+    cdef cnp.ndarray result = empty_like(array, cnp.PyArray_TYPE(array))
+    cdef PyThreadState* state = release_gil_for(cnp.PyArray_NBYTES(array))
+    memcpy(bytes_of(result), bytes_of(array), cnp.PyArray_NBYTES(array))
+    regain_gil(state)
+    return result
+
+
+cdef inline cnp.ndarray narrowed(cnp.ndarray doubles):
+    cdef cnp.ndarray floats = empty_like(doubles, cnp.NPY_FLOAT32)
+    cdef Py_ssize_t i
+    for i in range(cnp.PyArray_SIZE(doubles)):
+        (<float*>bytes_of(floats))[i] = <float>doubles_of(doubles)[i]
+    return floats
 
 
 cdef dict pop_by_place(dict by_env, list envs):

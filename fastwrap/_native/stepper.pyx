@@ -24,7 +24,7 @@ cdef class Stepper:
     cdef cnp.ndarray places  # By id, the env's place in ``envs``, or -1.
     cdef cnp.ndarray rewards, terminated, truncated, current
     cdef int mode
-    cdef bint has_spares, exact_integers, array_rewards
+    cdef bint is_leaf, has_spares, exact_integers, array_rewards
     # After a restart: the envs that have not reported it yet, the seed of each one's first reset,
     # and the result of that reset if it had to be made early.
     cdef set lost
@@ -39,6 +39,7 @@ cdef class Stepper:
         self.exact_integers = convention.exact_integers
         self.array_rewards = convention.array_rewards
         self.tree, self.paths = buffers.tree, list(buffers.tree.paths)
+        self.is_leaf = self.tree.is_leaf
         self.observations, self.rewards = buffers.observations, buffers.rewards
         self.terminated, self.truncated = buffers.terminated, buffers.truncated
         self.lost, self.seeds, self.early, self.default_options = set(), {}, {}, {}
@@ -59,7 +60,7 @@ cdef class Stepper:
         cdef list infos = [], retired = []
         cdef dict endings = {}, reward_arrays = {}
         cdef Py_ssize_t i, row
-        cdef bint was_lost
+        cdef bint was_lost, is_array = cnp.PyArray_CheckExact(actions)
         for i in range(len(ids)):
             env_id = ids[i]
             row = env_id
@@ -74,7 +75,7 @@ cdef class Stepper:
                 observation = self.tree.build([column[row] for column in self.observations])
                 result = observation, 0.0, False, True, {"worker_restarted": True}
             else:
-                result = env.step(actions[i])
+                result = env.step(PySequence_GetItem(actions, i) if is_array else actions[i])
             if len(result) != 5:
                 raise TypeError(f"step() returned {len(result)} values, not 5. {OLD_API_HINT}")
             observation, reward, terminated, truncated, info = result
@@ -93,7 +94,7 @@ cdef class Stepper:
                 endings[env_id] = final, {} if is_retired else self.begin(env_id, {})
             else:
                 self.store(row, observation)
-        return tuple.__new__(self.stepped_type, (infos, endings, retired, reward_arrays))
+        return named_tuple(self.stepped_type, (infos, endings, retired, reward_arrays))
 
     def resume(self, seeds):
         """Take over from a lost shard, whose last good results are in the buffers.
@@ -142,9 +143,9 @@ cdef class Stepper:
 
     cdef object reset_env(self, env_id, dict keywords):
         seed = self.seeds.pop(env_id, None)
-        if keywords.get("seed") is None and seed is not None:
+        if seed is not None and keywords.get("seed") is None:
             keywords = {**keywords, "seed": seed}
-        if not keywords.get("options") and self.default_options.get(env_id):
+        if self.default_options.get(env_id) and not keywords.get("options"):
             keywords = {**keywords, "options": copy.deepcopy(self.default_options[env_id])}
         result = self.env_at(env_id).reset(**keywords)
         if not isinstance(result, (tuple, list)) or len(result) != 2:
@@ -168,17 +169,17 @@ cdef class Stepper:
         """A private copy. As in the peers, numbers keep their type and floats their precision."""
         if observation is None:
             return None
-        parts = []
-        for leaf, column in enumerate(self.observations):
-            value = self.part_of(observation, leaf)
-            if column.dtype.kind != "O":
+        cdef list parts = []
+        cdef cnp.ndarray column, array
+        cdef Py_ssize_t leaf
+        for leaf in range(len(self.observations)):
+            column, value = self.observations[leaf], self.part_of(observation, leaf)
+            if cnp.PyArray_TYPE(column) != cnp.NPY_OBJECT:
                 array = self.checked(row, leaf, value)
-                is_number = column.ndim == 1 and np.isscalar(value)
-                is_floats = is_plain_array(value) and value.dtype.kind == column.dtype.kind == "f"
-                if not (is_number or (is_floats and shape_of(value) == shape_of(array))):
-                    value = array[()]
+                if not keeps_its_form(value, array):
+                    value = array if cnp.PyArray_NDIM(array) else array[()]
             parts.append(detached(value, None))
-        return self.tree.build(parts)
+        return parts[0] if self.is_leaf else self.tree.build(parts)
 
     cdef inline object part_of(self, observation, Py_ssize_t leaf):
         for key in <tuple>self.paths[leaf]:
@@ -207,6 +208,17 @@ cdef class Stepper:
     cdef str blame(self, Py_ssize_t row, Py_ssize_t leaf):
         where = "".join([f"[{key!r}]" for key in self.paths[leaf]])
         return f"env {row} returned an observation{where}"
+
+
+cdef inline bint keeps_its_form(value, cnp.ndarray row) except -1:
+    """Whether ``value`` is a number or floats in the shape of ``row``, which was made of it."""
+    if not is_plain_array(value):
+        return cnp.PyArray_NDIM(row) == 0 and np.isscalar(value)
+    return (
+        cnp.PyArray_ISFLOAT(value)
+        and cnp.PyArray_ISFLOAT(row)
+        and cnp.PyArray_SAMESHAPE(value, row)
+    )
 
 
 cdef bint is_game_over(env) except -1:

@@ -4,8 +4,6 @@ import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
 from fastwrap._checks import UNSET, Fallback, accepts, either, whole_number
 from fastwrap._engine.engine import STEPPING, BusyError
 from fastwrap._engine.layout import CLOSE_TIMEOUT, Layout, WorkerCount
@@ -24,7 +22,7 @@ class EngineVecEnv(VecEnv):
     """The VecEnv shell of the engine. Its results are the same in every layout."""
 
     _convention = _SB3
-    _reward_dtype: np.dtype[Any] = np.dtype(np.float32)
+    _has_wide_rewards = False
 
     def __init__(self, env_fns: Iterable[EnvFactory], layout: Layout, spares: int = 0) -> None:
         self._schedule = lock_step(env_fns, layout, self._convention, spares)
@@ -72,19 +70,9 @@ class EngineVecEnv(VecEnv):
             self._engine.check_usable()
             raise NotSteppingError
         batch = self._schedule.finish()
-        rewards, terminated, infos = batch.rewards, batch.terminated, batch.infos
+        rewards, dones, infos = batch.as_sb3_step(self.reset_infos, self._has_wide_rewards)
         self._step_infos = infos
-        for info in infos:
-            info["TimeLimit.truncated"] = False
-        for row, (final, reset_info) in batch.endings.items():
-            infos[row]["TimeLimit.truncated"] = not terminated[row]
-            infos[row]["terminal_observation"] = final
-            self.reset_infos[row] = reset_info
-        if batch.reward_arrays:  # An env that was lost in a restart has paid a plain zero.
-            each = [batch.reward_arrays.get(row, reward) for row, reward in enumerate(rewards)]
-            rewards = np.stack(np.broadcast_arrays(*each))
-        observations = self._engine.tree.build(batch.observations)
-        return observations, rewards.astype(self._reward_dtype), terminated | batch.truncated, infos
+        return self._engine.tree.build(batch.observations), rewards, dones, infos
 
     def close_extras(self) -> None:
         self._engine.close()
@@ -210,7 +198,7 @@ class SubprocVecEnv(EngineVecEnv):
         From any method, if an env raises or its worker is lost.
     """
 
-    _convention, _reward_dtype = _SB3._replace(array_rewards=True), np.dtype(np.float64)
+    _convention, _has_wide_rewards = _SB3._replace(array_rewards=True), True
 
     def __init__(
         self,

@@ -90,17 +90,14 @@ class _Worker:
 
     def serve(self) -> None:
         self._mailbox.phase[0] = Phase.SERVING
-        bell, channel, is_orphaned = self._bell, self._channel, self._mailbox.is_orphaned.item
+        bell, channel = self._bell, self._channel
         while True:
-            rings = bell.count()
-            if channel.flush() and (received := channel.receive()):
+            if received := channel.wait_for_message(bell, _IDLE_SECONDS):
                 if (reply := self._answer(received[1])) is None:
                     return
                 channel.send(received[0], reply)
-            elif is_orphaned():
+            elif self._mailbox.is_orphaned[0]:
                 return
-            else:
-                bell.wait(rings, 1, _IDLE_SECONDS)
 
     def begin_closing(self) -> None:
         """From now on SIGTERM interrupts nothing."""

@@ -15,7 +15,7 @@ from fastwrap._engine.layout import Layout
 from fastwrap._engine.messages import Attach, Build, MapBuffers, Unpack
 from fastwrap._engine.shard import close_all
 from fastwrap._engine.system import portable_only, usable_cores
-from fastwrap._engine.workers import launch, mailbox, main, registry, wire
+from fastwrap._engine.workers import launch, mailbox, main, registry
 from fastwrap._engine.workers.memory import SharedFile
 from fastwrap._engine.workers.pickling import Pickling
 from fastwrap._engine.workers.process import WorkerProcess
@@ -106,7 +106,7 @@ class Pool:
         try:
             _core.encode(values, self._pickling.dumps)
         except _core.Unsendable as error:
-            raise wire.unsendable_argument(error) from error
+            raise error.as_argument_error() from error
 
     def close(self) -> None:
         workers, self.workers = self.workers, {}

@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from multiprocessing.process import BaseProcess
-from time import monotonic
 from typing import Any
 
 from fastwrap import _core
@@ -25,6 +24,7 @@ from fastwrap._engine.messages import (
     Reset,
     Resume,
     Step,
+    Stepped,
 )
 from fastwrap._engine.workers import wire
 from fastwrap._engine.workers.mailbox import Mailbox, Phase
@@ -41,8 +41,11 @@ _STOPPED_SECONDS = 5.0
 _PATIENCE_SECONDS, _GRACE_SECONDS = 1.0, 3.0
 
 
-class WorkerShard:
-    """Envs in another process. ``translate`` gives the wire's form of ``Build`` and ``Attach``."""
+class WorkerShard(_core.Requester):
+    """Envs in another process. ``translate`` gives the wire's form of ``Build`` and ``Attach``.
+
+    ``submit`` and ``poll`` are in the compiled base.
+    """
 
     def __init__(
         self,
@@ -54,59 +57,14 @@ class WorkerShard:
         translate: Callable[[Build | Attach], Any],
         layout: Layout,
     ) -> None:
+        super().__init__(channel, wire.codec(pickling), Step, Stepped)
         #: multiprocessing's object for the worker, until that has been closed.
         self.process: BaseProcess | None = process.handle
         self.pid, self._owner = process.pid, os.getpid()
         self._ids, self._process, self._mailbox, self._layout = ids, process, mailbox, layout
-        self._channel, self._pickling, self._translate = channel, pickling, translate
-        self._codec = wire.codec(pickling)
+        self._pickling, self._translate = pickling, translate
         self._buffers: Buffers | None = None
-        self._open: dict[int, Request] = {}
-        self._lost: Failed | None = None
         self._closing: Iterator[bool] | None = None
-        # For the oldest open request. The stopwatch is made at its first patrol, if it has one.
-        self._next_patrol, self._last_running = 0.0, 0.0
-        self._waited: Stopwatch | None = None
-
-    def submit(self, ticket: int, request: Request) -> None:
-        channel = self._channel
-        try:
-            data = self._codec.encode(request) if type(request) is Step else self._encode(request)
-        except _core.Unsendable as error:
-            raise wire.unsendable_argument(error) from error
-        if not channel.unanswered:
-            self._open.clear()  # Ctrl-C may have come between a reply and its bookkeeping.
-            self._next_patrol, self._waited = monotonic() + PATROL_SECONDS, None
-        self._open[ticket] = request
-        if not channel.send(ticket, data) and channel.unanswered == 1:
-            # An idle worker should have all of a long request before the caller turns away.
-            deadline = monotonic() + PATROL_SECONDS / 10
-            while not channel.flush() and monotonic() < deadline:
-                pass
-
-    def poll(self) -> tuple[int, Reply] | None:
-        channel = self._channel
-        if not channel.unanswered:
-            return None
-        received = channel.receive()
-        if received is None:
-            if not self._lost and monotonic() >= self._next_patrol:
-                self._lost = self._patrol()
-            if not self._lost:
-                return None
-            if (received := channel.receive()) is None:  # One may have come just before it died.
-                return self._oldest_open()[0], self._lost
-        ticket, data = received
-        request = self._open.pop(ticket)
-        if channel.unanswered:
-            self._next_patrol, self._waited = monotonic() + PATROL_SECONDS, None
-        try:
-            reply, objects = self._codec.decode(data)
-        except _core.Unsendable as error:
-            reply, objects = wire.unsendable_result(error, request, self._ids), None
-        if objects and self._buffers:
-            self._buffers.set_objects(getattr(request, "envs", []), objects)
-        return ticket, self._as_failure(reply) if type(reply) is Raised else reply
 
     def close(self, *, force: bool = False) -> bool:
         if os.getpid() != self._owner:  # A forked copy of the caller has no say over its workers.
@@ -122,10 +80,17 @@ class WorkerShard:
         if type(request) is Attach:
             self._buffers = request.buffers
         if isinstance(request, Build | Attach):
-            return self._codec.encode(self._translate(request))
+            return self.codec.encode(self._translate(request))
         if type(request) is Resume and self._buffers:
-            return self._codec.encode(request, self._buffers.objects(self._ids))
-        return self._codec.encode(request)
+            return self.codec.encode(request, self._buffers.objects(self._ids))
+        return self.codec.encode(request)
+
+    def _interpret(self, request: Request, reply: Any, objects: list[list[Any]] | None) -> Reply:
+        if isinstance(reply, _core.Unsendable):
+            reply = wire.unsendable_result(reply, request, self._ids)
+        if objects and self._buffers:
+            self._buffers.set_objects(getattr(request, "envs", []), objects)
+        return self._as_failure(reply) if type(reply) is Raised else reply
 
     def _as_failure(self, raised: Raised) -> Failed:
         cause = None
@@ -133,15 +98,11 @@ class WorkerShard:
             cause = self._pickling.loads(raised.pickled) if raised.pickled else None
         return Failed(failure.as_error(raised, cause))
 
-    def _oldest_open(self) -> tuple[int, Request]:
-        return list(self._open.items())[-self._channel.unanswered :][0]
-
-    def _patrol(self) -> Failed | None:
-        """Look for why no reply has come."""
-        self._next_patrol = monotonic() + PATROL_SECONDS / 2
-        if self._waited is None:
+    def _patrol(self, is_first: bool) -> Failed | None:
+        """Look for why no reply to the oldest request has come."""
+        if is_first:
             self._waited, self._last_running = Stopwatch(), 0.0
-        waited, request = self._waited.read() + PATROL_SECONDS, self._oldest_open()[1]
+        waited, request = self._waited.read() + PATROL_SECONDS, self.oldest_request()[1]
         env, timeout = int(self._mailbox.current_env[0]), self._layout.timeout
         if timeout and not isinstance(request, Step | Reset | Call):
             timeout = max(timeout, _START_SECONDS)
@@ -167,11 +128,11 @@ class WorkerShard:
         try:
             if mailbox.phase[0] == Phase.STARTING:
                 return
-            is_idle = not self._channel.unanswered and not self._process.is_stopped()
+            is_idle = not self.channel.unanswered and not self._process.is_stopped()
             # A spare's long reset is no sign that it will also hang in closing.
-            is_resetting = self._channel.unanswered and type(self._oldest_open()[1]) is Reset
-            self._channel.send(0, self._codec.encode(Close()))
-            if not self._lost:
+            is_resetting = self.channel.unanswered and type(self.oldest_request()[1]) is Reset
+            self.channel.send(0, self.codec.encode(Close()))
+            if not self.lost:
                 patience = limit if is_idle else _PATIENCE_SECONDS
                 yield from self._until(lambda: mailbox.phase[0] == Phase.CLOSING, patience)
             if mailbox.phase[0] != Phase.CLOSING:
@@ -180,7 +141,7 @@ class WorkerShard:
                 yield from self._until(lambda: mailbox.phase[0] == Phase.CLOSING, _GRACE_SECONDS)
                 if mailbox.phase[0] != Phase.CLOSING:
                     limit = 0
-                elif self._lost or not is_resetting:
+                elif self.lost or not is_resetting:
                     limit = min(limit, _GRACE_SECONDS)
             yield from self._until(lambda: mailbox.has_closed[0], limit)
             if not mailbox.has_closed[0] and self._process.is_alive():
@@ -193,7 +154,7 @@ class WorkerShard:
     def _until(self, condition: Callable[[], Any], seconds: float) -> Iterator[bool]:
         stopwatch = Stopwatch()
         while not condition() and self._process.is_alive() and stopwatch.read() < seconds:
-            self._channel.receive()  # A worker with replies that it cannot send reads no request.
+            self.channel.receive()  # A worker with replies that it cannot send reads no request.
             yield False
 
     def _warn_of_cut(self, seconds: float) -> None:

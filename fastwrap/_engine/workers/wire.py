@@ -26,10 +26,6 @@ def codec(pickling: Pickling) -> _core.MessageCodec:
     return _core.MessageCodec(_TYPES, pickling.dumps, pickling.loads)
 
 
-def unsendable_argument(error: _core.Unsendable) -> TypeError:
-    return TypeError(f"an argument cannot be sent to a worker: {error}")
-
-
 def unsendable_result(error: _core.Unsendable, request: object, ids: list[int]) -> Raised:
     """For a value that could not be pickled, or unpickled, in a reply of the shard with ``ids``."""
     envs = getattr(request, "envs", ids)

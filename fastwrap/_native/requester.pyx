@@ -1,0 +1,76 @@
+# What the caller does for a worker on every step: sending a request, and looking for the reply.
+
+cdef class Requester:
+    """The base of ``WorkerShard``, which does all that is rare.
+
+    That is ``_encode`` for a request that is no step, ``_interpret`` for a reply that is no plain
+    result of one, and ``_patrol`` when a reply is long in coming.
+    """
+
+    cdef readonly Channel channel
+    cdef readonly MessageCodec codec
+    #: The ``Failed`` that a patrol has given, which then answers every request.
+    cdef readonly object lost
+    cdef dict requests  # By ticket, those that may still get a reply.
+    cdef object step_type, stepped_type
+    # For the oldest open request.
+    cdef double next_patrol
+    cdef bint has_patrolled
+
+    def __init__(self, Channel channel not None, MessageCodec codec not None, step, stepped):
+        self.channel, self.codec, self.requests = channel, codec, {}
+        self.step_type, self.stepped_type = step, stepped
+
+    def submit(self, ticket, request):
+        cdef Channel channel = self.channel
+        cdef double deadline
+        try:
+            is_step = type(request) is self.step_type
+            data = self.codec.encode(request) if is_step else self._encode(request)
+        except Unsendable as error:
+            raise error.as_argument_error() from error
+        if not channel.unanswered:
+            self.requests.clear()  # Ctrl-C may have come between a reply and its bookkeeping.
+            self.restart_clock()
+        self.requests[ticket] = request
+        if not channel.send(ticket, data) and channel.unanswered == 1:
+            # An idle worker should have all of a long request before the caller turns away.
+            deadline = fw_now() + PATROL_INTERVAL / 10
+            while not channel.flush() and fw_now() < deadline:
+                fw_relax()
+
+    def poll(self):
+        if not self.channel.unanswered:
+            return None
+        received = self.channel.receive()
+        if received is None:
+            if not self.is_lost():
+                return None
+            if (received := self.channel.receive()) is None:  # One may have come as it died.
+                return self.oldest_request()[0], self.lost
+        ticket, data = received
+        request = self.requests.pop(ticket)
+        if self.channel.unanswered:
+            self.restart_clock()
+        try:
+            reply, objects = self.codec.decode(data)
+        except Unsendable as error:
+            reply, objects = error, None
+        if type(reply) is not self.stepped_type or objects is not None:
+            reply = self._interpret(request, reply, objects)
+        return ticket, reply
+
+    def oldest_request(self):
+        """Its ticket, and the request that the worker should be at work on."""
+        cdef list requests = list(self.requests.items())
+        return requests[max(0, len(requests) - self.channel.unanswered)]
+
+    cdef inline void restart_clock(self) noexcept:
+        self.next_patrol, self.has_patrolled = fw_now() + PATROL_INTERVAL, False
+
+    cdef bint is_lost(self) except -1:
+        if self.lost is None and fw_now() >= self.next_patrol:
+            self.next_patrol = fw_now() + PATROL_INTERVAL / 2
+            self.lost = self._patrol(not self.has_patrolled)
+            self.has_patrolled = True
+        return self.lost is not None
