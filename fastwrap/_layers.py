@@ -12,9 +12,20 @@ def layers(env: Any, inner: str | None = None) -> Iterator[Any]:
     """
     while env is not None:
         yield env
-        # Not getattr: a wrapper may answer that with an attribute of a layer further in.
-        own = getattr(env, "__dict__", {})
-        env = own.get(inner) if inner else own.get("venv", own.get("env"))
+        if inner:
+            env = wrapped_by(env, inner)
+        else:
+            env = wrapped_by(env, "env") if (venv := wrapped_by(env, "venv")) is None else venv
+
+
+def wrapped_by(layer: Any, inner: str) -> Any:
+    """What ``layer`` stores under the name ``inner``, or None.
+
+    ``vars`` would tell too, but Python 3.11 and 3.12 are slower at every attribute of an object
+    once its dict has been read. That would slow the user's own env on each step.
+    """
+    is_computed = hasattr(getattr(type(layer), inner, None), "__get__")
+    return None if is_computed else own_attribute(layer, inner)
 
 
 def own_attribute(layer: Any, name: str) -> Any:

@@ -11,7 +11,7 @@ import sys
 from abc import ABC
 from typing import Any
 
-from fastwrap._layers import layers
+from fastwrap._layers import layers, wrapped_by
 
 _SB3 = "stable_baselines3."
 
@@ -74,6 +74,6 @@ def find_layer(env: Any, key: str, inner: str) -> Any:
     ``inner`` is the attribute that leads inwards: "env" or "venv".
     """
     for layer in layers(env, inner):
-        if inner in getattr(layer, "__dict__", ()) and has_key(layer, key):
+        if wrapped_by(layer, inner) is not None and has_key(layer, key):
             return layer
     return None

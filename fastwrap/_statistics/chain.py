@@ -42,7 +42,7 @@ def switches(env: Any) -> list[tuple[Any, str]]:
     found = []
     for kind, normalizers in normalizers_by_kind(env).items():
         for layer in normalizers:
-            own = vars(layer).get("_normalizer")
+            own = own_attribute(layer, "_normalizer")
             found.append((own, "learns") if hasattr(own, "learns") else (layer, _SWITCHES[kind]))
     return found
 
