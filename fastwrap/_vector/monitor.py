@@ -55,7 +55,9 @@ class RecordEpisodeStatistics(TrackerAttributes, GuardedWrapper, theirs.RecordEp
         """The tracker's totals, with those of the episodes that have just ended put back."""
         totals, records = self._tracker.totals, self._last_records
         if records and self.autoreset_mode is not AutoresetMode.SAME_STEP:
-            self._last_records, self._shown = {}, [env for env in records if self._ended[env]]
+            # Where whole games are counted, a lost life ends an episode but leaves the totals.
+            self._shown = [env for env in records if self._ended[env] and not totals.lengths[env]]
+            self._last_records = {}
             for env in self._shown:
                 totals.returns[env], totals.lengths[env] = records[env]["r"], records[env]["l"]
         return totals

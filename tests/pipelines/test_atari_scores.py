@@ -170,6 +170,18 @@ def test_envpools_game_goes_on_after_a_lost_life():
         assert [infos[row]["lives"] for *_, dones, infos in steps if dones[row]] == [2, 1, 0]
 
 
+def test_reading_the_totals_at_a_lost_life_leaves_the_games_record():
+    with from_pool(vector.make) as env:
+        env.reset()
+        steps = 0
+        while env.episode_count < 2:
+            *_, terminated, _, infos = env.step(np.ones(1, int))
+            steps += env.episode_count
+            if terminated[0] and "episode" not in infos:
+                assert not env.episode_count or env.episode_lengths[0] <= steps
+        assert steps - 10 < env.length_queue[1] <= steps
+
+
 @pytest.mark.parametrize(("batch_size", "options"), [(3, {}), (2, {}), (3, {"monitor": False})])
 def test_envpools_spaces_are_batched(batch_size, options):
     kwargs = {"batch_size": batch_size}
