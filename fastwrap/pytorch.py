@@ -65,7 +65,8 @@ class VecPyTorch(VecEnvWrapper):
     def _tensors(self, observations: Any) -> Any:
         return self._tree.build([self._tensor(part) for part in self._tree.flatten(observations)])
 
-    def _tensor(self, array: Any) -> torch.Tensor:
+    def _tensor(self, values: Any) -> torch.Tensor:
+        array = np.asarray(values)  # A last observation is the env's own, and may be a number.
         array = np.array(array, np.float32 if array.dtype == np.float64 else None)
         return torch.from_numpy(array).to(self.device).float()
 

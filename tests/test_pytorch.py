@@ -29,6 +29,14 @@ def test_the_torch_stack_equals_the_numpy_one_and_is_the_callers():
         stack.fill_(-1)
 
 
+def test_a_last_observation_may_be_a_plain_number():
+    lake = partial(gym.make, "FrozenLake-v1", max_episode_steps=1, is_slippery=False)
+    venv = VecPyTorch(fastwrap.DummyVecEnv([lake]), "cpu")
+    venv.reset()
+    last = venv.step([1])[3][0]["terminal_observation"]
+    assert (last.dtype, last.item()) == (torch.float32, 4)
+
+
 def test_frames_cross_as_uint8(monkeypatch):
     crossed, to = [], torch.Tensor.to
     monkeypatch.setattr(torch.Tensor, "to", lambda self, *a: crossed.append(self) or to(self, *a))
