@@ -20,6 +20,7 @@ _RECIPES: dict[str, type[recipes.Raw]] = {
     "standard": recipes.Standard,
 }
 NAMES = ("auto", *_RECIPES)
+_ONLY_FOR_VECTOR = ("autoreset_mode", "batch_size", "ordered")
 
 
 def available(*, vector: bool) -> dict[str, type[recipes.Raw]]:
@@ -47,6 +48,8 @@ def choose(
         raise ValueError(f"the {name!r} pipeline makes a vector env; use fastwrap.vector.make")
     known = defaults(recipe, vector=vector)
     unknown = sorted(options.keys() - known.keys())
+    if unknown and unknown[0] in _ONLY_FOR_VECTOR:
+        raise TypeError(f"{unknown[0]} is for Gymnasium vector envs; use fastwrap.vector.make")
     if unknown:
         raise TypeError(
             f"the {name!r} pipeline has no option {unknown[0]!r}; it has {', '.join(sorted(known))}"

@@ -135,3 +135,9 @@ def test_an_option_that_cannot_take_effect_says_so(make):
         make(Robot, norm_obs=False, clip_obs=1)
     with pytest.warns(UserWarning, match="gamma has no effect"):
         make(Robot, norm_reward=False, gamma=0.5)
+
+
+@pytest.mark.parametrize("option", ["autoreset_mode", "batch_size", "ordered"])
+def test_an_argument_of_the_other_api_points_there(option):
+    with pytest.raises(TypeError, match=rf"{option}.*fastwrap\.vector\.make"):
+        fastwrap.make(Counter, **{option: 1})
