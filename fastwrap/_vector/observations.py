@@ -177,8 +177,17 @@ class NormalizeObservation(
         return self._normalizer.scale(observations)
 
     def _after_reset(self, observations: Array, mask: Mask) -> Array:
-        self._normalizer.update(observations, mask)
-        return self._normalizer.scale(observations)
+        if type(self).observations is NormalizeObservation.observations:
+            self._normalizer.update(observations, mask)
+            return self._normalizer.scale(observations)
+        fresh = self.observations(observations[mask])
+        if mask.all():
+            return fresh
+        learns, self._normalizer.learns = self._normalizer.learns, False
+        try:  # The observations of the envs that were not reset have been counted already.
+            return self.observations(observations)
+        finally:
+            self._normalizer.learns = learns
 
     def _after_step(self, step: VectorStep, masks: Masks) -> VectorStep:
         observations, rewards, terminated, truncated, infos = step
@@ -189,7 +198,12 @@ class NormalizeObservation(
             self._normalizer.update(observations, rows=masks.rows)
             return self._normalizer.scale(observations), rewards, terminated, truncated, infos
         seen = np.concatenate([observations, list(finals.values())])
-        self._normalizer.update(seen, rows=masks.envs(np.array([*range(len(rewards)), *finals])))
-        scale = self._normalizer.scale
-        infos = self._with_finals(infos, {row: scale(final) for row, final in finals.items()})
-        return scale(observations), rewards, terminated, truncated, infos
+        count = len(rewards)
+        if type(self).observations is not NormalizeObservation.observations:
+            scaled = self.observations(seen)
+        else:
+            self._normalizer.update(seen, rows=masks.envs(np.array([*range(count), *finals])))
+            scaled = self._normalizer.scale(seen)
+        copies = map(np.array, scaled[count:])  # A view would keep the whole batch alive.
+        infos = self._with_finals(infos, dict(zip(finals, copies, strict=True)))
+        return scaled[:count], rewards, terminated, truncated, infos
