@@ -171,6 +171,18 @@ class NormalizeObservation(
         self._normalizer = observation_normalizer(space, epsilon, clip, on_nonfinite)
         self._observe_space(float_box(shape_of(space), clip or np.inf))
 
+    @property
+    def clip(self) -> float | None:
+        """The largest magnitude of a result, or None. The bounds of the spaces follow it."""
+        return self._normalizer.clip
+
+    @clip.setter
+    def clip(self, limit: float | None) -> None:
+        self._normalizer.clip = limit
+        batch_shape = shape_of(self.observation_space)
+        self.observation_space = float_box(batch_shape, limit or np.inf)
+        self.single_observation_space = float_box(batch_shape[1:], limit or np.inf)
+
     def observations(self, observations: Array) -> Array:
         """Learn from a batch, unless frozen, and scale it."""
         self._normalizer.update(observations)

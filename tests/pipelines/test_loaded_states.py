@@ -36,6 +36,13 @@ def test_a_vector_env_loads_all_of_a_vec_normalizes_state():
     assert env.state_dict() == twin.state_dict()
 
 
+def test_a_vector_envs_spaces_follow_a_loaded_limit():
+    with vector.make(Counter, 2, clip_obs=0.25) as env, vector.make(Counter, 2, clip_obs=3) as twin:
+        env.load_state_dict(state_of(fastwrap.make, clip_obs=3))
+        assert env.single_observation_space == twin.single_observation_space
+        assert env.observation_space == twin.observation_space
+
+
 @pytest.mark.parametrize("damage", [{"gamma": 2}, {"obs_rms": {}}], ids=str)
 def test_a_refused_state_leaves_the_settings_too(damage):
     env = vector.make(Counter)
