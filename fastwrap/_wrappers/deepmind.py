@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from copy import deepcopy
+from typing import Any, NamedTuple
 
 from gymnasium.envs.registration import EnvSpec
 
@@ -34,11 +35,28 @@ class FusedSkipAndWarp(MaxAndSkipEnv, WarpFrame):
     __str__ = Wrapper.__str__
 
 
+class Stages(NamedTuple):
+    """The wrappers that the chain is made of. The patch has a set that keeps SB3's results."""
+
+    sticky: Callable[..., Env] = StickyActionEnv
+    noop: Callable[..., Env] = NoopResetEnv
+    skip_and_warp: Callable[..., Env] = FusedSkipAndWarp
+    skip: Callable[..., Env] = MaxAndSkipEnv
+    life: Callable[..., Env] = EpisodicLifeEnv
+    fire: Callable[..., Env] = FireResetEnv
+    warp: Callable[..., Env] = WarpFrame
+    clip: Callable[..., Env] = ClipRewardEnv
+
+
+_OUR_STAGES = Stages()
+
+
 def deepmind_chain(
     env: Env,
     skip: int = 4,
     size: int = 84,
     monitor: Callable[[Env], Env] | None = None,
+    stages: Stages = _OUR_STAGES,
     /,
     *,
     episode_life: bool = True,
@@ -50,19 +68,19 @@ def deepmind_chain(
     """Max and skip, ``monitor``, life, fire, warp, scale, clip and stack, from the inside out."""
     fused = skip > 1 and find_emulator(env) is not None
     if skip > 1:
-        env = FusedSkipAndWarp(env, skip, size) if fused else MaxAndSkipEnv(env, skip)
+        env = stages.skip_and_warp(env, skip, size) if fused else stages.skip(env, skip)
     if monitor is not None:
         env = monitor(env)
     if episode_life:
-        env = EpisodicLifeEnv(env)
+        env = stages.life(env)
     if fire and "FIRE" in action_meanings(env):
-        env = FireResetEnv(env)
+        env = stages.fire(env)
     if not fused:
-        env = WarpFrame(env, size, size)
+        env = stages.warp(env, size, size)
     if scale:
         env = ScaledFloatFrame(env)
     if clip_rewards:
-        env = ClipRewardEnv(env)
+        env = stages.clip(env)
     return FrameStack(env, 4) if frame_stack else env
 
 
@@ -113,7 +131,6 @@ class AtariWrapper(Wrapper):
         *,
         fire_reset: bool = True,
     ) -> None:
-        self._given = env
         inner_skip = own_frame_skip(env)
         if frame_count("frame_skip", frame_skip) > 1 and inner_skip not in (None, 1):
             warnings.warn(
@@ -121,28 +138,37 @@ class AtariWrapper(Wrapper):
                 f"{frame_skip} times. Make the env with frameskip=1, or use a NoFrameskip id",
                 stacklevel=2,
             )
-        if fraction("action_repeat_probability", action_repeat_probability):
-            env = StickyActionEnv(env, action_repeat_probability)
-        if frame_count("noop_max", noop_max, 0):
-            env = NoopResetEnv(env, noop_max)
-        env = deepmind_chain(
+        fraction("action_repeat_probability", action_repeat_probability)
+        frame_count("noop_max", noop_max, 0)
+        self._build(
             env,
-            frame_skip,
-            frames.side("screen_size", screen_size),
-            episode_life=terminal_on_life_loss,
-            fire=fire_reset,
-            clip_rewards=clip_reward,
-        )
-        super().__init__(
-            env,
+            _OUR_STAGES,
             noop_max=noop_max,
             frame_skip=frame_skip,
-            screen_size=screen_size,
+            screen_size=frames.side("screen_size", screen_size),
             terminal_on_life_loss=terminal_on_life_loss,
             clip_reward=clip_reward,
             action_repeat_probability=action_repeat_probability,
             fire_reset=fire_reset,
         )
+
+    def _build(self, env: Env, stages: Stages, **options: Any) -> None:
+        self._given = env
+        if options["action_repeat_probability"] > 0:
+            env = stages.sticky(env, options["action_repeat_probability"])
+        if options["noop_max"] > 0:
+            env = stages.noop(env, options["noop_max"])
+        env = deepmind_chain(
+            env,
+            options["frame_skip"],
+            options["screen_size"],
+            None,
+            stages,
+            episode_life=options["terminal_on_life_loss"],
+            fire=options.get("fire_reset", True),
+            clip_rewards=options["clip_reward"],
+        )
+        Wrapper.__init__(self, env, **options)
 
     @property
     def spec(self) -> EnvSpec | None:  # type: ignore[override]

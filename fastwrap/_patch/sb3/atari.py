@@ -5,9 +5,6 @@ from stable_baselines3.common import atari_wrappers as theirs
 from fastwrap._patch.frames import ResizeOverStaleSkip, StaleSkip
 from fastwrap._types import Env
 from fastwrap._wrappers import atari, deepmind, frames, rewards
-from fastwrap._wrappers.ale import action_meanings
-from fastwrap._wrappers.base import Wrapper
-from fastwrap._wrappers.emulator import find_emulator
 
 
 class StickyActionEnv(atari.StickyActionEnv, theirs.StickyActionEnv):
@@ -50,8 +47,20 @@ class FusedSkipAndWarp(MaxAndSkipEnv, deepmind.FusedSkipAndWarp, theirs.WarpFram
         deepmind.FusedSkipAndWarp.__init__(self, env, skip, size)
 
 
+_STAGES = deepmind.Stages(
+    sticky=StickyActionEnv,
+    noop=NoopResetEnv,
+    skip_and_warp=FusedSkipAndWarp,
+    skip=theirs.MaxAndSkipEnv,
+    life=EpisodicLifeEnv,
+    fire=FireResetEnv,
+    warp=theirs.WarpFrame,
+    clip=ClipRewardEnv,
+)
+
+
 class AtariWrapper(deepmind.AtariWrapper, theirs.AtariWrapper):
-    """SB3's chain of the classes above, with the skip and the warp as one where they can be."""
+    """Is made of the classes above, and refuses no argument that SB3 takes."""
 
     def __init__(
         self,
@@ -63,21 +72,5 @@ class AtariWrapper(deepmind.AtariWrapper, theirs.AtariWrapper):
         clip_reward: bool = True,
         action_repeat_probability: float = 0.0,
     ) -> None:
-        arguments = {k: v for k, v in locals().items() if k not in ("self", "env")}
-        self._given = env
-        if action_repeat_probability > 0:
-            env = StickyActionEnv(env, action_repeat_probability)
-        if noop_max > 0:
-            env = NoopResetEnv(env, noop_max)
-        fused = frame_skip > 1 and find_emulator(env) is not None
-        if fused:
-            env = FusedSkipAndWarp(env, frame_skip, screen_size)
-        elif frame_skip > 1:
-            env = theirs.MaxAndSkipEnv(env, frame_skip)
-        if terminal_on_life_loss:
-            env = EpisodicLifeEnv(env)
-        if "FIRE" in action_meanings(env):
-            env = FireResetEnv(env)
-        if not fused:
-            env = theirs.WarpFrame(env, screen_size, screen_size)
-        Wrapper.__init__(self, ClipRewardEnv(env) if clip_reward else env, **arguments)
+        options = {k: v for k, v in locals().items() if k not in ("self", "env")}
+        self._build(env, _STAGES, **options)
