@@ -12,12 +12,11 @@ from gymnasium import spaces
 from gymnasium import wrappers as theirs
 
 from fastwrap import _core
-from fastwrap._layers import has_patched_methods, layers
 from fastwrap._patch.redirect import Chooser
 from fastwrap._types import Env, Info, Reset, Step
 from fastwrap._wrappers import preprocessing, skipping
 from fastwrap._wrappers.emulator import find_emulator
-from fastwrap._wrappers.fused_resize import FusedResize, is_blind
+from fastwrap._wrappers.fused_resize import FusedResize, first_to_see_frames, is_blind
 
 
 class StaleSkip(skipping.MaxAndSkipEnv):
@@ -63,14 +62,12 @@ class ResizeOverStaleSkip(FusedResize):
     def _find_skipper(self) -> skipping.MaxAndSkipEnv | None:
         if "observation" in vars(self) or self._apply is not self._view.apply:
             return None
-        for layer in layers(self.env, "env"):
-            if has_patched_methods(layer):
-                break
-            if isinstance(layer, StaleSkip):
-                return layer
-            if not (is_blind(layer) or vars(type(layer)).get("_is_blind")):
-                break
-        return None
+        layer = first_to_see_frames(self.env, _is_blind)
+        return layer if isinstance(layer, StaleSkip) else None
+
+
+def _is_blind(wrapper: Env) -> bool:
+    return is_blind(wrapper) or "_is_blind" in vars(type(wrapper))
 
 
 class AtariPreprocessing(preprocessing.AtariPreprocessing):

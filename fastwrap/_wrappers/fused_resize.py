@@ -1,5 +1,6 @@
 """Fusing a resize with the frame skip further inside, in a chain that was built by hand."""
 
+from collections.abc import Callable
 from typing import Any
 
 from gymnasium.wrappers import RecordEpisodeStatistics, TimeLimit
@@ -67,15 +68,18 @@ class FusedResize(MapObservation):
         observe = getattr(self.observation, "__func__", None)
         if observe is not MapObservation.observation or self._apply is not self._view.apply:
             return None  # The user's own code makes the observation.
-        for layer in layers(self.env, "env"):
-            if has_patched_methods(layer):
-                break
-            if type(layer) in (MaxAndSkipEnv, MaxAndSkipObservation):
-                skipper: MaxAndSkipEnv = layer
-                return skipper
-            if not is_blind(layer):
-                break
-        return None
+        layer = first_to_see_frames(self.env, is_blind)
+        return layer if type(layer) in (MaxAndSkipEnv, MaxAndSkipObservation) else None
+
+
+def first_to_see_frames(env: Env, passes_on: Callable[[Env], bool]) -> Any:
+    """The outermost layer that may look at frames. None if the user has patched one on the way."""
+    for layer in layers(env, "env"):
+        if has_patched_methods(layer):
+            break
+        if not passes_on(layer):
+            return layer
+    return None
 
 
 def is_blind(wrapper: Env) -> bool:
