@@ -14,14 +14,15 @@ KEY = "subclass"
 
 _SCALARS = (type(None), bool, int, float, str)
 _SEQUENCES = {"list": list, "tuple": tuple, "set": set}
+#: What our VecNormalize holds that SB3's would not pickle.
+INTERNALS = {"venv", "_observations", "_rewards", "_hooks", "_shelved", "_needs_reset"}
 # What VecNormalize itself holds, here or in SB3.
-_BASE_ATTRIBUTES = {
-    *("venv", "num_envs", "observation_space", "action_space", "render_mode", "metadata"),
-    *("closed", "viewer", "reset_infos", "class_attributes", "_seeds", "_options", "_needs_reset"),
-    "_hooks",
+_BASE_ATTRIBUTES = INTERNALS | {
+    *("num_envs", "observation_space", "action_space", "render_mode", "metadata"),
+    *("closed", "viewer", "reset_infos", "class_attributes", "_seeds", "_options"),
     *("training", "norm_obs", "norm_reward", "norm_obs_keys", "obs_spaces", "on_nonfinite"),
     *("obs_rms", "ret_rms", "returns", "clip_obs", "clip_reward", "gamma", "epsilon"),
-    *("old_obs", "old_reward", "keep_integer_space", "_observations", "_rewards", "_shelved"),
+    *("old_obs", "old_reward", "keep_integer_space"),
 }
 
 

@@ -60,6 +60,7 @@ def get_vec_normalize(venv: VecEnvLike) -> Any:
 
 
 def normalizers(env: Any) -> Iterator[Any]:
+    """The layers that SB3 would take for a VecNormalize. It never looks past an adapter."""
     return (layer for layer in layers(env, "venv") if has_key(layer, "VecNormalize"))
 
 

@@ -14,9 +14,7 @@ from fastwrap._statistics import file, subclass
 from fastwrap._statistics.chain import warn_if_normalized_twice
 from fastwrap._statistics.state import capture, parse
 from fastwrap._transforms.moments import RunningMeanStd, restored
-from fastwrap._transforms.normalize import (
-    statistics_of,
-)
+from fastwrap._transforms.normalize import statistics_of
 from fastwrap._types import Array, StrPath, VecEnvLike, VecStep
 from fastwrap._vec_env import normalized_spaces
 from fastwrap._vec_env.base import VecEnvWrapper, map_terminals

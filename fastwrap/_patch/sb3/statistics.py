@@ -12,6 +12,7 @@ from stable_baselines3.common import vec_env as theirs
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 
 from fastwrap._statistics import file, sb3
+from fastwrap._statistics.subclass import INTERNALS
 from fastwrap._transforms.moments import moments_of
 from fastwrap._transforms.normalize import statistics_of
 from fastwrap._types import Array, StrPath, VecEnvLike, VecStep
@@ -21,8 +22,6 @@ _POSITIONAL = (
     *("training", "norm_obs", "norm_reward", "clip_obs", "clip_reward"),
     *("gamma", "epsilon", "norm_obs_keys"),
 )
-# What only our class holds, or no pickle does.
-_UNSAVED = {"venv", "_observations", "_rewards", "_hooks", "_shelved", "_needs_reset"}
 _their_load = theirs.VecNormalize.load
 
 
@@ -61,7 +60,7 @@ class VecNormalize(normalize.VecNormalize):
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         """A pickle is one of SB3's class, with any attribute that the program has added."""
         state = sb3.to_instance(self.state_dict(), self).state | statistics_of(self)
-        state |= {name: value for name, value in vars(self).items() if name not in _UNSAVED}
+        state |= {name: value for name, value in vars(self).items() if name not in INTERNALS}
         return copyreg._reconstructor, (theirs.VecNormalize, object, None), state  # type: ignore[attr-defined]
 
 
