@@ -73,14 +73,22 @@ def gymnasium_stacker(space: Space, num_envs: int, depth: int, padding_type: Any
     """Stacks on a new axis, padded with "reset" (the first frame), "zero" or a given frame."""
     tree = Tree(space)
     padding = padding_type
-    if isinstance(padding_type, str) and padding_type in ("reset", "zero"):
+    if is_named_padding(padding_type, space):
         nearest_zero = tree.build([_nearest_zero(leaf) for leaf in tree.leaves])
         padding = nearest_zero if padding_type == "zero" else None
-    elif isinstance(padding_type, str) or padding_type not in space:
+    return Stacker(space, num_envs, depth, lambda _path, _leaf: "new", padding)
+
+
+def is_named_padding(padding_type: Any, space: Space) -> bool:
+    """True for "reset" and "zero", and False for an observation. Anything else is refused."""
+    is_text = isinstance(padding_type, str)
+    if is_text and padding_type in ("reset", "zero"):
+        return True
+    if (is_text and is_array(space)) or padding_type not in space:
         raise ValueError(
             f"padding_type must be 'reset', 'zero' or an observation; got {padding_type!r}"
         )
-    return Stacker(space, num_envs, depth, lambda _path, _leaf: "new", padding)
+    return False
 
 
 def _nearest_zero(leaf: Space) -> Any:

@@ -15,7 +15,7 @@ from fastwrap import _core
 from fastwrap._checks import whole_number
 from fastwrap._spaces import Tree, box_like, is_array
 from fastwrap._transforms.frames import image_shape
-from fastwrap._transforms.stack import Stacker, gymnasium_stacker
+from fastwrap._transforms.stack import Stacker, gymnasium_stacker, is_named_padding
 from fastwrap._types import Array, Env, Reset, Step
 from fastwrap._wrappers.base import Wrapper, frame_count
 
@@ -137,11 +137,7 @@ class FrameStackObservation(_StackedBatchOfOne, theirs.FrameStackObservation[Any
     def __init__(self, env: Env, stack_size: int, *, padding_type: Any = "reset") -> None:
         super().__init__(env, stack_size=stack_size, padding_type=padding_type)
         space, depth = env.observation_space, frame_count("stack_size", stack_size)
-        is_named = isinstance(padding_type, str) and padding_type in ("reset", "zero")
-        if not (is_named or padding_type in space):
-            raise ValueError(
-                f"padding_type must be 'reset', 'zero' or an observation; got {padding_type!r}"
-            )
+        is_named = is_named_padding(padding_type, space)
         self.stack_size, self.padding_type = depth, padding_type  # type: ignore[misc]
         self._repeats_first = is_named and padding_type == "reset"
         self.padding_value = create_zero_array(space) if is_named else deepcopy(padding_type)
