@@ -8,6 +8,7 @@ from gymnasium.vector import AutoresetMode
 
 from fastwrap._checks import env_count, one_of, whole_number
 from fastwrap._engine.layout import Layout, WorkerCount
+from fastwrap._engine.overlap import Overlap
 from fastwrap._logs.folder import LogFolder
 from fastwrap._logs.writer import keywords
 from fastwrap._pipelines import catalog, recipes, saved
@@ -15,7 +16,6 @@ from fastwrap._pipelines.env_plan import EnvPlan
 from fastwrap._pipelines.planning import plan_layout
 from fastwrap._pipelines.sources import EnvId, resolve
 from fastwrap._types import Env, StrPath
-from fastwrap._vector.engine_env import Overlap
 
 
 @dataclass

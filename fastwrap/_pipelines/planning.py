@@ -12,10 +12,10 @@ import numpy as np
 
 from fastwrap._engine import failure
 from fastwrap._engine.layout import Layout
+from fastwrap._engine.overlap import Overlap
 from fastwrap._engine.system import child_pids, usable_cores
 from fastwrap._pipelines.recipes import Raw
 from fastwrap._types import Env, EnvFactory
-from fastwrap._vector.engine_env import Overlap
 
 # A share with less work than this, in seconds, costs more to hand over than it saves.
 _SMALLEST_SHARE = 1e-4

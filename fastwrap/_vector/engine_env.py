@@ -4,7 +4,7 @@ import multiprocessing
 import operator
 import warnings
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from gymnasium import error
@@ -15,9 +15,9 @@ from fastwrap import _core
 from fastwrap._engine.engine import RESETTING, STEPPING, BusyError, PendingCall
 from fastwrap._engine.layout import Layout
 from fastwrap._engine.messages import Convention
+from fastwrap._engine.overlap import Overlap
 from fastwrap._engine.partial import PartialBatches
 from fastwrap._engine.schedule import LockStep
-from fastwrap._engine.spares import lock_step
 from fastwrap._errors import closed_on_error
 from fastwrap._statistics.chain import VectorChain
 from fastwrap._types import EnvFactory, Info, Reset, Space, VectorStep
@@ -26,27 +26,6 @@ from fastwrap._vector.base import Closing, split_reset_mask
 Seed = int | Sequence[int | None] | None
 
 _NAMES = {RESETTING: "reset", STEPPING: "step", None: None}
-
-
-class Overlap(NamedTuple):
-    """The options that keep envs at work while others are waited for. See AsyncVectorEnv."""
-
-    spares: int = 0
-    batch_size: int | None = None
-    ordered: bool = False
-
-    def start(
-        self, env_fns: Sequence[EnvFactory], layout: Layout, convention: Convention
-    ) -> LockStep | PartialBatches:
-        if self.batch_size is None:
-            if self.ordered:
-                raise ValueError("ordered=True needs a batch_size")
-            return lock_step(env_fns, layout, convention, self.spares)
-        if self.spares:
-            raise ValueError("spares are for lock step; with a batch_size, add envs instead")
-        if convention.autoreset == AutoresetMode.DISABLED.value:
-            raise ValueError("a batch_size needs next-step or same-step autoreset")
-        return PartialBatches(env_fns, layout, convention, self.batch_size, ordered=self.ordered)
 
 
 class EngineVectorEnv(Closing, VectorChain, VectorEnv[Any, Any, Any]):

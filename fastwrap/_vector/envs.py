@@ -10,8 +10,9 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector import SyncVectorEnv as GymnasiumSync
 
 from fastwrap._engine.layout import CLOSE_TIMEOUT, Layout, WorkerCount
+from fastwrap._engine.overlap import Overlap
 from fastwrap._types import Env, EnvFactory
-from fastwrap._vector.engine_env import EngineVectorEnv, Overlap
+from fastwrap._vector.engine_env import EngineVectorEnv
 
 
 class SyncVectorEnv(EngineVectorEnv, GymnasiumSync):

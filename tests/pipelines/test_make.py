@@ -12,9 +12,9 @@ from gymnasium import spaces
 import fastwrap
 from fastwrap import baselines
 from fastwrap._engine.layout import Layout
+from fastwrap._engine.overlap import Overlap
 from fastwrap._pipelines import planning
 from fastwrap._pipelines.planning import Needs
-from fastwrap._vector.engine_env import Overlap
 
 from envs import Counter, Faulty, Random, image_space, vector_space
 from support import assert_same, run_python, run_script
