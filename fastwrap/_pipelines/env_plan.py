@@ -1,13 +1,15 @@
 """Making one env of a pipeline, in whichever process is to step it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
 from gymnasium.wrappers import TimeLimit
 
+from fastwrap._errors import closed_on_error
 from fastwrap._layers import layers
 from fastwrap._logs.folder import LogFolder
 from fastwrap._pipelines.recipes import Raw
@@ -37,32 +39,45 @@ class EnvPlan:
     is_evaluation: bool
 
     def __call__(self) -> Env:
-        recipe = self.recipe
-        env = self.source.make(**{**self.source.settings(recipe, self.index), **self.kwargs})
-        try:
-            env = recipe.inside_monitor(env if self.wrapper is None else self.wrapper(env))
-            if self.has_monitor_stage:
-                env = self._monitored(env) if recipe.monitor else env
-                only_clamps = self.vector and not recipe.monitors_each_env
-                env = recipe.clamp_rewards(env) if only_clamps else recipe.outside_monitor(env)
-                env = env if self.outer_wrapper is None else _wrap_last(env, self.outer_wrapper)
-            if self.is_evaluation and any(getattr(*switch) for switch in switches(env)):
-                raise ValueError(
-                    "training=False and statistics= do not reach a normaliser inside each env; "
-                    "use the options norm_obs and norm_reward in its place"
-                )
-        except BaseException:
-            env.close()  # The traceback would keep its log open.
-            raise
+        settings = self.source.settings(self.recipe, self.index)
+        env = self.source.make(**{**settings, **self.kwargs})
+        for stage in self._stages():
+            with closed_on_error(env):  # The traceback would keep its log open.
+                env = stage(env)
         if self.seed is not None:
             env.action_space.seed(self.seed + self.index)
         return env
+
+    def _stages(self) -> Iterator[Callable[[Env], Env]]:
+        """What is done to the bare env, from the inside out."""
+        recipe = self.recipe
+        if self.wrapper is not None:
+            yield self.wrapper
+        yield recipe.inside_monitor
+        if self.has_monitor_stage:
+            if recipe.monitor:
+                yield self._monitored
+            only_clamps = self.vector and not recipe.monitors_each_env
+            yield recipe.clamp_rewards if only_clamps else recipe.outside_monitor
+            if self.outer_wrapper is not None:
+                yield partial(_wrap_last, outer_wrapper=self.outer_wrapper)
+        if self.is_evaluation:
+            yield _require_frozen
 
     def _monitored(self, env: Env) -> Env:
         if self.vector and self.folder is None:
             return RecordEpisodeStatistics(env)
         with opening_log(self.folder, f"{self.index}.monitor.csv", self.recipe) as path:
             return Monitor(env, path, info_keywords=self.info_keywords)
+
+
+def _require_frozen(env: Env) -> Env:
+    if any(getattr(*switch) for switch in switches(env)):
+        raise ValueError(
+            "training=False and statistics= do not reach a normaliser inside each env; "
+            "use the options norm_obs and norm_reward in its place"
+        )
+    return env
 
 
 def _wrap_last(env: Env, outer_wrapper: Callable[[Env], Env]) -> Env:

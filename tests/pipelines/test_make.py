@@ -122,6 +122,23 @@ def test_bad_arguments(arguments, error, says):
         fastwrap.make(**{"env_id": "CartPole-v1", **arguments})
 
 
+def test_an_env_that_cannot_close_does_not_hide_why_it_was_given_up():
+    closed = []
+
+    class Stubborn(gym.Wrapper):
+        def close(self):
+            closed.append(True)
+            raise OSError("cannot close")
+
+    def refuse(env):
+        raise ValueError("the first error")
+
+    with pytest.raises(fastwrap.WorkerError, match="the first error") as caught:
+        fastwrap.make("CartPole-v1", n_workers=0, wrapper=Stubborn, outer_wrapper=refuse)
+    assert "cannot close" not in str(caught.value)
+    assert closed == [True]
+
+
 def test_a_missing_extra_is_named():
     code = "import sys; sys.modules['ale_py'] = None; import fastwrap; fastwrap.make('ALE/Pong-v5')"
     assert 'pip install ".[atari]"' in run_python("-c", code).stderr.splitlines()[-1]
