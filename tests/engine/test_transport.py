@@ -2,6 +2,7 @@
 
 import collections
 import pickle
+import random
 import socket
 import threading
 from functools import partial
@@ -67,6 +68,35 @@ def test_cycles_are_kept_but_members_that_are_apart_share_nothing():
     first, second = _core.decode(_core.encode([shared, shared], None, 1), None)
     assert first is first["list"][0] is not second
     assert second is second["list"][0]
+
+
+def outline(value, seen):
+    """The nesting of ``value``, with a number in place of a dict or a list that has come before."""
+    if not isinstance(value, tuple):
+        if id(value) in seen:
+            return seen[id(value)]
+        seen[id(value)] = len(seen)
+    members = value.values() if isinstance(value, dict) else value
+    return type(value), [outline(member, seen) for member in members]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_any_tangle_of_containers_keeps_its_shape(seed):
+    rng = random.Random(seed)
+    nodes = [rng.choice([dict, list])() for _ in range(5)]
+    for key in range(8):
+        holder, member = rng.choices(nodes, k=2)
+        member = (member,) if rng.random() < 0.3 else member
+        if isinstance(holder, dict):
+            holder[key] = member
+        else:
+            holder.append(member)
+    sent = [*nodes, tuple(nodes)]
+    together, apart = (_core.decode(_core.encode(sent, None, depth), None) for depth in (0, 1))
+    assert outline(together, {}) == outline(sent, {})
+    each = [{} for _ in sent]
+    assert list(map(outline, apart, each)) == [outline(member, {}) for member in sent]
+    assert len(set().union(*each)) == sum(map(len, each))
 
 
 def exchange(channel, bell, messages, count, answer=None):
