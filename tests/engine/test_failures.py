@@ -412,6 +412,19 @@ def test_ctrl_c_between_two_workers_is_noticed(monkeypatch):
         assert venv.reset()[:, 1].tolist() == [0, 0]
 
 
+def test_ctrl_c_while_a_worker_is_being_killed_is_not_swallowed(monkeypatch):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    with started([None], "fork") as venv:
+        (worker,) = venv.remotes
+        os.kill(worker.pid, signal.SIGSTOP)  # So that it cannot have closed already.
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(worker._process, "kill", interrupt)
+            worker.close(force=True)
+        os.kill(worker.pid, signal.SIGCONT)
+
+
 def test_a_death_is_noticed_when_sigchld_is_ignored():
     source = """
         import signal, fastwrap, envs
