@@ -210,6 +210,30 @@ def test_other_libraries_processes_do_not_inherit_blocked_signals():
     assert run_script(source) == "set()\nset()\n"
 
 
+@pytest.mark.parametrize("method", ["fork", "fresh"])
+def test_a_process_that_an_env_forks_takes_signals_as_usual(method):
+    source = """
+        import multiprocessing, os, signal, sys, time, fastwrap, envs
+        class Forking(envs.Counter):
+            def end_a_child(self, number):
+                child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[999])
+                child.start()
+                os.kill(child.pid, number)  # At once, so that it may come during the fork.
+                child.join(5)
+                child.kill()
+                return child.exitcode
+            def handle(self, number):
+                signal.signal(number, lambda *_: os._exit(9))
+        with fastwrap.SubprocVecEnv([Forking], sys.argv[1]) as venv:
+            for number in [signal.SIGTERM] * 10 + [signal.SIGHUP]:
+                assert venv.env_method("end_a_child", number) == [-number]
+            venv.env_method("handle", signal.SIGTERM)
+            assert venv.env_method("end_a_child", signal.SIGTERM) == [9]
+    """
+    result = run_python(write_script(source), method)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 def test_suspended_time_does_not_count():
     source = """
         import fastwrap, envs, time

@@ -19,6 +19,8 @@ if sys.platform != "win32":
     import fcntl
     import termios
 
+_Handlers = dict[int, Any]
+
 
 def _existing(*names: str) -> set[int]:
     return {getattr(signal, name) for name in names if hasattr(signal, name)}
@@ -65,16 +67,37 @@ def detach(on_sigterm: Callable[..., None], start_thread: Callable[[], None]) ->
     _core.lead_group()
     if sys.platform != "win32":
         _leave_job_control()
-    for number in _HELD:
-        handler = signal.signal(number, signal.SIG_IGN)
-        # A handler that does nothing, as SIG_IGN would pass on to the programs that envs start.
-        signal.signal(
-            number, _do_nothing if number in _FOR_THE_CALLER else handler or signal.SIG_DFL
-        )
-    signal.signal(signal.SIGTERM, on_sigterm)
+    # A handler that does nothing, as SIG_IGN would pass on to the programs that envs start.
+    ours: _Handlers = {**dict.fromkeys(_FOR_THE_CALLER, _do_nothing), signal.SIGTERM: on_sigterm}
+    usual = {number: signal.signal(number, signal.SIG_IGN) or signal.SIG_DFL for number in _HELD}
+    for number, handler in (usual | ours).items():
+        signal.signal(number, handler)
     start_thread()
     if sys.platform != "win32":
+        _restore_in_forks(ours, usual)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _HELD)
+
+
+def _restore_in_forks(ours: _Handlers, usual: _Handlers) -> None:
+    """A process that an env forks is no worker, and the env may count on a signal to end it.
+
+    Signals are blocked across the fork, because Python forgets one that a new child has caught.
+    """
+    forking = threading.local()
+
+    def block() -> None:
+        forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, ours)
+
+    def unblock() -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, forking.mask)
+
+    def restore() -> None:
+        for number, handler in ours.items():
+            if signal.getsignal(number) is handler:  # The env may have put its own in its place.
+                signal.signal(number, usual[number])
+        unblock()
+
+    os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=restore)
 
 
 def _leave_job_control() -> None:
