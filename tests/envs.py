@@ -118,6 +118,11 @@ class LockedError(Exception):
         self.lock = threading.Lock()
 
 
+class SpeechlessError(Exception):
+    def __str__(self):
+        raise AttributeError("no text")
+
+
 class LoadsBadly:
     def __reduce__(self):
         return int, ("not a number",)
@@ -148,6 +153,8 @@ class Faulty(Counter):
                 raise ValueError("boom")
             case "locked":
                 raise LockedError
+            case "speechless":
+                raise SpeechlessError
             case "sys.exit":
                 sys.exit(3)
             case "exit":

@@ -10,8 +10,9 @@ from fastwrap._errors import WorkerError
 def describe(error: BaseException, env_index: int) -> Raised:
     """``error`` as text, which can go to another process whatever the error holds."""
     missing = isinstance(error, MissingAttributeError)
-    summary = str(error) if missing else f"raised {type(error).__name__}: {error}"
-    return Raised(env_index, summary, "".join(traceback.format_exception(error)), None, missing)
+    report = traceback.TracebackException.from_exception(error)  # Its str() cannot raise.
+    summary = str(report) if missing else f"raised {type(error).__name__}: {report}"
+    return Raised(env_index, summary, "".join(report.format()), None, missing)
 
 
 def as_error(raised: Raised, cause: BaseException | None) -> Exception:

@@ -84,6 +84,14 @@ def test_a_failure_is_reported_by_name(method, fault, says):
     assert (copy.env_index, str(copy)) == (1, str(caught.value))
 
 
+@pytest.mark.parametrize("n_workers", [0, 1])
+def test_an_exception_that_cannot_be_printed_is_still_reported(n_workers):
+    with fastwrap.make(partial(Faulty, "speechless"), 1, n_workers=n_workers) as venv:
+        venv.reset()
+        with pytest.raises(WorkerError, match="env 0 raised SpeechlessError"):
+            venv.step([3])
+
+
 def test_the_original_exception_is_the_cause():
     with started(["raise"], "fork") as venv, pytest.raises(WorkerError) as caught:
         venv.step([3])
