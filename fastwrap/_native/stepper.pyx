@@ -227,9 +227,17 @@ cdef bint is_game_over(env) except -1:
 
 
 cdef inline double as_reward(reward) except? -1:
-    return reward.item() if cnp.PyArray_Check(reward) else float(reward)
+    try:
+        return reward.item() if cnp.PyArray_Check(reward) else float(reward)
+    except TypeError:
+        raise TypeError(f"a reward must be a number; got {reward!r:.80}") from None
 
 
 cdef inline dict own_info(info):
+    if type(info) is not dict:
+        try:
+            info = dict(info)
+        except TypeError:
+            raise TypeError(f"an info must be a dict; got {info!r:.80}") from None
     # An env may reuse its info dict, and same-step resets would then overwrite the final one.
-    return detached(info if type(info) is dict else dict(info), None)
+    return detached(info, None)

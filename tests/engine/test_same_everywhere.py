@@ -238,6 +238,22 @@ def test_a_reward_for_each_agent_comes_from_workers():
         assert venv.step([0] * 3)[1].tolist() == [[0, 5], [1, 5], [2, 5]]
 
 
+@pytest.mark.parametrize("cls", LAYOUTS)
+@pytest.mark.parametrize(
+    ("reward", "info", "says"),
+    [(None, {}, "a reward must be a number; got None"), (0, None, "an info must be a dict; got N")],
+)
+def test_a_result_of_the_wrong_type_is_named(cls, reward, info, says):
+    class Careless(Counter):
+        def step(self, action):
+            return super().step(action)[0], reward, False, False, info
+
+    with cls([Careless] * 2) as venv:
+        venv.reset()
+        with pytest.raises((TypeError, fastwrap.WorkerError), match=says):
+            venv.step([0, 0])
+
+
 def test_a_fraction_in_an_integer_space_is_gymnasiums_error():
     def batch(value):
         return vector.SyncVectorEnv([partial(Scripted, [[value]], space=vector_space(1, np.int32))])
