@@ -43,10 +43,13 @@ class Layout:
                 "and caller_steps"
             )
 
-    def requiring_workers(self) -> "Layout":
-        """This layout, for a class whose whole purpose is to use workers."""
+    def requiring_workers(self, alternative: str) -> "Layout":
+        """This layout, for a class that exists to use workers. ``alternative`` uses none."""
         if self.n_workers == 0:
-            raise ValueError("n_workers must be at least 1, 'auto' or None; got 0")
+            raise ValueError(
+                "n_workers must be at least 1, 'auto' or None; got 0. To keep the envs in this "
+                f"process, use {alternative}"
+            )
         return self
 
     def shares(self, num_envs: int, *, interleaved: bool) -> tuple[list[range], range | None]:

@@ -221,7 +221,7 @@ class SubprocVecEnv(EngineVecEnv):
         count = either(None, n_workers=n_workers, in_series=in_series)
         method = either(None, start_method=start_method, context=context)
         layout = Layout(count, caller_steps, method, timeout, restart, close_timeout)
-        super().__init__(env_fns, layout.requiring_workers(), spares)
+        super().__init__(env_fns, layout.requiring_workers("DummyVecEnv"), spares)
 
     @property
     def remotes(self) -> tuple[Any, ...]:

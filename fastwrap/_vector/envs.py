@@ -107,10 +107,9 @@ class AsyncVectorEnv(EngineVectorEnv, GymnasiumAsync):
         method = context or multiprocessing.get_start_method(allow_none=True)
         method = method or multiprocessing.get_all_start_methods()[0]
         layout = Layout(count, caller_steps, method, timeout, restart, close_timeout)
+        layout = layout.requiring_workers("SyncVectorEnv")
         overlap = Overlap(spares, batch_size, ordered)
-        super().__init__(
-            env_fns, layout.requiring_workers(), autoreset_mode, copy, observation_mode, overlap
-        )
+        super().__init__(env_fns, layout, autoreset_mode, copy, observation_mode, overlap)
 
     @property
     def processes(self) -> list[Any]:  # type: ignore[override]

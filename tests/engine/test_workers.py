@@ -149,6 +149,15 @@ def test_every_entry_point_takes_every_worker_option(entry):
     )
 
 
+@pytest.mark.parametrize(
+    ("cls", "other"),
+    [(fastwrap.SubprocVecEnv, "DummyVecEnv"), (vector.AsyncVectorEnv, "SyncVectorEnv")],
+)
+def test_asking_for_no_workers_names_the_class_that_has_none(cls, other):
+    with pytest.raises(ValueError, match=other):
+        cls([Counter], n_workers=0)
+
+
 def test_too_many_workers_are_refused_at_once():
     with pytest.raises(ValueError, match=r"limit of 4096.*n_workers"):
         fastwrap.SubprocVecEnv([Counter] * 5000)
