@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector.utils import batch_space
 
-from fastwrap._engine.messages import Description
+from fastwrap._engine.messages import Convention, Description
 from fastwrap._errors import ActionsError
 from fastwrap._spaces import Tree, is_array, shape_of
 from fastwrap._types import Space
@@ -19,18 +20,17 @@ class ActionSplitter:
     """Turns a batch into a private sequence with one action per env.
 
     As in the peers, an env gets ``actions[i]``, in the caller's type and dtype: a cast would change
-    what the env computes. But tensors become arrays unless ``keep_tensors``, so that workers need
-    no torch.
+    what the env computes. But tensors become arrays, so that workers need no torch, unless the
+    convention is one that has no workers.
     """
 
-    def __init__(self, env: Description, *, keep_tensors: bool) -> None:
-        self._tree = Tree(env.action_space)
-        self._shape = env.action_space.shape if is_array(env.action_space) else None
+    def __init__(self, env: Description, convention: Convention) -> None:
+        space = env.action_space
+        self._tree = Tree(_in_batched_order(space) if convention.batched_key_order else space)
+        self._shape = space.shape if is_array(space) else None
         # Gymnasium's own envs refuse a tensor for a Discrete action.
-        is_strict = (
-            env.module.startswith("gymnasium.") and type(env.action_space) is spaces.Discrete
-        )
-        self._keep_tensors = keep_tensors and not is_strict
+        is_strict = env.module.startswith("gymnasium.") and type(space) is spaces.Discrete
+        self._keep_tensors = convention.raw_errors and not is_strict
 
     def split(self, actions: Any, count: int, *, may_be_rows: bool = False) -> Any:
         """For Dict and Tuple spaces, ``actions`` has their nesting and a batch at each leaf.
@@ -77,6 +77,16 @@ class ActionSplitter:
         if not _is_tensor(value):
             return copy.copy(value)
         return value.clone() if self._keep_tensors else _as_array(value)
+
+
+def _in_batched_order(space: Space) -> Space:
+    """``space`` with its keys as ``batch_space`` leaves them, which may be sorted."""
+    if isinstance(space, spaces.Dict):
+        batched: Any = batch_space(space)
+        return spaces.Dict([(key, _in_batched_order(space[key])) for key in batched])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple([_in_batched_order(part) for part in space.spaces])
+    return space
 
 
 def _is_tensor(value: object) -> bool:

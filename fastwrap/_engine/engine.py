@@ -102,7 +102,7 @@ class Engine(_core.Dispatcher):
         )
         _check_alike(self.descriptions)
         first = self.descriptions[0]
-        self.actions = ActionSplitter(first, keep_tensors=convention.raw_errors)
+        self.actions = ActionSplitter(first, convention)
         buffers = Buffers(first.observation_space, self.num_envs, shards.allocate)
         self.buffers, self.tree = buffers, buffers.tree
         self._require((shard, [], Attach(buffers, convention)) for shard, _, _ in routes)

@@ -23,6 +23,8 @@ class Convention(NamedTuple):
     exact_integers: bool = False
     #: Whether a reward may be an array, with an entry for each agent.
     array_rewards: bool = False
+    #: Whether a Dict action's keys come in the batched space's order, and not in the env's own.
+    batched_key_order: bool = False
     #: Whether an env whose game is over waits for the engine to reset it.
     has_spares: bool = False
 

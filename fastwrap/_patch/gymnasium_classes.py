@@ -13,6 +13,14 @@ from fastwrap._vector import envs, observations
 from fastwrap._wrappers import episodes, frames, skipping, stacking
 
 
+class SyncVectorEnv(envs.SyncVectorEnv):
+    _convention = envs.SyncVectorEnv._convention._replace(batched_key_order=True)
+
+
+class AsyncVectorEnv(envs.AsyncVectorEnv):
+    _convention = envs.AsyncVectorEnv._convention._replace(batched_key_order=True)
+
+
 class MaxAndSkipObservation(StaleSkip, skipping.MaxAndSkipObservation):
     _their_step = theirs.MaxAndSkipObservation.step
 
@@ -22,8 +30,8 @@ class ResizeObservation(ResizeOverStaleSkip, frames.ResizeObservation):
 
 
 CHOOSERS: dict[type, Chooser] = {
-    their_vector.SyncVectorEnv: always(envs.SyncVectorEnv),
-    their_vector.AsyncVectorEnv: lambda given: None if given["worker"] else envs.AsyncVectorEnv,
+    their_vector.SyncVectorEnv: always(SyncVectorEnv),
+    their_vector.AsyncVectorEnv: lambda given: None if given["worker"] else AsyncVectorEnv,
     their_vector_wrappers.GrayscaleObservation: for_images(
         observations.GrayscaleObservation, rgb=True
     ),

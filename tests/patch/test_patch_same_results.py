@@ -157,6 +157,24 @@ def test_vec_monitor_sums_as_sb3_does():
     compare_vec_envs(*both(build), 200)
 
 
+@pytest.mark.parametrize("cls", [gym.vector.SyncVectorEnv, gym.vector.AsyncVectorEnv])
+def test_a_dict_actions_keys_come_in_gymnasiums_order(cls):
+    pedals = spaces.Dict(gas=spaces.Discrete(9), brake=spaces.Discrete(9))
+    controls = spaces.Dict(steer=spaces.Discrete(9), feet=spaces.Tuple([pedals]))
+    fns = [partial(Random, spaces.Discrete(2), controls)]
+
+    def keys(envs):
+        envs.reset()
+        envs.step(envs.action_space.sample())
+        (action,) = envs.get_attr("last_action")
+        envs.close()
+        return [*action, *action["feet"][0]]
+
+    ours, theirs = both(lambda: cls(fns))
+    assert keys(ours) == keys(theirs) == ["feet", "steer", "brake", "gas"]
+    assert keys(getattr(fastwrap.vector, cls.__name__)(fns)) == ["steer", "feet", "gas", "brake"]
+
+
 def test_training_on_a_single_env_and_on_normalised_ones():
     def train(env):
         model = PPO("MlpPolicy", env(), n_steps=64, n_epochs=2, seed=0).learn(256)
