@@ -106,6 +106,7 @@ class VecEnv(VecEnvTwin, VecEnvChain, ABC):
             raise
 
     def close(self) -> None:
+        """Close the envs, and end their workers within a bounded time. It may be called again."""
         if not self.closed:
             self.closed = True
             if isinstance(viewer := vars(self).get("viewer"), Viewer):

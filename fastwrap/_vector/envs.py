@@ -75,6 +75,11 @@ class AsyncVectorEnv(EngineVectorEnv, GymnasiumAsync):
         ``info["env_id"]``. See ``async_reset``, ``send`` and ``recv``.
     ordered : bool
         With ``batch_size``, keep the envs in fixed groups that return in the order they were sent.
+
+    Notes
+    -----
+    ``close`` accepts Gymnasium's ``timeout`` and ``terminate``. They have no effect, because
+    closing always ends within a bounded time, which ``close_timeout`` sets.
     """
 
     def __init__(
