@@ -8,6 +8,7 @@ from gymnasium.vector import AutoresetMode
 from fastwrap._adapters import envpool
 from fastwrap._adapters.as_vec_env import to_vec_env
 from fastwrap._adapters.as_vector_env import from_vec_env
+from fastwrap._pipelines import endings
 from fastwrap._pipelines.env_plan import opening_log
 from fastwrap._pipelines.plan import Plan
 from fastwrap._types import VecStep, VectorStep
@@ -47,7 +48,7 @@ def start_vector_env(plan: Plan) -> AnyVectorEnv:
 
 def monitor_vec_env(venv: VecEnv, plan: Plan) -> VecEnv:
     if plan.monitors_each_env:
-        return venv
+        return endings.checked_vec_env(venv) if plan.may_miss_endings else venv
     if plan.recipe.monitor:
         cls = envpool.GameVecMonitor if atari_pool(venv) else VecMonitor
         with opening_log(plan.folder, "monitor.csv", plan.recipe) as path:
@@ -59,6 +60,7 @@ def monitor_vec_env(venv: VecEnv, plan: Plan) -> VecEnv:
 def monitor_vector_env(env: AnyVectorEnv, plan: Plan) -> AnyVectorEnv:
     recipe = plan.recipe
     if plan.monitors_each_env:
+        env = endings.checked_vector_env(env) if plan.may_miss_endings else env
         is_nested = plan.mode is AutoresetMode.SAME_STEP and not recipe.monitors_each_env
         return _LiftEpisodes(env) if is_nested and recipe.monitor else env
     if recipe.monitor:

@@ -74,6 +74,7 @@ def make(
         Goes around each env first, so the logged score is of its rewards.
     outer_wrapper
         Goes around each env last, after reward clipping. It does not change the logged score.
+        An episode that it ends is not logged, and gives a warning.
     timeout, restart, start_method, close_timeout
         As for SubprocVecEnv.
     spares

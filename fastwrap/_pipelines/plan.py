@@ -74,6 +74,11 @@ class Plan:
         wants = not self.vector or self.recipe.monitors_each_env or self.outer_wrapper is not None
         return wants and not self.source.is_batched
 
+    @property
+    def may_miss_endings(self) -> bool:
+        """Whether a wrapper of the user's lies outside the monitor, where it could end episodes."""
+        return self.recipe.monitor and self.outer_wrapper is not None
+
     def env_fns(self) -> list[EnvPlan]:
         return [self._env(index) for index in range(self.total)]
 

@@ -1,6 +1,7 @@
 """evaluate and VecTensorboardMonitor follow one rule for what a score is."""
 
 import os
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -139,6 +140,33 @@ def test_a_time_limit_is_refused_as_the_outer_wrapper(make):
         make(
             "CartPole-v1", 2, n_workers=0, outer_wrapper=lambda env: gym.wrappers.TimeLimit(env, 5)
         )
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        fastwrap.make,
+        fastwrap.vector.make,
+        partial(fastwrap.vector.make, autoreset_mode="SameStep"),
+        partial(fastwrap.vector.make, autoreset_mode="SameStep", batch_size=1, log_dir="logs"),
+    ],
+)
+@pytest.mark.parametrize(("limit", "is_missed"), [(1, True), (5, False)])
+def test_an_episode_that_the_outer_wrapper_ends_is_warned_of(make, limit, is_missed, recwarn):
+    outer = partial(fastwrap.ExtraTimeLimit, max_episode_steps=limit)
+    with make(Counter, outer_wrapper=outer) as env:
+        env.reset()
+        for _ in range(4):
+            env.step([0])
+    assert any("its monitor did not see" in str(each.message) for each in recwarn) == is_missed
+
+
+@pytest.mark.parametrize("make", [fastwrap.make, fastwrap.vector.make])
+def test_a_restart_is_not_blamed_on_the_outer_wrapper(make, recwarn):
+    with make(partial(Faulty, "raise"), outer_wrapper=gym.Wrapper, restart=1) as env:
+        env.reset()
+        assert env.step([3])[-2][0]
+    assert not any("did not see" in str(each.message) for each in recwarn)
 
 
 def test_a_step_that_only_resets_is_not_counted():
