@@ -169,6 +169,23 @@ def test_a_restart_is_not_blamed_on_the_outer_wrapper(make, recwarn):
     assert not any("did not see" in str(each.message) for each in recwarn)
 
 
+@pytest.mark.parametrize("make", [fastwrap.make, fastwrap.vector.make])
+def test_evaluate_warns_of_a_normaliser_that_it_cannot_freeze(make, recwarn):
+    env = make(Counter, pipeline="raw", wrapper=gym.wrappers.NormalizeObservation)
+    with pytest.warns(UserWarning, match="inside each env goes on learning"):
+        evaluated(env)
+    env.unwrapped.set_attr("update_running_mean", False)
+    evaluated(env)
+    fastwrap.evaluate(lambda _: 0, gym.wrappers.NormalizeObservation(Counter()), 1)
+    assert not recwarn
+
+
+def test_evaluate_refuses_partial_batches():
+    env = fastwrap.vector.make(Counter, 2, batch_size=1)
+    with env, pytest.raises(ValueError, match=r"evaluate .* without a batch_size"):
+        evaluated(env)
+
+
 def test_a_step_that_only_resets_is_not_counted():
     env = gym.wrappers.vector.NormalizeObservation(gym.vector.SyncVectorEnv([Counter] * 2))
     assert evaluated(env, 6) == ([6] * 6, [3] * 6)
