@@ -70,7 +70,7 @@ def sync_envs_normalization(env: Any, eval_env: Any) -> None:
     Parameters
     ----------
     env, eval_env
-        The source and the target, which may be VecEnvs, vector envs or single envs.
+        The source and the target. Both are VecEnvs, or each is a vector env or a single env.
 
     Raises
     ------
@@ -82,7 +82,8 @@ def sync_envs_normalization(env: Any, eval_env: Any) -> None:
         if len(sources[kind]) > len(targets[kind]):
             raise ValueError(
                 f"env has {len(sources[kind])} {kind} layer(s), "
-                f"but eval_env has {len(targets[kind])}"
+                f"but eval_env has {len(targets[kind])}. To go from a VecEnv to a vector env, "
+                "use load_state_dict"
             )
     for kind in sources:
         for source, target in zip(sources[kind], targets[kind], strict=False):

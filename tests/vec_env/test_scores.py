@@ -186,6 +186,11 @@ def test_evaluate_refuses_partial_batches():
         evaluated(env)
 
 
+def test_statistics_are_not_synced_across_apis():
+    with pytest.raises(ValueError, match="use load_state_dict"):
+        fastwrap.sync_envs_normalization(fastwrap.make(Counter), fastwrap.vector.make(Counter))
+
+
 def test_a_step_that_only_resets_is_not_counted():
     env = gym.wrappers.vector.NormalizeObservation(gym.vector.SyncVectorEnv([Counter] * 2))
     assert evaluated(env, 6) == ([6] * 6, [3] * 6)
