@@ -2,7 +2,9 @@
 
 import dataclasses
 import json
+import math
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ from fastwrap._statistics import file
 from fastwrap._statistics.chain import load_vec_normalize, normalizers_by_kind
 from fastwrap._statistics.state import parse
 from fastwrap._transforms.moments import check_format
+from fastwrap._vec_env.normalize import DEFAULT_CLIP
 
 _SWITCHES = ("norm_obs", "norm_reward")
 
@@ -42,7 +45,10 @@ def with_its_switches(recipe: Raw, state: dict[str, Any] | None) -> Raw:
     if not _is_vec_normalize(state):
         return recipe
     unset = [name for name in _SWITCHES if getattr(recipe, name) is None]
-    return dataclasses.replace(recipe, **{name: state[name] for name in unset})
+    recipe = dataclasses.replace(recipe, **{name: state[name] for name in unset})
+    if not (state["norm_reward"] or recipe.norm_reward) and recipe.clip_reward is None:
+        _warn_of_idle_limit(state["clip_reward"])
+    return recipe
 
 
 def load_into_vec_env(venv: Any, state: dict[str, Any], options: Mapping[str, Any]) -> None:
@@ -59,6 +65,16 @@ def load_into_vector_env(env: Any, state: dict[str, Any], options: Mapping[str, 
         env.load_state_dict(state)
         return
     load_vec_normalize(env, state, {name for name in options if options[name] is not None})
+
+
+def _warn_of_idle_limit(limit: float) -> None:
+    """The state does not tell whether ``make`` applied this limit, or a VecNormalize ignored it."""
+    if limit not in (0, DEFAULT_CLIP, math.inf):
+        warnings.warn(
+            f"rewards are not clipped, as a saved clip_reward limits only normalised ones. If the "
+            f"saved run clipped the env's own, pass clip_reward={limit:g} again",
+            stacklevel=6,
+        )
 
 
 def _checked(state: dict[str, Any]) -> dict[str, Any]:

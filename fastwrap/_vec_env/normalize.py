@@ -22,6 +22,8 @@ from fastwrap._vec_env.normalize_attributes import NormalizerAttributes
 
 _Self = TypeVar("_Self", bound="VecNormalize")
 
+DEFAULT_CLIP = 10.0
+
 
 class VecNormalize(NormalizerAttributes):
     """Scales observations, and rewards, by running statistics. Both come out as float32.
@@ -83,9 +85,9 @@ class VecNormalize(NormalizerAttributes):
         self.training = training
         self.norm_obs = either(True, norm_obs=norm_obs, ob=ob)
         self.norm_reward = either(True, norm_reward=norm_reward, ret=ret)
-        self.clip_obs = _limit("clip_obs", either(10.0, clip_obs=clip_obs, clipob=clipob))
+        self.clip_obs = _limit("clip_obs", either(DEFAULT_CLIP, clip_obs=clip_obs, clipob=clipob))
         self.clip_reward = _limit(
-            "clip_reward", either(10.0, clip_reward=clip_reward, cliprew=cliprew)
+            "clip_reward", either(DEFAULT_CLIP, clip_reward=clip_reward, cliprew=cliprew)
         )
         self.gamma, self.epsilon = fraction("gamma", gamma), not_negative("epsilon", epsilon)
         self.keep_integer_space |= keep_integer_space

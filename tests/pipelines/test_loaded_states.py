@@ -79,3 +79,14 @@ def test_a_state_without_observation_statistics_is_not_called_damaged(make):
 def test_a_vector_envs_state_is_not_called_damaged():
     with fastwrap.make(Counter) as venv, pytest.raises(ValueError, match="not a VecNormalize's"):
         venv.load_state_dict(state_of(vector.make))
+
+
+@both
+def test_a_limit_on_the_envs_own_rewards_must_be_given_again(make, recwarn):
+    state = state_of(fastwrap.make, norm_reward=False, clip_reward=0.5)
+    with pytest.warns(UserWarning, match="pass clip_reward=0.5 again"):
+        make(Counter, statistics=state).close()
+    steps = play(make(Counter, statistics=state, clip_reward=0.5))
+    assert max(rewards[0] for _, rewards in steps) == 0.5
+    make(Counter, statistics=state_of(fastwrap.make, norm_reward=False)).close()
+    assert not recwarn
