@@ -80,7 +80,9 @@ def make(
     spares
         How many spare envs to make besides the ``num_envs``; see SubprocVecEnv. Lists include them.
     **options
-        The recipe's. These are the recipes, with their defaults:
+        The recipe's. For ``norm_obs`` and ``norm_reward``, None means True if the observations
+        hold vectors. For ``clip_obs`` and ``clip_reward``, None limits normalised values to 10,
+        and ``math.inf`` sets no limit. These are the recipes, with their defaults:
     """
     with restored_on_error(log_dir):
         plan = Plan(**locals(), vector=False)
@@ -133,7 +135,9 @@ def make_vector(
     batch_size, ordered
         As for AsyncVectorEnv.
     **options
-        The recipe's. These are the recipes, with their defaults:
+        The recipe's. For ``norm_obs`` and ``norm_reward``, None means True if the observations
+        are vectors. For ``clip_obs`` and ``clip_reward``, None sets no limit. These are the
+        recipes, with their defaults:
     """
     with restored_on_error(log_dir):
         plan = Plan(**locals(), vector=True)

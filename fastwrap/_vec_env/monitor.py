@@ -31,8 +31,10 @@ class VecMonitor(StatefulVecEnvWrapper, EpisodeLog):
         The VecEnv to wrap.
     filename
         Where to write one log for all envs, if anywhere; see ResultsWriter.
-    info_keywords, *later
+    info_keywords
         Further entries of the record, from the episode's last info.
+    *later
+        Allows baselines' order of arguments: ``VecMonitor(venv, filename, keep_buf, keywords)``.
     keep_buf
         How many of the latest episodes ``epret_buf`` and ``eplen_buf`` keep.
     override_existing
@@ -114,7 +116,7 @@ class VecTensorboardMonitor(StatefulVecEnvWrapper, EpisodeLog):
         The batch to wrap, which may be fastwrap's or another library's.
     logdir : str or path
         The folder for the event files.
-    info_keywords, *later : sequence of str
+    info_keywords : sequence of str
         Numbers in each episode's last info, to be written too.
     """
 
