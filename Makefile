@@ -7,13 +7,19 @@ export PATH := $(BIN):$(PATH)
 NATIVE := setup.py fastwrap/_core.pyx $(wildcard fastwrap/_native/*.* fastwrap/_native/simd/*)
 BENCHMARKS := wrappers engine atari overlap chains footprint simulators training replay logs soak
 
-.PHONY: demo test lint docs sanitize bench clean
+.PHONY: demo test coverage lint docs sanitize bench clean
 
 demo: $(VENV)/.atari
 	$(BIN)/fastwrap run BreakoutNoFrameskip-v4 --num-envs 8 --steps 20000 --seed 0 --workers 2
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -rfEs -n 3 --dist worksteal
+
+coverage: $(VENV)/.dev
+	rm -rf build/coverage
+	$(BIN)/coverage run -m pytest -q -rfEs -n 3 --dist worksteal
+	$(BIN)/coverage combine --quiet
+	$(BIN)/coverage report
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

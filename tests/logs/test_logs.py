@@ -82,10 +82,13 @@ def test_a_finished_episode_survives_sigkill():
 def test_a_failed_write_names_the_path_and_leaves_whole_rows():
     source = """
         import resource, fastwrap
-        resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))
-        writer = fastwrap.ResultsWriter("full")
-        while True:
-            writer.write_row({"r": 1.25, "l": 100, "t": 0.125})
+        writer, usual = fastwrap.ResultsWriter("full"), resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200, usual[1]))
+        try:
+            while True:
+                writer.write_row({"r": 1.25, "l": 100, "t": 0.125})
+        finally:  # Coverage saves its data at exit.
+            resource.setrlimit(resource.RLIMIT_FSIZE, usual)
     """
     assert run_python(write_script(source)).stderr.endswith("full.monitor.csv'\n")
     assert len(rows(strict=True)) > 5
