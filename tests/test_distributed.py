@@ -18,8 +18,8 @@ from support import assert_same, script_environment, write_script
 RANK = """
     import copy, json, os, sys
     from functools import partial
-    import numpy as np
-    import fastwrap
+    import gymnasium, numpy as np
+    import fastwrap, fastwrap.baselines
     from fastwrap.distributed import share_statistics
     from envs import Random, Scripted, vector_space
 
@@ -77,6 +77,21 @@ RANK = """
         venv.load_state_dict(report[f"refused {every_step}"])
         shared.sync()
         assert venv.state_dict() == report[f"refused {every_step}"]
+
+    # Each entry of a Dict is shared, and the ranks' seeds are kept apart.
+    space = gymnasium.spaces.Dict(a=vector_space(), b=vector_space(2))
+    env = fastwrap.baselines.make_vec_env(
+        partial(Random, space), "any", 1, 0, flatten_dict_observations=False
+    )
+    venv = fastwrap.VecNormalize(env)
+    share_statistics(venv)
+    venv.reset()
+    report["by key"] = {key: round(rms.count) for key, rms in venv.obs_rms.items()}
+    report["seed"] = venv.get_attr("np_random_seed")[0]
+    try:
+        share_statistics(fastwrap.VecNormalize(env, norm_obs=bool(rank)))
+    except ValueError as error:
+        report["unlike"] = str(error)
     json.dump(report, open(f"{rank}.json", "w"))
     if sys.argv[1] == "torch":
         torch.distributed.destroy_process_group()
@@ -114,3 +129,5 @@ def test_two_ranks(library):
             assert_same(report[f"refused {every_step}"], unspoilt.state_dict(), 1e-10)
         assert np.allclose(report["True"]["last"], last[2 * rank : 2 * rank + 2])
         assert report["error"].startswith("on rank 1, the observation of env 0")
+        assert (report["by key"], report["seed"]) == ({"a": 2, "b": 2}, 10_000 * rank)
+        assert "statistics differ already" in report["unlike"]

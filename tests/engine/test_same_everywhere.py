@@ -270,3 +270,15 @@ def test_the_list_of_envs_can_be_assigned(cls):
     assert list(batch.get_attr("tag")) == [7, 0]
     with pytest.raises(ValueError, match="expected 2 envs"):
         batch.envs = []
+
+
+def test_workers_are_closed_even_if_the_callers_own_env_fails_to_close():
+    class Stubborn(Counter):
+        def close(self):
+            raise OSError("will not close")
+
+    venv = fastwrap.SubprocVecEnv([Counter, Stubborn], n_workers=1, caller_steps=True)
+    before = multiprocessing.active_children()
+    with pytest.raises(OSError, match="will not close"):
+        venv.close()
+    assert len(multiprocessing.active_children()) == len(before) - 1

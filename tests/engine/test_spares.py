@@ -183,3 +183,20 @@ def test_default_options_reach_a_spare_one_episode_late():
         venv.set_default_options({"level": 2})
         seen = [(venv.step([0])[0][0, 0], venv.get_attr("last_reset")[0][1]) for _ in range(3)]
     assert seen == [(1, None), (0, {"level": 2}), (1, {"level": 2})]
+
+
+def test_a_seeded_partial_reset_stays_with_the_rows_own_env():
+    with vector.AsyncVectorEnv(counters(9, 9, 9), spares=1) as env:
+        env.reset()
+        env.step([0, 0])
+        observations, _ = env.reset(seed=[None, 5], options={"reset_mask": np.array([False, True])})
+        assert observations.tolist() == [[0, 1], [1, 0]]
+        assert env.get_attr("last_reset")[1][0] == 5
+
+
+def test_a_reset_during_a_step_leaves_the_spares_in_line():
+    with SubprocVecEnv(counters(2, 9), spares=1) as venv:
+        venv.reset()
+        venv.step_async([0])
+        assert venv.reset().tolist() == [[0, 0]]
+        assert [venv.step([0])[0].tolist() for _ in "ab"] == [[[0, 1]], [[1, 0]]]

@@ -265,3 +265,13 @@ def test_bench_as_json():
     assert 0 < report["simulator_share"] <= 1
     assert 0 < report["reset"]["share"] < 1
     assert report["overlap"]["batch_size"] == 1
+
+
+def test_bench_times_every_peer_on_atari(capsys, recwarn):
+    assert main(["bench", "PongNoFrameskip-v4", "--num-envs", "1", "--rounds", "1"]) == 0
+    text = capsys.readouterr().out
+    for name in ("SB3 DummyVecEnv", "Gymnasium Sync", "ALE AtariVectorEnv", "EnvPool"):
+        assert f"\n{name} " in text
+    assert "The simulator takes" in text
+    assert "Recommended: fastwrap.make('PongNoFrameskip-v4', 1, n_workers=" in text
+    assert not any("left out" in str(each.message) for each in recwarn)

@@ -139,3 +139,24 @@ def test_factories_and_wrappers_name_a_bad_count(call, name, value, error):
 
 def test_sticky_actions_default_to_a_quarter():
     assert wrappers.StickyActionEnv(Game()).action_repeat_probability == 0.25
+
+
+def test_baselines_make_env_flattens_observations_and_clips_actions():
+    space, calls = gym.spaces.Dict(a=vector_space(2), b=vector_space(3)), []
+    env = baselines.make_env(
+        partial(Random, space, vector_space(1)),
+        "robotics",
+        mpi_rank=2,
+        subrank=3,
+        initializer=lambda **ranks: calls.append(ranks),
+    )
+    assert calls == [{"mpi_rank": 2, "rank": 3}]
+    assert env.reset()[0].shape == (5,)
+    env.step([99.0])
+    assert env.unwrapped.last_action.tolist() == [9]
+
+
+def test_clip_reward_false_sets_no_limit():
+    with fastwrap.make(Counter, clip_reward=False) as venv:
+        venv.reset()
+        assert venv.step([0])[1][0] > 10

@@ -184,3 +184,20 @@ def test_a_state_that_does_not_fit_changes_nothing():
     with pytest.raises(ValueError, match="shape"):
         venv.load_state_dict(trained(partial(Random, vector_space()), gamma=0.1).state_dict())
     assert venv.state_dict() == before
+
+
+def test_a_state_by_key_is_loaded_into_the_statistics_that_are_shared():
+    source, target = (trained(dict_env, norm_obs_keys=["a"]) for _ in "ab")
+    source.step([0, 0])
+    shared = target.obs_rms["a"]
+    target.load_state_dict(source.state_dict())
+    assert target.obs_rms["a"] is shared
+    assert target.state_dict() == source.state_dict()
+
+
+def test_assigning_ob_rms_switches_the_scaling():
+    source, target = trained(), trained(ob=False, training=False)
+    target.ob_rms = source.ob_rms
+    assert_same(target.reset(), source.normalize_obs(np.zeros((2, 2), np.float32)))
+    target.ob_rms = None
+    assert target.step([0, 0])[0].tolist() == [[0, 1]] * 2

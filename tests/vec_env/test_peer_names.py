@@ -240,3 +240,17 @@ def test_an_agent_that_has_left_says_so_and_agents_convert_to_a_vector_env():
     for infos in (first, second, last["final_info"]):
         assert infos["agent_done"].tolist() == [True, False] * 2
     assert last["name"].tolist() == [info["name"] for info in venv.reset_infos]
+
+
+def test_a_method_runs_once_in_each_game_and_answers_for_each_agent():
+    class Counting(Counter):
+        def count(self):
+            self.tag += 1
+            return self.tag
+
+    games = fastwrap.DummyVecMultiEnv([Relay] * 2)
+    games.set_attr("count", Counting(tag=10).count, 0)
+    games.set_attr("count", Counting(tag=20).count, 1)
+    venv = fastwrap.VecAgentsAsEnvs(games)
+    assert venv.env_method("count") == [11, 11, 21, 21]
+    assert venv.env_method("count", indices=[3, 0]) == [22, 12]

@@ -308,3 +308,14 @@ def test_infos_are_copied_once_however_many_envs_end(monkeypatch):
     changed = fastwrap._vec_env.base.map_terminals(infos, np.ones(9, bool), lambda row, _: row)
     assert [info["terminal_observation"] for info in changed] == list(range(9))
     assert (copies, infos[8]) == ([1], {"terminal_observation": 1})
+
+
+def test_nan_is_found_inside_a_dict():
+    space = spaces.Dict(fine=vector_space(1), bad=vector_space(1))
+    env = gym.wrappers.TransformObservation(
+        Counter(), lambda _: {"fine": [0.0], "bad": [np.nan]}, space
+    )
+    venv = fastwrap.VecCheckNan(fastwrap.DummyVecEnv([lambda: env]), raise_exception=True)
+    with pytest.raises(ValueError, match=r"\.bad") as caught:
+        venv.reset()
+    assert "fine" not in str(caught.value)

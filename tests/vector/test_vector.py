@@ -13,7 +13,7 @@ from gymnasium.vector import AutoresetMode
 import fastwrap
 from fastwrap import vector
 
-from envs import Counter, Faulty, Random, image_space, vector_space
+from envs import Counter, Faulty, Gated, Random, image_space, vector_space
 from support import assert_same, side_by_side
 
 pytestmark = pytest.mark.light
@@ -169,6 +169,74 @@ def test_to_vec_env_reaches_the_envs_named(cls):
         venv.reset()
         venv.env_method("step", 0, indices=0)
         assert venv.get_attr("t") == [1, 0]
+
+
+def test_to_vec_env_calls_gymnasiums_workers_only_all_together():
+    fns = [partial(Counter, tag=tag, render_mode="rgb_array") for tag in (1, 2)]
+    with vector.to_vec_env(gym.vector.AsyncVectorEnv(fns)) as venv:
+        venv.reset()
+        assert (venv.env_method("add", 1), venv.get_attr("tag", [1, 0])) == ([2, 3], [2, 1])
+        assert [image.max() for image in venv.get_images()] == [1, 2]
+        with pytest.raises(NotImplementedError, match=r"in envs \[1\]"):
+            venv.set_attr("tag", 7, indices=1)
+        assert venv.get_attr("tag") == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("space", "rows", "batch"),
+    [
+        (spaces.Dict(a=spaces.Discrete(9)), [{"a": 3}, {"a": 4}], {"a": np.array([3, 4])}),
+        (spaces.Tuple([spaces.Discrete(9)] * 2), [(1, 2), (3, 4)], np.array([[1, 3], [2, 4]])),
+    ],
+)
+def test_nested_actions_reach_their_own_envs_through_either_adapter(space, rows, batch):
+    fns = [partial(Random, vector_space(), space)] * 2
+    ours, theirs = fastwrap.DummyVecEnv(fns), gym.vector.SyncVectorEnv(fns)
+    for env, actions in (vector.from_vec_env(ours), batch), (vector.to_vec_env(theirs), rows):
+        env.reset()
+        env.step(actions)
+    assert ours.get_attr("last_action") == list(theirs.get_attr("last_action")) == rows
+
+
+def test_from_vec_env_takes_consecutive_seeds_and_options():
+    venv = fastwrap.DummyVecEnv([Counter] * 2)
+    env = vector.from_vec_env(venv)
+    env.reset(seed=[4, 5], options={"goal": 1})
+    assert venv.get_attr("last_reset") == [(4, {"goal": 1}), (5, {"goal": 1})]
+    env.reset(seed=[None, None])
+    assert venv.get_attr("last_reset") == [(None, None)] * 2
+    with pytest.raises(ValueError, match="one seed"):
+        env.reset(seed=[4, 6])
+    with pytest.raises(ValueError, match="only some"):
+        env.reset(options={"reset_mask": np.array([True, False])})
+
+
+@pytest.mark.parametrize("cls", CLASSES)
+def test_set_attr_takes_one_value_or_one_for_each_env(cls):
+    with cls([Counter] * 2) as env:
+        env.set_attr("tag", 7)
+        with pytest.raises(ValueError, match="one value, or 2; got 3"):
+            env.set_attr("tag", [1, 2, 3])
+        assert env.get_attr("tag") == (7, 7)
+
+
+def test_a_call_that_times_out_can_be_waited_for_again(tmp_path):
+    with vector.AsyncVectorEnv([partial(Gated, tmp_path / "open", "call")]) as env:
+        env.call_async("wait", "call")
+        with pytest.raises(multiprocessing.TimeoutError):
+            env.call_wait(0.01)
+        (tmp_path / "open").touch()
+        assert env.call_wait() == (None,)
+
+
+@pytest.mark.parametrize("actions", [{"b": [0, 0]}, {"a": ["x"]}, 3])
+def test_nested_actions_that_do_not_fit_move_no_env(actions):
+    space = spaces.Dict(a=spaces.Text(2))
+    env = vector.SyncVectorEnv([partial(Random, vector_space(), space)] * 2)
+    env.reset()
+    with pytest.raises(ValueError, match=r"not a batch of|expected 2 actions"):
+        env.step(actions)
+    assert not any(hasattr(each, "last_action") for each in env.envs)
 
 
 def test_an_env_that_ignores_masks_is_given_none():

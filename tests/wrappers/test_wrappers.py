@@ -1,5 +1,6 @@
 """Single-env wrappers that have no installable peer, and the faults that ours correct."""
 
+import json
 import pickle
 from functools import partial
 
@@ -231,3 +232,30 @@ def test_monitor():
     assert not fastwrap.is_wrapped(env, wrappers.WarpFrame)
     with pytest.raises(KeyError, match="absent"):
         run(fastwrap.Monitor(Counter(1), info_keywords=["absent"]), [0])
+
+
+@pytest.mark.parametrize("cls", [wrappers.NormalizeObservation, wrappers.NormalizeReward])
+def test_a_single_envs_statistics_are_restored(cls):
+    source, target = (cls(Counter(99)) for _ in "ab")
+    source.reset()
+    for _ in range(9):
+        source.step(0)
+    target.load_state_dict(json.loads(json.dumps(source.state_dict())))
+    with pytest.raises(ValueError, match="another wrapper's"):
+        target.load_state_dict({"format": 1, "other_rms": {}})
+    results = []
+    for env in (source, target):
+        env.update_running_mean = False
+        env.reset()
+        observation, reward = env.step(0)[:2]
+        results.append([*observation, reward])
+    assert results[0] == results[1] != [0, 1, 1]
+
+
+def test_float_frames_are_scaled_as_bytes_are():
+    frame = np.arange(256, dtype=np.uint8).reshape(16, 16, 1)
+    for dtype in (np.uint8, np.float64):
+        env = Scripted([frame.astype(dtype)], space=spaces.Box(0, 255, frame.shape, dtype))
+        scaled = wrappers.ScaledFloatFrame(env).reset()[0]
+        assert scaled.dtype == np.float32
+        assert np.array_equal(scaled, frame.astype(np.float32) / 255)
