@@ -192,10 +192,11 @@ def test_to_vec_env_calls_gymnasiums_workers_only_all_together():
 def test_nested_actions_reach_their_own_envs_through_either_adapter(space, rows, batch):
     fns = [partial(Random, vector_space(), space)] * 2
     ours, theirs = fastwrap.DummyVecEnv(fns), gym.vector.SyncVectorEnv(fns)
-    for env, actions in (vector.from_vec_env(ours), batch), (vector.to_vec_env(theirs), rows):
-        env.reset()
-        env.step(actions)
-    assert ours.get_attr("last_action") == list(theirs.get_attr("last_action")) == rows
+    with vector.from_vec_env(ours) as as_vector, vector.to_vec_env(theirs) as as_vec_env:
+        for env, actions in (as_vector, batch), (as_vec_env, rows):
+            env.reset()
+            env.step(actions)
+        assert ours.get_attr("last_action") == list(theirs.get_attr("last_action")) == rows
 
 
 def test_from_vec_env_takes_consecutive_seeds_and_options():
