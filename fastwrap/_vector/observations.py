@@ -179,9 +179,7 @@ class NormalizeObservation(
     @clip.setter
     def clip(self, limit: float | None) -> None:
         self._normalizer.clip = limit
-        batch_shape = shape_of(self.observation_space)
-        self.observation_space = float_box(batch_shape, limit or np.inf)
-        self.single_observation_space = float_box(batch_shape[1:], limit or np.inf)
+        self._observe_space(float_box(shape_of(self.single_observation_space), limit or np.inf))
 
     def observations(self, observations: Array) -> Array:
         """Learn from a batch, unless frozen, and scale it."""
