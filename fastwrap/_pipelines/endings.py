@@ -10,7 +10,7 @@ from typing import Any
 from fastwrap import _core
 from fastwrap._types import VecStep, VectorStep
 from fastwrap._vec_env.base import VecEnv, VecEnvWrapper
-from fastwrap._vec_env.lookup import envs_have
+from fastwrap._vec_env.lookup import has_lives
 from fastwrap._vec_env.scores import UNSEEN_ENDING
 from fastwrap._vector.base import MaskedWrapper, Masks
 
@@ -19,7 +19,7 @@ _ACCOUNTED_FOR = ("episode", "worker_restarted")
 
 
 def checked_vec_env(venv: VecEnv) -> VecEnv:
-    return venv if envs_have(venv, "was_real_done") else _VecCheckEndings(venv)
+    return venv if has_lives(venv) else _VecCheckEndings(venv)
 
 
 def checked_vector_env(env: Any) -> Any:

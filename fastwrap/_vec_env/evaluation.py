@@ -10,7 +10,7 @@ import numpy as np
 from fastwrap._statistics.chain import switches
 from fastwrap._types import Array, VecEnvLike
 from fastwrap._vec_env.base import VecEnv
-from fastwrap._vec_env.lookup import envs_have
+from fastwrap._vec_env.lookup import envs_have, has_lives
 from fastwrap._vec_env.scores import Scores
 
 #: More episodes than any game has lives.
@@ -39,7 +39,7 @@ def play_episodes(
     count = venv.num_envs
     owed = np.array([(n_episodes + row) // count for row in reversed(range(count))])
     act, scores, episodes = _actor(policy, venv, deterministic), Scores(venv), []
-    if envs_have(venv, "was_real_done"):
+    if has_lives(venv):
         # Under EpisodicLifeEnv, a reset would otherwise go on with a half-played game.
         cast(VecEnv, venv).env_method("set_wrapper_attr", "was_real_done", True)
     observations, dones = venv.reset(), np.ones(count, bool)

@@ -11,7 +11,7 @@ from fastwrap._statistics.chain import normalizers_by_kind
 from fastwrap._transforms.episodes import EpisodeTracker
 from fastwrap._types import Array, Info, Mask, VecEnvLike
 from fastwrap._vec_env.base import VecEnv
-from fastwrap._vec_env.lookup import envs_have, normalizers
+from fastwrap._vec_env.lookup import envs_have, has_lives, normalizers
 from fastwrap._wrappers.games import atari_pool, pool_games, warn_if_not_games
 from fastwrap._wrappers.monitor import Monitor
 
@@ -45,7 +45,7 @@ class Scores:
         self._pool = venv if atari_pool(venv) else None
         if not self._monitored.all() and self._pool is None:
             warn_if_not_games(venv)
-        self._has_lives = envs_have(venv, "was_real_done")
+        self._has_lives = has_lives(venv)
         self._reset_steps = sum(own_attribute(each, "_reset_steps") or 0 for each in layers(venv))
         self._uncounted = np.zeros(venv.num_envs, int)
 

@@ -16,6 +16,7 @@ from fastwrap._sb3 import find_layer
 from fastwrap._spaces import Tree, shape_of
 from fastwrap._types import Array, Info, StrPath, VecEnvLike, VecStep
 from fastwrap._vec_env.base import VecEnvWrapper
+from fastwrap._vec_env.lookup import has_lives
 from fastwrap._wrappers.monitor import Monitor
 
 #: How much of a video ``recorded_frames`` holds on to.
@@ -161,7 +162,7 @@ class VecVideoRecorder(VecEnvWrapper):
             return False
         if "terminated" in info:  # EnvPool's word for game over.
             return not info["terminated"]
-        if not self.has_attr("was_real_done"):  # Only EpisodicLifeEnv, ours or SB3's, has that.
+        if not has_lives(self):
             return False
         # Some games end with lives left. A Monitor in the env knows; a VecMonitor counts lives.
         if find_layer(self.venv, "VecMonitor", "venv") or not self.env_is_wrapped(Monitor, 0)[0]:
