@@ -127,6 +127,7 @@ class RunningMeanStd(Twin):
         self.update_from_moments(*moments_of(other))
 
     def copy(self) -> "RunningMeanStd":
+        """Return equal statistics that are updated apart from these."""
         return copy.deepcopy(self)
 
     def _propose(self, samples: Array) -> Commit:

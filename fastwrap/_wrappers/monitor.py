@@ -155,15 +155,19 @@ class Monitor(Twin, Wrapper, EpisodeLog):
             self._close_log()
 
     def get_total_steps(self) -> int:
+        """The number of steps taken, in all episodes."""
         return self.total_steps
 
     def get_episode_rewards(self) -> list[float]:
+        """A list of each finished episode's return."""
         return self.episode_returns
 
     def get_episode_lengths(self) -> list[int]:
+        """A list of each finished episode's number of steps."""
         return self.episode_lengths
 
     def get_episode_times(self) -> list[float]:
+        """A list of when each episode ended, in seconds since the monitor's start."""
         return self.episode_times
 
     def _frame_hook(self) -> FrameHook | None:
