@@ -2,8 +2,9 @@
 
 import itertools
 import multiprocessing
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Literal, TypeAlias
 
 from fastwrap._checks import one_of, positive, whole_number
 from fastwrap._engine.system import usable_cores
@@ -18,7 +19,7 @@ _MOST_WORKERS = 4096
 
 @dataclass(frozen=True)
 class Layout:
-    """The one place where worker options are checked. SubprocVecEnv documents them."""
+    """The one record of worker options. SubprocVecEnv and AsyncVectorEnv document them."""
 
     n_workers: WorkerCount = 0
     caller_steps: bool = False
@@ -26,6 +27,14 @@ class Layout:
     timeout: float | None = None
     restart: int = 0
     close_timeout: float = CLOSE_TIMEOUT
+    spares: int = 0
+    batch_size: int | None = None
+    ordered: bool = False
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> "Layout":
+        """The worker options among a function's ``arguments``, so that none is left behind."""
+        return cls(**{f.name: arguments[f.name] for f in fields(cls) if f.name in arguments})
 
     def __post_init__(self) -> None:
         if self.n_workers not in (None, "auto"):
@@ -42,6 +51,15 @@ class Layout:
                 "timeout and restart need every env in a worker, so they rule out n_workers=0 "
                 "and caller_steps"
             )
+        if whole_number("spares", self.spares, 0) and self.batch_size is not None:
+            raise ValueError("spares are for lock step; with a batch_size, add envs instead")
+        if self.ordered and self.batch_size is None:
+            raise ValueError("ordered=True needs a batch_size")
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether some envs are at work while others are waited for, and so rows are not envs."""
+        return bool(self.spares) or self.batch_size is not None
 
     def requiring_workers(self, alternative: str) -> "Layout":
         """This layout, for a class that exists to use workers. ``alternative`` uses none."""

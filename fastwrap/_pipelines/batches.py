@@ -26,7 +26,7 @@ def start_vec_env(plan: Plan) -> VecEnv:
     if plan.source.is_batched:
         batch = _make_batch(plan)
         return batch if isinstance(batch, VecEnv) else to_vec_env(batch)
-    venv = EngineVecEnv(plan.env_fns(), plan.choose_layout(), plan.spares)
+    venv = EngineVecEnv(plan.env_fns(), plan.choose_layout())
     venv.seed(plan.seed)
     return venv
 
@@ -38,7 +38,7 @@ def start_vector_env(plan: Plan) -> AnyVectorEnv:
         env = from_vec_env(batch) if isinstance(batch, VecEnv) else envpool.BatchedSpaces(batch)
     else:
         env_fns, layout = plan.env_fns(), plan.choose_layout()
-        env = EngineVectorEnv(env_fns, layout, plan.mode, overlap=plan.overlap, seed=plan.seed)
+        env = EngineVectorEnv(env_fns, layout, plan.mode, seed=plan.seed)
     if (mode := autoreset_mode_of(env)) is not plan.mode:
         env.close()
         raise ValueError(f"{plan.env_id} resets itself; pass autoreset_mode={mode}")

@@ -8,7 +8,6 @@ from gymnasium.vector import AutoresetMode
 
 from fastwrap._checks import env_count, one_of, whole_number
 from fastwrap._engine.layout import Layout, WorkerCount
-from fastwrap._engine.overlap import Overlap
 from fastwrap._logs.folder import LogFolder
 from fastwrap._logs.writer import keywords
 from fastwrap._pipelines import catalog, recipes, saved
@@ -49,10 +48,7 @@ class Plan:
     def __post_init__(self) -> None:
         self._check_values()
         self.mode = AutoresetMode(self.autoreset_mode)
-        self.overlap = Overlap(self.spares, self.batch_size, self.ordered)
-        self.layout = Layout(
-            self.n_workers, False, self.start_method, self.timeout, self.restart, self.close_timeout
-        )
+        self.layout = Layout.among(vars(self))
         #: How many envs there are, spares included.
         self.total = self._count_envs()
         # Each of these two has one entry for all envs, or one for each.
@@ -84,7 +80,7 @@ class Plan:
 
     def choose_layout(self) -> Layout:
         probe = replace(self._env(0), folder=None, info_keywords=())
-        return plan_layout(self.recipe, probe, self.total, self.layout, self.overlap)
+        return plan_layout(self.recipe, probe, self.total, self.layout)
 
     def start_normalizers(self, env: Any) -> None:
         if self._state is not None:
@@ -156,7 +152,7 @@ class Plan:
         name = next(source.name for source in self.sources if source.is_batched)
         if len(self.sources) > 1 or len(self.kwargs) > 1:
             raise ValueError(f"{name} makes a batch of like envs, so it takes no lists")
-        if self.overlap != Overlap():
+        if self.layout.overlaps:
             raise ValueError(
                 f"{name} steps its own envs, so spares, batch_size and ordered do not "
                 "apply; EnvPool takes a batch_size of its own in env_kwargs"

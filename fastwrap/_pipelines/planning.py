@@ -12,7 +12,6 @@ import numpy as np
 
 from fastwrap._engine import failure
 from fastwrap._engine.layout import Layout
-from fastwrap._engine.overlap import Overlap
 from fastwrap._engine.system import child_pids, usable_cores
 from fastwrap._pipelines.recipes import Raw
 from fastwrap._types import Env, EnvFactory
@@ -31,16 +30,14 @@ class Needs(NamedTuple):
     starts_programs: bool = False
 
 
-def plan_layout(
-    recipe: Raw, probe: EnvFactory, num_envs: int, asked: Layout, overlap: Overlap
-) -> Layout:
+def plan_layout(recipe: Raw, probe: EnvFactory, num_envs: int, asked: Layout) -> Layout:
     """``asked``, with "auto" decided. ``probe`` makes an extra env, if one has to be tried."""
     if asked.n_workers != "auto":
         return asked
-    if overlap.spares:  # A reset must hold up no other env.
+    if asked.spares:  # A reset must hold up no other env.
         return replace(asked, n_workers=None)
     needs = Needs(recipe.step_seconds or 0, recipe.needs_own_process, recipe.starts_programs)
-    must_use_workers = asked.timeout or asked.restart or overlap.batch_size is not None
+    must_use_workers = asked.timeout or asked.restart or asked.batch_size is not None
     if recipe.step_seconds is None and num_envs > 1 and not must_use_workers:
         needs = _try_out(probe)
     if needs.own_process:

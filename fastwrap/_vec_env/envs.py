@@ -24,8 +24,8 @@ class EngineVecEnv(VecEnv):
     _convention = _SB3
     _has_wide_rewards = False
 
-    def __init__(self, env_fns: Iterable[EnvFactory], layout: Layout, spares: int = 0) -> None:
-        self._schedule = lock_step(env_fns, layout, self._convention, spares)
+    def __init__(self, env_fns: Iterable[EnvFactory], layout: Layout) -> None:
+        self._schedule = lock_step(env_fns, layout, self._convention, layout.spares)
         self._engine = self._schedule.engine
         first = self._engine.descriptions[0]
         self.metadata, self._env_id = first.metadata, first.env_id
@@ -218,10 +218,9 @@ class SubprocVecEnv(EngineVecEnv):
         env_fns = list(env_fns)
         if in_series is not UNSET:
             in_series = -(-len(env_fns) // whole_number("in_series", in_series))
-        count = either(None, n_workers=n_workers, in_series=in_series)
-        method = either(None, start_method=start_method, context=context)
-        layout = Layout(count, caller_steps, method, timeout, restart, close_timeout)
-        super().__init__(env_fns, layout.requiring_workers("DummyVecEnv"), spares)
+        n_workers = either(None, n_workers=n_workers, in_series=in_series)
+        start_method = either(None, start_method=start_method, context=context)
+        super().__init__(env_fns, Layout.among(locals()).requiring_workers("DummyVecEnv"))
 
     @property
     def remotes(self) -> tuple[Any, ...]:

@@ -207,8 +207,7 @@ class SubprocVecMultiEnv(_EngineVecMultiEnv):
         caller_steps: bool = False,
         close_timeout: float = CLOSE_TIMEOUT,
     ) -> None:
-        layout = Layout(n_workers, caller_steps, start_method, timeout, restart, close_timeout)
-        super().__init__(env_fns, layout)
+        super().__init__(env_fns, Layout.among(locals()))
 
 
 class VecGameOutcome(StatefulVecEnvWrapper, VecMultiWrapper):

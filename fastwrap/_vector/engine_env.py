@@ -15,7 +15,7 @@ from fastwrap import _core
 from fastwrap._engine.engine import RESETTING, STEPPING, BusyError, PendingCall
 from fastwrap._engine.layout import Layout
 from fastwrap._engine.messages import Convention
-from fastwrap._engine.overlap import Overlap
+from fastwrap._engine.overlap import start_schedule
 from fastwrap._engine.partial import PartialBatches
 from fastwrap._engine.schedule import LockStep
 from fastwrap._errors import closed_on_error
@@ -40,24 +40,23 @@ class EngineVectorEnv(Closing, VectorChain, VectorEnv[Any, Any, Any]):
         autoreset_mode: str | AutoresetMode,
         copy: bool = True,
         observation_mode: Any = "same",
-        overlap: Overlap = Overlap(),  # noqa: B008 (a tuple)
         *,
         seed: int | None = None,
     ) -> None:
         self.env_fns: Sequence[EnvFactory] = list(env_fns)
         self.copy, self.observation_mode = copy, observation_mode
         self.autoreset_mode = AutoresetMode(autoreset_mode)
-        if observation_mode == "different" and overlap != Overlap():
+        if observation_mode == "different" and layout.overlaps:
             raise ValueError("with spares or a batch_size, rows cannot have spaces of their own")
         convention = self._convention._replace(autoreset=self.autoreset_mode.value)
-        self._schedule = overlap.start(self.env_fns, layout, convention)
+        self._schedule = start_schedule(self.env_fns, layout, convention)
         self._engine = self._schedule.engine
         self._call: PendingCall | None = None
         self._has_objects = self._engine.buffers.has_objects
         first = self._engine.descriptions[0]
         self.num_envs, self.render_mode = len(self._schedule.rows), first.render_mode
         #: How many envs a result has, or None in lock step.
-        self.batch_size = overlap.batch_size
+        self.batch_size = layout.batch_size
         self._env_id, self._first_seeds = first.env_id, dict(enumerate(self._seeds(seed)))
         self.metadata = {**first.metadata, "autoreset_mode": self.autoreset_mode}
         self.single_action_space = first.action_space

@@ -10,7 +10,6 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector import SyncVectorEnv as GymnasiumSync
 
 from fastwrap._engine.layout import CLOSE_TIMEOUT, Layout, WorkerCount
-from fastwrap._engine.overlap import Overlap
 from fastwrap._types import Env, EnvFactory
 from fastwrap._vector.engine_env import EngineVectorEnv
 
@@ -105,16 +104,14 @@ class AsyncVectorEnv(EngineVectorEnv, GymnasiumAsync):
     ) -> None:
         if worker is not None:
             raise ValueError("a custom worker cannot be used; put its logic in a wrapper")
-        count = n_workers if n_workers is not None else max_concurrency
+        n_workers = max_concurrency if n_workers is None else n_workers
         self.max_concurrency, self.worker = max_concurrency, worker
         self.shared_memory, self.context, self.daemon = shared_memory, context, daemon
         # As in Gymnasium, the default is the platform's.
-        method = context or multiprocessing.get_start_method(allow_none=True)
-        method = method or multiprocessing.get_all_start_methods()[0]
-        layout = Layout(count, caller_steps, method, timeout, restart, close_timeout)
-        layout = layout.requiring_workers("SyncVectorEnv")
-        overlap = Overlap(spares, batch_size, ordered)
-        super().__init__(env_fns, layout, autoreset_mode, copy, observation_mode, overlap)
+        start_method = context or multiprocessing.get_start_method(allow_none=True)
+        start_method = start_method or multiprocessing.get_all_start_methods()[0]
+        layout = Layout.among(locals()).requiring_workers("SyncVectorEnv")
+        super().__init__(env_fns, layout, autoreset_mode, copy, observation_mode)
 
     @property
     def processes(self) -> list[Any]:  # type: ignore[override]

@@ -12,7 +12,6 @@ from gymnasium import spaces
 import fastwrap
 from fastwrap import baselines
 from fastwrap._engine.layout import Layout
-from fastwrap._engine.overlap import Overlap
 from fastwrap._pipelines import planning
 from fastwrap._pipelines.planning import Needs
 
@@ -75,7 +74,7 @@ def test_the_layout_follows_the_cost(monkeypatch, needs, num_envs, options, expe
     monkeypatch.setattr(planning, "usable_cores", lambda: 4)
     monkeypatch.setattr(planning, "_try_out", lambda _: needs)
     recipe = fastwrap._pipelines.recipes.Standard()
-    layout = planning.plan_layout(recipe, Counter, num_envs, Layout("auto", **options), Overlap())
+    layout = planning.plan_layout(recipe, Counter, num_envs, Layout(n_workers="auto", **options))
     assert (layout.n_workers, layout.caller_steps) == expected
 
 
