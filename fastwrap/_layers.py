@@ -38,7 +38,7 @@ def own_attribute(layer: Any, name: str) -> Any:
 
 def is_from(layer: Any, package: str) -> bool:
     """Whether ``package`` defines the class of ``layer``, or one of its bases."""
-    return any(cls.__module__.partition(".")[0] == package for cls in type(layer).__mro__)
+    return any(f"{cls.__module__}.".startswith(f"{package}.") for cls in type(layer).__mro__)
 
 
 def has_patched_methods(layer: Any) -> bool:

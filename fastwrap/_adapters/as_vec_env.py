@@ -15,6 +15,7 @@ from fastwrap import _core
 from fastwrap._errors import MISSED_STEP, AlreadySteppingError, NotSteppingError
 from fastwrap._layers import is_from, layers, own_attribute
 from fastwrap._sb3 import class_key, find_layer
+from fastwrap._simulators.envpool import atari_pool
 from fastwrap._spaces import Tree
 from fastwrap._types import Array, Info, Mask, VecStep
 from fastwrap._vec_env.base import Indices, VecEnv
@@ -29,7 +30,6 @@ from fastwrap._vector.base import (
 )
 from fastwrap._vector.engine_env import EngineVectorEnv
 from fastwrap._vector.guard import is_refusal
-from fastwrap._wrappers.games import atari_pool
 
 _OF_SEPARATE_ENVS = (EngineVectorEnv, SyncVectorEnv, AsyncVectorEnv)
 _QUERIES = ("get_wrapper_attr", "has_wrapper_attr", "compute_reward")

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from gymnasium.vector.utils import batch_space
 
+from fastwrap._simulators.envpool import pool_games
 from fastwrap._types import Array, Info, VecStep, VectorStep
 from fastwrap._vec_env.monitor import VecMonitor
 from fastwrap._vec_env.stateful import StatefulVecEnvWrapper
 from fastwrap._vector.base import AnyVectorEnv, MaskedWrapper, Masks
 from fastwrap._vector.monitor import Monitor
-from fastwrap._wrappers.games import pool_games
 
 
 class BatchedSpaces(MaskedWrapper):

@@ -7,7 +7,8 @@ from typing import Any
 
 import fastwrap
 from fastwrap._cli.timing import LEARNER_SECONDS, after_learner, ratio, settled_rate, stepping
-from fastwrap._pipelines.simulators import Source
+from fastwrap._pipelines import catalog
+from fastwrap._simulators.source import Source
 
 _PLAY_SECONDS, _RESETS = 1.0, 3
 # Below these, a reset is too small a part of an env's time, or too short, to be worth a process.
@@ -18,7 +19,7 @@ _CLEAR_GAIN = 1.1
 def measure_resets(source: Source) -> dict[str, Any]:
     """The seconds of one bare reset, and their share of random play, if any episode ended."""
     resets: list[float] = []
-    with source.make(**source.settings(source.recipe(), 0)) as env:
+    with source.make(**catalog.usual(source).env_kwargs(source, 0)) as env:
 
         def reset() -> None:
             began = time.perf_counter()

@@ -12,9 +12,10 @@ import fastwrap
 from fastwrap._cli import advice, peers
 from fastwrap._cli.timing import race, ratio, stepping
 from fastwrap._engine.system import usable_cores
-from fastwrap._pipelines.simulators import Source
+from fastwrap._pipelines import catalog
 from fastwrap._pipelines.sources import resolve
-from fastwrap._wrappers.ale import plain_actions
+from fastwrap._simulators.ale import plain_actions
+from fastwrap._simulators.source import Source
 
 # Above this, a process per env takes more memory than a comparison is worth.
 _MAX_PROCESSES = 64
@@ -75,8 +76,8 @@ def bench(env_id: str, num_envs: int, rounds: int, as_json: bool) -> None:
 
 def bare_simulator(source: Source, stack: ExitStack) -> Callable[[], None]:
     """One agent step's worth of one bare env, with its resets."""
-    recipe = source.recipe()
-    env: Any = stack.enter_context(source.make(**source.settings(recipe, 0)))
+    recipe = catalog.usual(source)
+    env: Any = stack.enter_context(source.make(**recipe.env_kwargs(source, 0)))
     env.reset(seed=0)
     actions = itertools.cycle([env.action_space.sample() for _ in range(997)])
     frames = range(getattr(recipe, "frame_skip", 1))
@@ -100,7 +101,7 @@ def bare_simulator(source: Source, stack: ExitStack) -> Callable[[], None]:
 
 def _layouts(source: Source, num_envs: int) -> dict[str, Any]:
     counts: list[Any] = ["auto"]
-    if not (source.recipe.needs_own_process or source.is_batched):
+    if not ((source.needs and source.needs.own_process) or source.is_batched):
         per_core = min(usable_cores(), num_envs)
         counts += [0, per_core, *([num_envs] if num_envs <= _MAX_PROCESSES else [])]
     return {f"n_workers={count!r}": count for count in counts}

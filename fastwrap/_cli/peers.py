@@ -9,7 +9,9 @@ from typing import Any
 import gymnasium as gym
 
 from fastwrap._engine.system import usable_cores
-from fastwrap._pipelines.simulators import Atari, Mujoco, Source
+from fastwrap._simulators.ale import Atari
+from fastwrap._simulators.mujoco import Mujoco
+from fastwrap._simulators.source import Source
 
 _ATARI_FRAME_LIMIT = 108_000
 

@@ -10,7 +10,6 @@ from typing import Any
 import gymnasium as gym
 
 from fastwrap import _core
-from fastwrap._checks import require
 from fastwrap._engine.calls import CALLS, SET_OPTIONS, SETTERS
 from fastwrap._engine.messages import (
     Answered,
@@ -26,21 +25,8 @@ from fastwrap._engine.messages import (
 )
 from fastwrap._layers import layers
 from fastwrap._logs.writer import resuming_logs
+from fastwrap._simulators.old_gym import as_gymnasium
 from fastwrap._types import Array, Env, EnvFactory, Info
-
-
-def as_gymnasium(env: Any) -> Env:
-    """``env`` itself, or an env of the old ``gym`` package adapted by shimmy."""
-    if isinstance(env, gym.Env):
-        return env
-    if not any(cls.__module__ == "gym.core" for cls in type(env).__mro__):
-        raise TypeError(f"expected a gymnasium.Env; got {type(env).__name__}")
-    shimmy = require("shimmy", "gym")
-    # Gym 0.26 moved the seed into reset() at the same time as it took up five-tuple steps.
-    is_old = hasattr(env, "seed") and "seed" not in _parameters(type(env.unwrapped).reset)
-    adapter = shimmy.GymV21CompatibilityV0 if is_old else shimmy.GymV26CompatibilityV0
-    adapted: Env = adapter(env=env)
-    return adapted
 
 
 class Runner:

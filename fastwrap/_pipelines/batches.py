@@ -11,15 +11,16 @@ from fastwrap._adapters.as_vector_env import from_vec_env
 from fastwrap._pipelines import endings
 from fastwrap._pipelines.env_plan import opening_log
 from fastwrap._pipelines.plan import Plan
+from fastwrap._simulators.envpool import atari_pool
 from fastwrap._types import VecStep, VectorStep
 from fastwrap._vec_env.base import VecEnv, VecEnvWrapper
 from fastwrap._vec_env.envs import EngineVecEnv
+from fastwrap._vec_env.frames import VecExtractDictObs
 from fastwrap._vec_env.monitor import VecMonitor
 from fastwrap._vector.base import AnyVectorEnv, MaskedWrapper, Masks, autoreset_mode_of
 from fastwrap._vector.engine_env import EngineVectorEnv
 from fastwrap._vector.monitor import Monitor, RecordEpisodeStatistics
 from fastwrap._vector.rewards import ClipReward
-from fastwrap._wrappers.games import atari_pool
 
 
 def start_vec_env(plan: Plan) -> VecEnv:
@@ -77,7 +78,8 @@ def monitor_vector_env(env: AnyVectorEnv, plan: Plan) -> AnyVectorEnv:
 
 def _make_batch(plan: Plan) -> Any:
     """Procgen as a VecEnv, or EnvPool as a vector env."""
-    return plan.source.make_batch(plan.total, plan.seed, plan.kwargs[0])
+    batch = plan.source.make_batch(plan.total, plan.seed, plan.kwargs[0])
+    return VecExtractDictObs(batch, key) if (key := plan.source.screen_key) else batch
 
 
 class _VecClipReward(VecEnvWrapper):

@@ -8,6 +8,7 @@ from typing import Any
 from fastwrap._checks import one_of
 from fastwrap._pipelines import recipes
 from fastwrap._pipelines.options import check_options
+from fastwrap._simulators.source import Source
 
 _RECIPES: dict[str, type[recipes.Raw]] = {
     "atari": recipes.Atari,
@@ -36,13 +37,10 @@ def defaults(recipe: type[recipes.Raw], *, vector: bool) -> dict[str, Any]:
     return {f.name: f.default for f in fields if not (vector and f.name == "channels_first")}
 
 
-def choose(
-    pipeline: str, usual: type[recipes.Raw], options: dict[str, Any], *, vector: bool
-) -> recipes.Raw:
+def choose(pipeline: str, usual: str, options: dict[str, Any], *, vector: bool) -> recipes.Raw:
     """The recipe called ``pipeline``, or for "auto" the ``usual`` one, with these options."""
     name = one_of("pipeline", pipeline, *NAMES)
-    if name == "auto":
-        name = next(name for name, recipe in _RECIPES.items() if recipe is usual)
+    name = usual if name == "auto" else name
     recipe = available(vector=vector).get(name)
     if recipe is None:
         raise ValueError(f"the {name!r} pipeline makes a vector env; use fastwrap.vector.make")
@@ -56,6 +54,11 @@ def choose(
         )
     check_options(options)
     return recipe(**options)
+
+
+def usual(source: Source) -> recipes.Raw:
+    """What ``make`` does with ``source`` by default."""
+    return _RECIPES[source.usual_recipe({})]()
 
 
 def document(function: Any, *, vector: bool) -> None:

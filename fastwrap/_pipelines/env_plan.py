@@ -13,7 +13,7 @@ from fastwrap._errors import closed_on_error
 from fastwrap._layers import layers
 from fastwrap._logs.folder import LogFolder
 from fastwrap._pipelines.recipes import Raw
-from fastwrap._pipelines.simulators import Source
+from fastwrap._simulators.source import Source
 from fastwrap._statistics.chain import switches
 from fastwrap._types import Env
 from fastwrap._wrappers.episodes import RecordEpisodeStatistics
@@ -39,7 +39,7 @@ class EnvPlan:
     is_evaluation: bool
 
     def __call__(self) -> Env:
-        settings = self.source.settings(self.recipe, self.index)
+        settings = self.recipe.env_kwargs(self.source, self.index)
         env = self.source.make(**{**settings, **self.kwargs})
         for stage in self._stages():
             with closed_on_error(env):  # The traceback would keep its log open.

@@ -9,8 +9,9 @@ from fastwrap._checks import UNSET, either, env_count, number, whole_number
 from fastwrap._layers import has_patched_methods
 from fastwrap._pipelines.ranks import SeedFirstReset, mpi_rank
 from fastwrap._pipelines.seeding import with_seed_method
-from fastwrap._pipelines.simulators import Atari, Source
 from fastwrap._pipelines.sources import EnvId, resolve
+from fastwrap._simulators.ale import Atari
+from fastwrap._simulators.source import Source
 from fastwrap._types import Env, StrPath
 from fastwrap._vec_env.base import VecEnv
 from fastwrap._vec_env.envs import DummyVecEnv

@@ -80,7 +80,7 @@ class Plan:
 
     def choose_layout(self) -> Layout:
         probe = replace(self._env(0), folder=None, info_keywords=())
-        return plan_layout(self.recipe, probe, self.total, self.layout)
+        return plan_layout(self.recipe.needs, probe, self.total, self.layout)
 
     def start_normalizers(self, env: Any) -> None:
         if self._state is not None:

@@ -6,14 +6,14 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from fastwrap._engine import failure
 from fastwrap._engine.layout import Layout
 from fastwrap._engine.system import child_pids, usable_cores
-from fastwrap._pipelines.recipes import Raw
+from fastwrap._simulators import simulator_of
+from fastwrap._simulators.source import Needs
 from fastwrap._types import Env, EnvFactory
 
 # A share with less work than this, in seconds, costs more to hand over than it saves.
@@ -21,25 +21,15 @@ _SMALLEST_SHARE = 1e-4
 _PROBE_STEPS, _PROBE_SECONDS = 50, 0.05
 
 
-class Needs(NamedTuple):
-    """What an env asks of a layout."""
-
-    step_seconds: float
-    own_process: bool = False
-    #: Ctrl-C would end a program that it starts in the caller's process, but not in a worker.
-    starts_programs: bool = False
-
-
-def plan_layout(recipe: Raw, probe: EnvFactory, num_envs: int, asked: Layout) -> Layout:
+def plan_layout(needs: Needs | None, probe: EnvFactory, num_envs: int, asked: Layout) -> Layout:
     """``asked``, with "auto" decided. ``probe`` makes an extra env, if one has to be tried."""
     if asked.n_workers != "auto":
         return asked
     if asked.spares:  # A reset must hold up no other env.
         return replace(asked, n_workers=None)
-    needs = Needs(recipe.step_seconds or 0, recipe.needs_own_process, recipe.starts_programs)
     must_use_workers = asked.timeout or asked.restart or asked.batch_size is not None
-    if recipe.step_seconds is None and num_envs > 1 and not must_use_workers:
-        needs = _try_out(probe)
+    if needs is None:
+        needs = _try_out(probe) if num_envs > 1 and not must_use_workers else Needs(0)
     if needs.own_process:
         return replace(asked, n_workers=None)
     if must_use_workers or needs.starts_programs:
@@ -56,8 +46,8 @@ def _try_out(probe: EnvFactory) -> Needs:
         except Exception as error:
             raise failure.wrap(error, 0) from error
         with closing(env):
-            if type(env.unwrapped).__module__.startswith("stable_retro"):
-                return Needs(0, own_process=True)
+            if (known := simulator_of(env.unwrapped).needs) and known.own_process:
+                return known
             return Needs(_time_a_step(env), starts_programs=bool(child_pids() - children))
 
 

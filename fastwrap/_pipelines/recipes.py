@@ -13,6 +13,9 @@ from gymnasium import spaces
 from gymnasium.wrappers import ClipReward, FlattenObservation
 
 from fastwrap._checks import UNSET, positive
+from fastwrap._simulators import ale, doom, retro
+from fastwrap._simulators.ale import action_meanings, own_stickiness
+from fastwrap._simulators.source import Needs, Source
 from fastwrap._spaces import Tree, is_channels_first, is_image, shape_of
 from fastwrap._transforms import frames
 from fastwrap._types import Env, Space
@@ -24,7 +27,6 @@ from fastwrap._vector import observations as vector_observations
 from fastwrap._vector import rewards as vector_rewards
 from fastwrap._vector.base import AnyVectorEnv
 from fastwrap._wrappers.actions import ClipActionsWrapper, Discretizer
-from fastwrap._wrappers.ale import action_meanings, own_stickiness
 from fastwrap._wrappers.atari import EpisodicLifeEnv, FireResetEnv, NoopResetEnv
 from fastwrap._wrappers.deepmind import AtariWrapper
 from fastwrap._wrappers.frames import ExtractDictObs, ResizeObservation, Rgb2gray, WarpFrame
@@ -40,10 +42,8 @@ class Raw:
     monitor: bool = True
     frame_stack: int | None = 1
 
-    #: About how long one step takes, in seconds; None to measure it.
-    step_seconds: ClassVar[float | None] = None
-    needs_own_process: ClassVar[bool] = False
-    starts_programs: ClassVar[bool] = False
+    #: What the envs that this is meant for need of a layout. None if they have to be tried out.
+    needs: ClassVar[Needs | None] = None
     #: Whether a vector env too has a monitor, and ``outside_monitor``, in each of its envs.
     monitors_each_env: ClassVar[bool] = False
 
@@ -52,12 +52,9 @@ class Raw:
         """How much an agent step adds to the monitor's ``l``, where a reader could doubt it."""
         return None
 
-    def env_kwargs(self, index: int) -> dict[str, Any]:
-        return {}
-
-    def ale_kwargs(self) -> dict[str, Any]:
-        """Further arguments, for an id of ALE's. A user's function sets up its own emulator."""
-        return {}
+    def env_kwargs(self, source: Source, index: int) -> dict[str, Any]:
+        """The arguments that env ``index`` is made with, unless the user gives others."""
+        return source.settings()
 
     def inside_monitor(self, env: Env) -> Env:
         """Each env's wrappers that leave its score as it is."""
@@ -192,8 +189,6 @@ class _Game(Pixels):
     screen_size: int = 84
     clip_reward: bool = True
 
-    step_seconds = 3e-4
-
     def outside_monitor(self, env: Env) -> Env:
         return ClipRewardEnv(env) if self.clip_reward else env
 
@@ -209,9 +204,15 @@ class _Game(Pixels):
 class _Atari(_Game):
     noop_max: int = 30
 
+    needs = ale.Atari.needs
+
     @property
     def length_per_step(self) -> int:
         return self.frame_skip
+
+    def env_kwargs(self, source: Source, index: int) -> dict[str, Any]:
+        # A user's function sets up its own emulator.
+        return self.ale_kwargs() if isinstance(source, ale.Atari) else source.settings()
 
     def ale_kwargs(self) -> dict[str, Any]:
         return {"frameskip": 1}  # The wrappers do the skipping.
@@ -311,11 +312,11 @@ class Retro(_Game):
     states: Sequence[str] = ()
     combos: Sequence[Sequence[str]] | None = None
 
-    needs_own_process = True
+    needs = retro.Retro.needs
 
-    def env_kwargs(self, index: int) -> dict[str, Any]:
+    def env_kwargs(self, source: Source, index: int) -> dict[str, Any]:
         states = [self.states] if isinstance(self.states, str) else self.states
-        return {"state": states[index % len(states)]} if states else {}
+        return {"state": states[index % len(states)]} if states else source.settings()
 
     def inside_monitor(self, env: Env) -> Env:
         env = StochasticFrameSkip(env, self.frame_skip, self.stickprob)
@@ -330,7 +331,7 @@ class Doom(_Game):
 
     clip_reward: bool = False
 
-    starts_programs = True
+    needs = doom.Doom.needs
 
     def inside_monitor(self, env: Env) -> Env:
         env = ExtractDictObs(SkipWrapper(env, self.frame_skip - 1), "screen")

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fastwrap._pipelines.seeding import with_seed_method
-from fastwrap._pipelines.simulators import Retro
+from fastwrap._simulators.retro import Retro
 from fastwrap._types import Env
 from fastwrap._wrappers.base import frame_count
 from fastwrap._wrappers.frames import ScaledFloatFrame, WarpFrame

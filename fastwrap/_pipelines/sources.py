@@ -9,7 +9,8 @@ from gymnasium.envs import registration
 from gymnasium.envs.registration import EnvSpec
 
 from fastwrap._engine.workers.registry import portable_spec
-from fastwrap._pipelines.simulators import SIMULATORS, Source, UnknownEnvError
+from fastwrap._simulators import SIMULATORS
+from fastwrap._simulators.source import Source, UnknownEnvError
 
 EnvId: TypeAlias = str | EnvSpec | Callable[..., Any]
 
@@ -67,7 +68,7 @@ def _find_spec(name: str) -> EnvSpec | None:
 
 def _registered(spec: EnvSpec) -> Source:
     module = module_of(spec)
-    owners = (each for each in SIMULATORS if each.package and module.startswith(each.package))
+    owners = (each for each in SIMULATORS if module.startswith(each.package))
     source = next(owners, Source).of_spec(portable_spec(spec))
     if isinstance(spec.entry_point, str):
         registration.load_env_creator(spec.entry_point)  # A missing dependency shows here, once.

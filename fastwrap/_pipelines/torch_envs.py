@@ -4,7 +4,8 @@ import os
 from functools import partial
 
 from fastwrap._pipelines.factories import start_atari
-from fastwrap._pipelines.simulators import Atari, Source
+from fastwrap._simulators.ale import Atari
+from fastwrap._simulators.source import Source
 from fastwrap._types import Env
 from fastwrap._wrappers.deepmind import deepmind_chain
 from fastwrap._wrappers.frames import ExtractDictObs, PreprocessImage, TransposeImage

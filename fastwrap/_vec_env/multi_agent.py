@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 from fastwrap._checks import Fallback
 from fastwrap._engine.layout import CLOSE_TIMEOUT, Layout, WorkerCount
-from fastwrap._engine.runner import as_gymnasium
+from fastwrap._simulators.old_gym import as_gymnasium
 from fastwrap._spaces import Tree
 from fastwrap._transforms.stack import zeros
 from fastwrap._types import Array, Env, Info, Reset, Step, VecStep

@@ -7,12 +7,13 @@ import numpy as np
 
 from fastwrap._layers import layers, own_attribute
 from fastwrap._sb3 import has_key
+from fastwrap._simulators.envpool import atari_pool, pool_games
 from fastwrap._statistics.chain import normalizers_by_kind
 from fastwrap._transforms.episodes import EpisodeTracker
 from fastwrap._types import Array, Info, Mask, VecEnvLike
 from fastwrap._vec_env.base import VecEnv
 from fastwrap._vec_env.lookup import envs_have, has_lives, normalizers
-from fastwrap._wrappers.games import atari_pool, pool_games, warn_if_not_games
+from fastwrap._wrappers.games import warn_if_not_games
 from fastwrap._wrappers.monitor import Monitor
 
 UNSEEN_ENDING = (

@@ -3,8 +3,8 @@
 from typing import Any
 
 from fastwrap._checks import fraction
+from fastwrap._simulators.ale import action_meanings, check_action
 from fastwrap._types import Env, Reset, Step
-from fastwrap._wrappers.ale import action_meanings, check_action
 from fastwrap._wrappers.base import FrameHook, Wrapper, frame_count
 from fastwrap._wrappers.emulator import reset_with_noops
 

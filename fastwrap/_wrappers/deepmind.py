@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from gymnasium.envs.registration import EnvSpec
 
 from fastwrap._checks import fraction
+from fastwrap._simulators.ale import action_meanings, own_frame_skip
 from fastwrap._transforms import frames
 from fastwrap._types import Env
-from fastwrap._wrappers.ale import action_meanings, own_frame_skip
 from fastwrap._wrappers.atari import EpisodicLifeEnv, FireResetEnv, NoopResetEnv, StickyActionEnv
 from fastwrap._wrappers.base import Wrapper, frame_count
 from fastwrap._wrappers.emulator import find_emulator

@@ -7,8 +7,8 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 
 from fastwrap import _core
 from fastwrap._layers import layers
+from fastwrap._simulators.ale import plain_actions
 from fastwrap._types import Env, Info
-from fastwrap._wrappers.ale import plain_actions
 from fastwrap._wrappers.base import FrameHook
 
 

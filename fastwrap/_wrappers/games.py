@@ -6,24 +6,9 @@ from contextlib import suppress
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
 from fastwrap._layers import is_from, layers
-from fastwrap._types import Array, Info, Mask
-
-
-def atari_pool(env: Any) -> dict[str, Any] | None:
-    """The settings of the EnvPool of Atari games that is at the base of ``env``, if one is."""
-    *_, base = layers(env)
-    config = getattr(base, "config", {}) if is_from(base, "envpool") else {}
-    return config if "episodic_life" in config and "reward_clip" in config else None
-
-
-def pool_games(infos: list[Info]) -> tuple[Array, Mask]:
-    """The raw rewards, and which games are over, from the infos of such a pool as a VecEnv."""
-    rewards = np.array([info["reward"] for info in infos])
-    over = [info["terminated"] or info.get("TimeLimit.truncated", False) for info in infos]
-    return rewards, np.array(over, bool)
+from fastwrap._simulators.envpool import atari_pool
 
 
 def warn_if_not_games(env: Any) -> None:

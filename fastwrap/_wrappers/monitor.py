@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any, SupportsFloat
 
 from fastwrap._checks import Fallback, accepts
-from fastwrap._engine.runner import as_gymnasium
 from fastwrap._logs.format import SUFFIX
 from fastwrap._logs.writer import EpisodeLog, keywords
 from fastwrap._sb3 import Twin
+from fastwrap._simulators.old_gym import as_gymnasium
 from fastwrap._types import Env, Info, Reset, Step, StrPath
 from fastwrap._wrappers.base import FrameHook, Wrapper
 from fastwrap._wrappers.episodes import RecordEpisodeStatistics, TotalEpisodeReward

@@ -7,10 +7,10 @@ from gymnasium import spaces
 from gymnasium import wrappers as theirs
 
 from fastwrap import _core
+from fastwrap._simulators.ale import check_action, own_frame_skip
 from fastwrap._spaces import shape_of
 from fastwrap._transforms.frames import plan_resize, side
 from fastwrap._types import Array, Env, Reset, Step
-from fastwrap._wrappers.ale import check_action, own_frame_skip
 from fastwrap._wrappers.atari import draw_noops
 from fastwrap._wrappers.base import Wrapper, frame_count
 from fastwrap._wrappers.emulator import FusedStep, find_emulator, reset_with_noops

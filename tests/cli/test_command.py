@@ -9,7 +9,7 @@ import pytest
 import fastwrap
 from fastwrap._cli import advice
 from fastwrap._cli.main import main
-from fastwrap._pipelines.simulators import Source
+from fastwrap._simulators.source import Source
 
 from envs import Counter
 from support import run_python

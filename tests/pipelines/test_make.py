@@ -13,7 +13,7 @@ import fastwrap
 from fastwrap import baselines
 from fastwrap._engine.layout import Layout
 from fastwrap._pipelines import planning
-from fastwrap._pipelines.planning import Needs
+from fastwrap._simulators.source import Needs
 
 from envs import Counter, Faulty, Random, image_space, vector_space
 from support import assert_same, run_python, run_script
@@ -73,8 +73,7 @@ def test_an_envs_exception_is_a_worker_error_in_every_layout(n_workers):
 def test_the_layout_follows_the_cost(monkeypatch, needs, num_envs, options, expected):
     monkeypatch.setattr(planning, "usable_cores", lambda: 4)
     monkeypatch.setattr(planning, "_try_out", lambda _: needs)
-    recipe = fastwrap._pipelines.recipes.Standard()
-    layout = planning.plan_layout(recipe, Counter, num_envs, Layout(n_workers="auto", **options))
+    layout = planning.plan_layout(None, Counter, num_envs, Layout(n_workers="auto", **options))
     assert (layout.n_workers, layout.caller_steps) == expected
 
 

@@ -63,7 +63,7 @@ def test_retro_gets_a_process_per_env():
     with baselines.make_vec_env(RETRO, "retro", 2, 0) as venv:
         assert venv.reset().shape == (2, 84, 84, 1)
     recipe = fastwrap._pipelines.recipes.Retro(states=["a", "b"])
-    assert [recipe.env_kwargs(index)["state"] for index in range(3)] == ["a", "b", "a"]
+    assert [recipe.env_kwargs(None, index)["state"] for index in range(3)] == ["a", "b", "a"]
 
 
 def test_doom_in_both_apis():

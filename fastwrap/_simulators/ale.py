@@ -1,11 +1,16 @@
-"""All that fastwrap knows of the inside of ale-py's env.
+"""The Arcade Learning Environment.
 
-Its private attributes may change with any release. Where one is missing, the answer is None, and
-the wrappers step the env as they would any other.
+Its env's private attributes may change with any release. Where one is missing, the answer is None,
+and the wrappers step the env as they would any other.
 """
 
+import importlib.util
+import re
+from collections.abc import Mapping
 from typing import Any
 
+from fastwrap._checks import require
+from fastwrap._simulators.source import Needs, Source
 from fastwrap._types import Env
 
 # What the fused step calls on the emulator, and the info that it builds.
@@ -20,6 +25,20 @@ _METHODS = (
     "lives",
 )
 _INFO_KEYS = ["lives", "episode_frame_number", "frame_number"]
+
+
+class Atari(Source):
+    name, package = "atari", "ale_py"
+    needs = Needs(3e-4)
+
+    @classmethod
+    def find(cls, module: str, name: str) -> None:
+        # Its oldest ids, such as Pong-v4, look like anyone's.
+        if re.fullmatch(r"ALE/.*|.*NoFrameskip-v\d+", name) or importlib.util.find_spec("ale_py"):
+            require("ale_py", "atari")
+
+    def usual_recipe(self, env_kwargs: Mapping[str, Any]) -> str:
+        return "standard" if env_kwargs.get("obs_type") == "ram" else "atari"
 
 
 def plain_actions(game: Any) -> list[int] | None:
