@@ -4,18 +4,18 @@ from collections.abc import Iterator
 from typing import Any
 
 
-def layers(env: Any, inner: str | None = None) -> Iterator[Any]:
+def layers(env: Any, *inwards: str) -> Iterator[Any]:
     """``env`` and then each env inside it, down to the one that wraps nothing.
 
-    ``inner`` is the attribute that leads inwards: "venv" for VecEnvs, or "env" for Gymnasium's two
-    APIs. By default either does, so the walk goes on through an adapter between APIs.
+    ``inwards`` names the attributes that may lead there: "venv" for VecEnvs, and "env" for
+    Gymnasium's two APIs. By default either does, so the walk goes on through an adapter.
     """
     while env is not None:
         yield env
-        if inner:
-            env = wrapped_by(env, inner)
-        else:
-            env = wrapped_by(env, "env") if (venv := wrapped_by(env, "venv")) is None else venv
+        for name in inwards or ("venv", "env"):
+            if (inner := wrapped_by(env, name)) is not None:
+                break
+        env = inner
 
 
 def wrapped_by(layer: Any, inner: str) -> Any:

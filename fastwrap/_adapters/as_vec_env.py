@@ -7,21 +7,24 @@ from typing import Any
 import numpy as np
 from gymnasium.error import ResetNeeded
 from gymnasium.utils.env_checker import data_equivalence
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 from numpy.lib import NumpyVersion
 
 from fastwrap import _core
+from fastwrap._chains.reading import chain_of, has, traits_of
+from fastwrap._chains.scores import (
+    is_record,
+)
 from fastwrap._errors import MISSED_STEP, AlreadySteppingError, NotSteppingError
-from fastwrap._layers import is_from, layers, own_attribute
+from fastwrap._layers import is_from
 from fastwrap._sb3 import class_key, find_layer
-from fastwrap._simulators.envpool import atari_pool
 from fastwrap._spaces import Tree
+from fastwrap._traits import Trait
 from fastwrap._types import Array, Info, Mask, VecStep
 from fastwrap._vec_env.base import Indices, VecEnv
 from fastwrap._vector.base import (
     AnyVectorEnv,
-    MaskedWrapper,
     autoreset_mode_of,
     batch_size_of,
     split_infos,
@@ -33,10 +36,6 @@ from fastwrap._vector.guard import is_refusal
 
 _OF_SEPARATE_ENVS = (EngineVectorEnv, SyncVectorEnv, AsyncVectorEnv)
 _QUERIES = ("get_wrapper_attr", "has_wrapper_attr", "compute_reward")
-_STATEFUL_WRAPPERS = {
-    f"gymnasium.wrappers.vector.{name}"
-    for name in ("common", "stateful_observation", "stateful_reward")
-}
 
 
 def to_vec_env(env: AnyVectorEnv) -> VecEnv:
@@ -69,7 +68,7 @@ class _AsVecEnv(VecEnv):
         self.env, self.metadata = env, dict(env.metadata)
         self._mode, self._tree = autoreset_mode_of(env), Tree(env.single_observation_space)
         # After a lost life EnvPool's reset would end the game. Only its next step goes on with it.
-        self._has_lives = (atari_pool(env) or {}).get("episodic_life", False)
+        self._has_lives = Trait.ENDS_LIVES in traits_of(env.unwrapped)
         is_safe = env is env.unwrapped if self._has_lives else _survives_partial_resets(env)
         self._resets_by_mask = self._mode is AutoresetMode.DISABLED or (
             self._mode is AutoresetMode.NEXT_STEP and is_safe
@@ -122,7 +121,9 @@ class _AsVecEnv(VecEnv):
             if dones[row] and self._mode is AutoresetMode.SAME_STEP:
                 last_info = info.pop("final_info", {})
                 self.reset_infos[row] = dict(info)
-                info.update(last_info)
+                # The batch's monitor lies outside any of the env's own, so its record prevails.
+                record = {"episode": info["episode"]} if is_record(info.get("episode")) else {}
+                info.update({**last_info, **record})
             elif dones[row]:
                 final = self._tree.copy(self._tree.row(observations, row))
             if dones[row] and final is not None:
@@ -170,9 +171,7 @@ class _AsVecEnv(VecEnv):
     def env_is_wrapped(self, wrapper_class: type, indices: Indices = None) -> list[bool]:
         """A vector wrapper that records episodes counts as a Monitor."""
         base, rows, key = self.env.unwrapped, self._get_indices(indices), class_key(wrapper_class)
-        if key == "Monitor" and any(
-            own_attribute(layer, "_stats_key") == "episode" for layer in _wrappers_of(self.env)
-        ):
+        if key == "Monitor" and has(chain_of(self.env), Trait.RECORDS):
             return [True] * len(rows)
         if isinstance(base, EngineVectorEnv):
             return base._schedule.call("is_wrapped", rows, key)
@@ -200,16 +199,10 @@ class _AsVecEnv(VecEnv):
         return [repr(self.env)]
 
 
-def _wrappers_of(env: Any) -> list[Any]:
-    return [layer for layer in layers(env, "env") if isinstance(layer, VectorWrapper)]
-
-
 def _survives_partial_resets(env: Any) -> bool:
     """Many envs ignore a reset_mask. Gymnasium's stateful wrappers refuse one, or wipe all."""
     base = env.unwrapped
-    strangers = [layer for layer in _wrappers_of(env) if not isinstance(layer, MaskedWrapper)]
-    modules = {cls.__module__ for layer in strangers for cls in type(layer).__mro__}
     honours_mask = isinstance(base, _OF_SEPARATE_ENVS) or is_from(base, "envpool")
     if is_from(base, "ale_py"):  # Before 0.12.1, a reset_mask makes it raise or hang.
         honours_mask = NumpyVersion(sys.modules["ale_py"].__version__) >= "0.12.1"
-    return honours_mask and not modules & _STATEFUL_WRAPPERS
+    return honours_mask and not has(chain_of(env), Trait.RESETS_ALL)

@@ -6,6 +6,7 @@ import numpy as np
 from gymnasium.vector.utils import batch_space
 
 from fastwrap._simulators.envpool import pool_games
+from fastwrap._traits import Trait
 from fastwrap._types import Array, Info, VecStep, VectorStep
 from fastwrap._vec_env.monitor import VecMonitor
 from fastwrap._vec_env.stateful import StatefulVecEnvWrapper
@@ -42,7 +43,7 @@ class BatchedSpaces(MaskedWrapper):
 class GameMonitor(Monitor):
     """Records the raw scores of whole Atari games, which EnvPool keeps in its infos."""
 
-    _knows_games = True
+    _traits = Trait.RECORDS | Trait.KNOWS_GAMES
 
     def _after_step(self, step: VectorStep, masks: Masks) -> VectorStep:
         observations, rewards, terminated, truncated, infos = step
@@ -55,7 +56,7 @@ class GameMonitor(Monitor):
 class GameVecMonitor(VecMonitor):
     """GameMonitor, for a VecEnv."""
 
-    _knows_games = True
+    _traits = Trait.RECORDS | Trait.KNOWS_GAMES
     step_wait = StatefulVecEnvWrapper.step_wait
 
     def _after_step(

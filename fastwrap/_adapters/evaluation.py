@@ -13,7 +13,6 @@ from fastwrap._spaces import Tree
 from fastwrap._vec_env.envs import DummyVecEnv
 from fastwrap._vec_env.evaluation import Evaluation, frozen, play_episodes
 from fastwrap._vec_env.lookup import envs_have
-from fastwrap._vec_env.scores import warn_if_normalized
 from fastwrap._vector.base import batch_size_of
 
 
@@ -55,7 +54,6 @@ def evaluate(policy: Any, venv: Any, n_episodes: int, *, deterministic: bool = T
             batch = stack.enter_context(DummyVecEnv([partial(_LeftOpen, venv)]))
             if callable(policy) and not hasattr(policy, "predict"):
                 policy = partial(_act_in_batch_of_one, policy, Tree(venv.observation_space))
-        warn_if_normalized(venv, batch)
         _warn_if_still_learning(batch)
         return play_episodes(policy, batch, n_episodes, deterministic)
 

@@ -6,6 +6,7 @@ Envs are named by id, which is their index among all of the engine's envs. Every
 
 from typing import Any, NamedTuple, TypeAlias
 
+from fastwrap._chains.reading import Chain
 from fastwrap._engine.buffers import Buffers
 from fastwrap._types import Array, Info, Space
 
@@ -41,6 +42,8 @@ class Description(NamedTuple):
     module: str
     must_reset_first: bool
     text: str
+    #: The traits of the env's layers.
+    chain: Chain = ()
 
 
 class Build(NamedTuple):

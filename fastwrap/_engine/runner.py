@@ -10,6 +10,7 @@ from typing import Any
 import gymnasium as gym
 
 from fastwrap import _core
+from fastwrap._chains.reading import chain_of
 from fastwrap._engine.calls import CALLS, SET_OPTIONS, SETTERS
 from fastwrap._engine.messages import (
     Answered,
@@ -107,6 +108,7 @@ def _describe(env: Env) -> Description:
         type(env.unwrapped).__module__,
         env.has_wrapper_attr("has_reset"),
         str(env),
+        chain_of(env, "env"),
     )
 
 

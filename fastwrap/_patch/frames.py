@@ -16,7 +16,7 @@ from fastwrap._patch.redirect import Chooser
 from fastwrap._types import Env, Info, Reset, Step
 from fastwrap._wrappers import preprocessing, skipping
 from fastwrap._wrappers.emulator import find_emulator
-from fastwrap._wrappers.fused_resize import FusedResize, first_to_see_frames, is_blind
+from fastwrap._wrappers.fused_resize import FusedResize, first_to_see_frames
 
 
 class StaleSkip(skipping.MaxAndSkipEnv):
@@ -62,12 +62,8 @@ class ResizeOverStaleSkip(FusedResize):
     def _find_skipper(self) -> skipping.MaxAndSkipEnv | None:
         if "observation" in vars(self) or self._apply is not self._view.apply:
             return None
-        layer = first_to_see_frames(self.env, _is_blind)
+        layer = first_to_see_frames(self.env)
         return layer if isinstance(layer, StaleSkip) else None
-
-
-def _is_blind(wrapper: Env) -> bool:
-    return is_blind(wrapper) or "_is_blind" in vars(type(wrapper))
 
 
 class AtariPreprocessing(preprocessing.AtariPreprocessing):

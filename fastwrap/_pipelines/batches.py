@@ -8,10 +8,11 @@ from gymnasium.vector import AutoresetMode
 from fastwrap._adapters import envpool
 from fastwrap._adapters.as_vec_env import to_vec_env
 from fastwrap._adapters.as_vector_env import from_vec_env
+from fastwrap._chains.reading import chain_of, has
 from fastwrap._pipelines import endings
 from fastwrap._pipelines.env_plan import opening_log
 from fastwrap._pipelines.plan import Plan
-from fastwrap._simulators.envpool import atari_pool
+from fastwrap._traits import Trait
 from fastwrap._types import VecStep, VectorStep
 from fastwrap._vec_env.base import VecEnv, VecEnvWrapper
 from fastwrap._vec_env.envs import EngineVecEnv
@@ -51,7 +52,7 @@ def monitor_vec_env(venv: VecEnv, plan: Plan) -> VecEnv:
     if plan.monitors_each_env:
         return endings.checked_vec_env(venv) if plan.may_miss_endings else venv
     if plan.recipe.monitor:
-        cls = envpool.GameVecMonitor if atari_pool(venv) else VecMonitor
+        cls = envpool.GameVecMonitor if has(chain_of(venv), Trait.KNOWS_GAMES) else VecMonitor
         with opening_log(plan.folder, "monitor.csv", plan.recipe) as path:
             venv = cls(venv, path, plan.info_keywords, keep_buf=100)
     limit = plan.recipe.reward_limit(venv.observation_space, vector=False)
@@ -66,7 +67,7 @@ def monitor_vector_env(env: AnyVectorEnv, plan: Plan) -> AnyVectorEnv:
         return _LiftEpisodes(env) if is_nested and recipe.monitor else env
     if recipe.monitor:
         with opening_log(plan.folder, "monitor.csv", recipe) as path:
-            if atari_pool(env):
+            if has(chain_of(env), Trait.KNOWS_GAMES):
                 env = envpool.GameMonitor(env, path, plan.info_keywords)
             elif path is None:
                 env = RecordEpisodeStatistics(env)
@@ -83,6 +84,8 @@ def _make_batch(plan: Plan) -> Any:
 
 
 class _VecClipReward(VecEnvWrapper):
+    _traits = Trait.CHANGES_REWARDS
+
     def __init__(self, venv: VecEnv, limit: float) -> None:
         super().__init__(venv)
         self._limit = limit

@@ -8,10 +8,12 @@ import warnings
 from typing import Any
 
 from fastwrap import _core
+from fastwrap._chains.reading import has_lives
+from fastwrap._chains.scores import (
+    UNSEEN_ENDING,
+)
 from fastwrap._types import VecStep, VectorStep
 from fastwrap._vec_env.base import VecEnv, VecEnvWrapper
-from fastwrap._vec_env.lookup import has_lives
-from fastwrap._vec_env.scores import UNSEEN_ENDING
 from fastwrap._vector.base import MaskedWrapper, Masks
 
 #: An episode's last info has one of these, unless the monitor has missed its end.
@@ -23,7 +25,7 @@ def checked_vec_env(venv: VecEnv) -> VecEnv:
 
 
 def checked_vector_env(env: Any) -> Any:
-    return env if any(env.call("has_wrapper_attr", "was_real_done")) else _CheckEndings(env)
+    return env if has_lives(env) else _CheckEndings(env)
 
 
 class _VecCheckEndings(VecEnvWrapper):

@@ -9,8 +9,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from gymnasium.vector import VectorEnv
+
 from fastwrap._checks import require
 from fastwrap._simulators.source import Needs, Source
+from fastwrap._traits import Trait
 from fastwrap._types import Env
 
 # What the fused step calls on the emulator, and the info that it builds.
@@ -36,6 +39,10 @@ class Atari(Source):
         # Its oldest ids, such as Pong-v4, look like anyone's.
         if re.fullmatch(r"ALE/.*|.*NoFrameskip-v\d+", name) or importlib.util.find_spec("ale_py"):
             require("ale_py", "atari")
+
+    @classmethod
+    def traits_of(cls, env: Any) -> Trait:
+        return Trait.OPAQUE.when(isinstance(env, VectorEnv))
 
     def usual_recipe(self, env_kwargs: Mapping[str, Any]) -> str:
         return "standard" if env_kwargs.get("obs_type") == "ram" else "atari"

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from fastwrap._checks import require
-from fastwrap._layers import is_from, layers
 from fastwrap._simulators.source import Source, check_known
+from fastwrap._traits import Trait
 from fastwrap._types import Array, Info, Mask
 
 
@@ -21,6 +21,18 @@ class EnvPool(Source):
         check_known(name, name in require("envpool", "envpool").list_all_envs(), "EnvPool")
         return cls(name)
 
+    @classmethod
+    def traits_of(cls, env: Any) -> Trait:
+        config = getattr(env, "config", {})
+        if "episodic_life" not in config or "reward_clip" not in config:  # It is not Atari.
+            return Trait.NONE
+        lives, clips = Trait.ENDS_LIVES, Trait.CHANGES_REWARDS
+        return (
+            Trait.KNOWS_GAMES
+            | lives.when(config["episodic_life"])
+            | clips.when(config["reward_clip"])
+        )
+
     def usual_recipe(self, env_kwargs: Mapping[str, Any]) -> str:
         return "standard"
 
@@ -30,15 +42,8 @@ class EnvPool(Source):
         return envpool.make(self.target, "gymnasium", num_envs=num_envs, **kwargs)
 
 
-def atari_pool(env: Any) -> dict[str, Any] | None:
-    """The settings of the EnvPool of Atari games that is at the base of ``env``, if one is."""
-    *_, base = layers(env)
-    config = getattr(base, "config", {}) if is_from(base, "envpool") else {}
-    return config if "episodic_life" in config and "reward_clip" in config else None
-
-
 def pool_games(infos: list[Info]) -> tuple[Array, Mask]:
-    """The raw rewards, and which games are over, from the infos of such a pool as a VecEnv."""
+    """The raw rewards, and which games are over, from the infos of an Atari pool as a VecEnv."""
     rewards = np.array([info["reward"] for info in infos])
     over = [info["terminated"] or info.get("TimeLimit.truncated", False) for info in infos]
     return rewards, np.array(over, bool)

@@ -10,6 +10,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from fastwrap._simulators.old_gym import as_gymnasium
+from fastwrap._traits import Trait
 from fastwrap._types import Env
 
 
@@ -56,6 +57,11 @@ class Source:
     @classmethod
     def of_spec(cls, spec: EnvSpec) -> "Source":
         return cls(spec)
+
+    @classmethod
+    def traits_of(cls, env: Any) -> Trait:
+        """What one of its own envs, or batches, does to lives and rewards."""
+        return Trait.NONE
 
     def usual_recipe(self, env_kwargs: Mapping[str, Any]) -> str:
         """What ``pipeline="auto"`` picks."""

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from fastwrap._chains.reading import has_lives
 from fastwrap._statistics.chain import switches
 from fastwrap._types import Array, VecEnvLike
 from fastwrap._vec_env.base import VecEnv
-from fastwrap._vec_env.lookup import envs_have, has_lives
+from fastwrap._vec_env.lookup import envs_have
 from fastwrap._vec_env.scores import Scores
 
 #: More episodes than any game has lives.

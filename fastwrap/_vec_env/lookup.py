@@ -96,11 +96,6 @@ def envs_have(venv: VecEnvLike, name: str) -> bool:
     return hasattr(venv, "has_attr") and bool(venv.has_attr(name))
 
 
-def has_lives(venv: VecEnvLike) -> bool:
-    """Whether a lost life ends an episode, as under EpisodicLifeEnv, ours or SB3's."""
-    return envs_have(venv, "was_real_done")
-
-
 def get_render_func(venv: VecEnvLike) -> Callable[[], Any] | None:
     """Return a function that renders the first env, or None if there is no way to.
 

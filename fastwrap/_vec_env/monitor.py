@@ -8,14 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from fastwrap._chains.scores import (
+    check_recorder,
+)
 from fastwrap._checks import Fallback, alias, array_alias, require, whole_number
 from fastwrap._layers import env_id_of
 from fastwrap._logs.writer import EpisodeLog
+from fastwrap._traits import Trait
 from fastwrap._transforms.episodes import EpisodeTracker
 from fastwrap._types import Array, Info, StrPath, VecEnvLike, VecStep
 from fastwrap._vec_env.scores import Scores
 from fastwrap._vec_env.stateful import StatefulVecEnvWrapper
-from fastwrap._wrappers.games import warn_if_not_games
 from fastwrap._wrappers.monitor import Monitor
 
 
@@ -41,7 +44,7 @@ class VecMonitor(StatefulVecEnvWrapper, EpisodeLog):
         False resumes an existing log.
     """
 
-    _knows_games = False
+    _traits = Trait.RECORDS
 
     def __init__(
         self,
@@ -63,8 +66,8 @@ class VecMonitor(StatefulVecEnvWrapper, EpisodeLog):
             warnings.warn(
                 "VecMonitor will overwrite the records of the envs' Monitor", stacklevel=2
             )
-        elif not self._knows_games:
-            warn_if_not_games(venv)
+        else:
+            check_recorder(self)
         env_id = env_id_of(venv)
         EpisodeLog.__init__(self, filename or None, env_id, info_keywords, (), override_existing)
         self.keep_buf = keep_buf

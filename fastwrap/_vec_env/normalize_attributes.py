@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import Any
 
+from fastwrap._chains import peers
 from fastwrap._checks import Fallback, alias
 from fastwrap._transforms.normalize import ObservationNormalizer, RewardNormalizer
 from fastwrap._types import Space
@@ -12,6 +13,7 @@ from fastwrap._vec_env.stateful import StatefulVecEnvWrapper
 class NormalizerAttributes(StatefulVecEnvWrapper):
     """Owns the two normalisers, and shows them under the peers' names."""
 
+    _traits = property(peers.vec_normalize)
     training = True  # A plain attribute, as each step reads it.
     norm_obs: bool
     norm_reward: bool

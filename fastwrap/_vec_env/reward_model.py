@@ -8,6 +8,7 @@ import numpy as np
 
 from fastwrap import _core
 from fastwrap._spaces import Tree
+from fastwrap._traits import Trait
 from fastwrap._types import Array, Info, VecEnvLike, VecStep
 from fastwrap._vec_env.stateful import StatefulVecEnvWrapper
 
@@ -25,6 +26,8 @@ class VecRewardModel(StatefulVecEnvWrapper):
         Takes batches of observations, actions and next observations, and gives a reward for each
         env. Where an episode ends, the next observation is its terminal one.
     """
+
+    _traits = Trait.CHANGES_REWARDS
 
     def __init__(self, venv: VecEnvLike, r_model: Callable[[Any, Any, Any], Any]) -> None:
         super().__init__(venv)

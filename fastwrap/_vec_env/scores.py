@@ -1,52 +1,47 @@
-"""The one rule for what an episode's true score is."""
+"""Finding the game's score in the steps of a VecEnv."""
 
 import warnings
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from fastwrap._layers import layers, own_attribute
-from fastwrap._sb3 import has_key
-from fastwrap._simulators.envpool import atari_pool, pool_games
-from fastwrap._statistics.chain import normalizers_by_kind
-from fastwrap._transforms.episodes import EpisodeTracker
-from fastwrap._types import Array, Info, Mask, VecEnvLike
-from fastwrap._vec_env.base import VecEnv
-from fastwrap._vec_env.lookup import envs_have, has_lives, normalizers
-from fastwrap._wrappers.games import warn_if_not_games
-from fastwrap._wrappers.monitor import Monitor
-
-UNSEEN_ENDING = (
-    "an episode ended in a way that its monitor did not see, so it has no score. Unless that was a "
-    "lost life, put the wrapper that ends episodes inside the monitor"
+from fastwrap._chains.reading import (
+    Chain,
+    chains,
+    has,
+    traits_of,
 )
+from fastwrap._chains.scores import (
+    UNSEEN_ENDING,
+    is_record,
+    spoilers_of_records,
+    spoilers_of_sums,
+    warn_of,
+)
+from fastwrap._layers import layers, own_attribute
+from fastwrap._simulators.envpool import pool_games
+from fastwrap._traits import NORMALIZES, Trait
+from fastwrap._transforms.episodes import EpisodeTracker
+from fastwrap._types import Array, Info, VecEnvLike
 
 
 class Scores:
     """Follows the steps of ``venv``, and gives the score of each game that ends.
 
-    That is the record of a monitor that lies inside every normaliser, which knows of lives and of
-    clipped rewards. Failing that, it is the sum of the rewards before any normaliser. EnvPool has
-    an Atari game's own rewards and ending in its infos.
+    That is the monitor's record, or else the sum of the rewards that reach a VecNormalize:
+    whichever fewer layers have spoilt. It warns if that is not none. EnvPool has an Atari game's
+    own rewards and ending in its infos.
     """
 
     def __init__(self, venv: VecEnvLike) -> None:
         self._tracker = EpisodeTracker(venv.num_envs)
-        self._normalizer = [None, *normalizers(venv)][-1]
-        inside = venv if self._normalizer is None else self._normalizer.venv
-        self._monitored = monitored_envs(inside)
-        self._records_are_scaled = _count_vec_monitors(venv) > _count_vec_monitors(inside)
-        if self._monitored.any() and self._records_are_scaled:
-            self._monitored[:] = False
-            warnings.warn(
-                "a VecMonitor outside VecNormalize overwrites the true scores of the monitor "
-                "inside, so rewards are summed instead, and may be clipped or per life. Remove it",
-                stacklevel=3,
-            )
-        self._pool = venv if atari_pool(venv) else None
-        if not self._monitored.all() and self._pool is None:
-            warn_if_not_games(venv)
-        self._has_lives = has_lives(venv)
+        self._depth, self._normalizer = _innermost_with_raw_rewards(venv)
+        each = chains(venv)
+        #: By row. Where a game has several rows, all games are taken to be like the first.
+        self._chains = each if len(each) == venv.num_envs else each[:1] * venv.num_envs
+        self._reads_infos = Trait.KNOWS_GAMES in each[0][-1].traits
+        if not self._reads_infos:
+            self._choose_sources()
         self._reset_steps = sum(own_attribute(each, "_reset_steps") or 0 for each in layers(venv))
         self._uncounted = np.zeros(venv.num_envs, int)
 
@@ -56,55 +51,46 @@ class Scores:
 
     def step(self, rewards: Array, dones: Array, infos: list[Info]) -> dict[int, Info]:
         """By env, the return ``r`` and the length ``l`` of the games that this step ended."""
-        if self._pool is not None:
+        if self._reads_infos:
             if "terminated" in infos[0]:
                 return self._tracker.step(*pool_games(infos))
-            warn_if_not_games(self._pool)  # Someone's adapter has dropped those entries.
-            self._pool = None
+            self._reads_infos = False  # Someone's adapter has dropped those entries.
+            self._choose_sources()
         if self._normalizer is not None:
             rewards = self._normalizer.get_original_reward()
-        scores = {}
+        scores: dict[int, Any] = {}
         for row, summed in self._tracker.step(rewards, dones).items():
-            if "episode" in infos[row] and not self._records_are_scaled:
-                scores[row] = infos[row]["episode"]
-            elif not self._monitored[row]:
-                scores[row] = {**summed, "l": summed["l"] - int(self._uncounted[row])}
-            elif not self._has_lives:
-                warnings.warn(UNSEEN_ENDING, stacklevel=3)
+            chain, record = self._chains[row], infos[row].get("episode")
+            summed["l"] -= int(self._uncounted[row])
             self._uncounted[row] = self._reset_steps
+            if infos[row].get("worker_restarted"):  # The game was cut short.
+                continue
+            if chain in self._summed:
+                scores[row] = summed
+            elif is_record(record):
+                scores[row] = record
+            elif not has(chain, Trait.RECORDS):
+                scores[row] = summed
+            elif not has(chain, Trait.ENDS_LIVES):
+                warnings.warn(UNSEEN_ENDING, stacklevel=3)
         return scores
 
-
-def monitored_envs(venv: VecEnvLike) -> Mask:
-    """The envs whose episodes a monitor or a RecordEpisodeStatistics, anyone's, records."""
-    monitored = np.full(venv.num_envs, _count_vec_monitors(venv) > 0)
-    if not monitored.all() and hasattr(venv, "env_is_wrapped"):
-        monitored |= np.array(venv.env_is_wrapped(Monitor), bool)
-    if not monitored.all() and envs_have(venv, "_stats_key"):
-        monitored |= [key == "episode" for key in cast(VecEnv, venv).get_attr("_stats_key")]
-    return monitored
-
-
-def warn_if_normalized(env: Any, venv: VecEnvLike) -> None:
-    """Warn of a NormalizeReward whose scaling no recorder inside it can undo.
-
-    ``venv`` is ``env`` as a VecEnv.
-    """
-    for layer in normalizers_by_kind(env)["NormalizeReward"][-1:]:
-        recorded = [
-            has_key(each, "Monitor")
-            or has_key(each, "VecMonitor")
-            or own_attribute(each, "_stats_key") == "episode"
-            for each in layers(env)
-        ]
-        depth = list(layers(env)).index(layer)
-        if any(recorded[:depth]) or not (any(recorded[depth:]) or monitored_envs(venv).any()):
-            warnings.warn(
-                "these scores are sums of normalised rewards; for the game's own, put "
-                "RecordEpisodeStatistics inside NormalizeReward, and not outside",
-                stacklevel=3,
-            )
+    def _choose_sources(self) -> None:
+        #: The chains whose monitor is to be passed over.
+        self._summed: set[Chain] = set()
+        spoilers = []
+        for chain in dict.fromkeys(self._chains):
+            of_records, of_sums = spoilers_of_records(chain), spoilers_of_sums(chain[self._depth :])
+            if of_records is not None and len(of_sums) < len(of_records):
+                self._summed.add(chain)
+            spoilers += of_sums if of_records is None or chain in self._summed else of_records
+        warn_of(spoilers)
 
 
-def _count_vec_monitors(venv: VecEnvLike) -> int:
-    return sum(has_key(layer, "VecMonitor") for layer in layers(venv, "venv"))
+def _innermost_with_raw_rewards(venv: VecEnvLike) -> tuple[int, Any]:
+    """How many layers lie outside the rewards that a VecNormalize keeps, and that wrapper."""
+    found = 0, None
+    for depth, layer in enumerate(layers(venv, "venv"), 1):
+        if traits_of(layer) & NORMALIZES and own_attribute(layer, "get_original_reward"):
+            found = depth, layer
+    return found

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fastwrap._chains.reading import has_lives
 from fastwrap._checks import alias, not_negative, one_of, positive, whole_number
 from fastwrap._layers import layers
 from fastwrap._logs.video import FORMATS, VideoFile, as_picture, ffmpeg_path, tile_images
@@ -16,7 +17,6 @@ from fastwrap._sb3 import find_layer
 from fastwrap._spaces import Tree, shape_of
 from fastwrap._types import Array, Info, StrPath, VecEnvLike, VecStep
 from fastwrap._vec_env.base import VecEnvWrapper
-from fastwrap._vec_env.lookup import has_lives
 from fastwrap._wrappers.monitor import Monitor
 
 #: How much of a video ``recorded_frames`` holds on to.

@@ -8,6 +8,9 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.wrappers import vector as theirs
 
 from fastwrap import _core
+from fastwrap._chains.scores import (
+    check_recorder,
+)
 from fastwrap._checks import alias, array_alias
 from fastwrap._layers import env_id_of
 from fastwrap._logs.writer import EpisodeLog
@@ -16,7 +19,6 @@ from fastwrap._types import Info, Mask, StrPath, VectorStep
 from fastwrap._vector.base import AnyVectorEnv, Masks, split_infos
 from fastwrap._vector.guard import GuardedWrapper
 from fastwrap._wrappers.episodes import TrackerAttributes
-from fastwrap._wrappers.games import warn_if_not_games
 
 
 class RecordEpisodeStatistics(TrackerAttributes, GuardedWrapper, theirs.RecordEpisodeStatistics):
@@ -32,7 +34,6 @@ class RecordEpisodeStatistics(TrackerAttributes, GuardedWrapper, theirs.RecordEp
         The entry of the infos that holds the arrays.
     """
 
-    _knows_games = False
     _last_records: Mapping[int, Info] = {}
     #: The envs whose totals are those of an ended episode, until the next step.
     _shown: Sequence[int] = ()
@@ -41,9 +42,8 @@ class RecordEpisodeStatistics(TrackerAttributes, GuardedWrapper, theirs.RecordEp
         self, env: AnyVectorEnv, buffer_length: int = 100, stats_key: str = "episode"
     ) -> None:
         super().__init__(env)
-        if not self._knows_games:
-            warn_if_not_games(env)
         self._tracker, self._stats_key = EpisodeTracker(self.num_envs, buffer_length), stats_key
+        check_recorder(self)
 
     episode_returns = array_alias("_shown_totals.returns", "By env, until its next episode begins.")
     episode_lengths = array_alias("_shown_totals.lengths", "By env, until its next episode begins.")

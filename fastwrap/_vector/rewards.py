@@ -8,6 +8,7 @@ from gymnasium.wrappers import vector as theirs
 
 from fastwrap._checks import alias
 from fastwrap._statistics.chain import VectorChain
+from fastwrap._traits import Trait
 from fastwrap._types import Array, Mask, VectorStep
 from fastwrap._vector.base import AnyVectorEnv, MaskedWrapper, Masks
 from fastwrap._vector.guard import GuardedWrapper
@@ -29,6 +30,8 @@ class ClipReward(MaskedWrapper, theirs.ClipReward):
     gymnasium.error.InvalidBound
         If there is no bound, or if they are in the wrong order.
     """
+
+    _traits = Trait.CHANGES_REWARDS
 
     def __init__(self, env: AnyVectorEnv, min_reward: Any = None, max_reward: Any = None) -> None:
         super().__init__(env)

@@ -4,6 +4,7 @@ from typing import Any
 
 from fastwrap._checks import fraction
 from fastwrap._simulators.ale import action_meanings, check_action
+from fastwrap._traits import Trait
 from fastwrap._types import Env, Reset, Step
 from fastwrap._wrappers.base import FrameHook, Wrapper, frame_count
 from fastwrap._wrappers.emulator import reset_with_noops
@@ -19,6 +20,8 @@ class StickyActionEnv(Wrapper):
     action_repeat_probability : float
         The chance of that on each step.
     """
+
+    _traits = Trait.BLIND
 
     def __init__(self, env: Env, action_repeat_probability: float = 0.25) -> None:
         super().__init__(env, action_repeat_probability=action_repeat_probability)
@@ -55,6 +58,8 @@ class NoopResetEnv(Wrapper):
     noop_max : int
         The number is from 1 to this, which may be up to 10,000. 0 means none.
     """
+
+    _traits = Trait.BLIND
 
     def __init__(self, env: Env, noop_max: int = 30) -> None:
         super().__init__(env, noop_max=noop_max)
@@ -94,6 +99,8 @@ class FireResetEnv(Wrapper):
         An Atari env whose action 1 is FIRE.
     """
 
+    _traits = Trait.BLIND
+
     def __init__(self, env: Env) -> None:
         super().__init__(env)
         check_action(env, 1, "FIRE")
@@ -121,6 +128,8 @@ class EpisodicLifeEnv(Wrapper):
     env : gymnasium.Env
         An Atari env.
     """
+
+    _traits = Trait.ENDS_LIVES | Trait.BLIND
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)

@@ -6,11 +6,16 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from fastwrap._chains import peers
+from fastwrap._chains.scores import (
+    check_recorder,
+    is_record,
+)
 from fastwrap._checks import alias
+from fastwrap._traits import Trait
 from fastwrap._transforms.episodes import EpisodeTracker
 from fastwrap._types import Env, Info, Reset, Step
 from fastwrap._wrappers.base import FrameHook, Wrapper
-from fastwrap._wrappers.games import warn_if_not_games
 
 
 class TrackerAttributes:
@@ -19,6 +24,7 @@ class TrackerAttributes:
     _tracker: EpisodeTracker
     _stats_key: str
 
+    _traits = property(peers.recorder)
     episode_count = alias("_tracker.count")
     return_queue = alias("_tracker.returns")
     length_queue = alias("_tracker.lengths")
@@ -27,7 +33,7 @@ class TrackerAttributes:
     _start_times = alias("_tracker.start_times")
 
     def _check_key_is_free(self, info: Info) -> None:
-        if self._stats_key in info:
+        if is_record(info.get(self._stats_key)):
             raise ValueError(
                 f"the info already has {self._stats_key!r}: remove the other wrapper that records "
                 "episodes, or give this one another stats_key"
@@ -88,11 +94,12 @@ class RecordEpisodeStatistics(_RecordBatchOfOne, gym.wrappers.RecordEpisodeStati
     """
 
     _last_record: Mapping[str, Any] = {}
+    _traits = property(lambda self: peers.recorder(self) | Trait.BLIND)
 
     def __init__(self, env: Env, buffer_length: int = 100, stats_key: str = "episode") -> None:
         super().__init__(env, buffer_length=buffer_length, stats_key=stats_key)
-        warn_if_not_games(env)
         self._tracker, self._stats_key = EpisodeTracker(1, buffer_length), stats_key
+        check_recorder(self)
 
     episode_returns = _total("returns", "r", "The episode's return, until the next one begins.")
     episode_lengths = _total("lengths", "l", "The episode's length, until the next one begins.")
@@ -135,6 +142,7 @@ class TotalEpisodeReward(_RecordBatchOfOne):
     def __init__(self, env: Env) -> None:
         super().__init__(env)
         self._tracker, self._stats_key = EpisodeTracker(1), "episode"
+        check_recorder(self)
 
     def _report(self, info: Info, record: Info) -> Info:
         return {**info, "episode": {"r": record["r"], "l": record["l"]}}

@@ -1,28 +1,14 @@
 """Fusing a resize with the frame skip further inside, in a chain that was built by hand."""
 
-from collections.abc import Callable
 from typing import Any
 
-from gymnasium.wrappers import RecordEpisodeStatistics, TimeLimit
-
+from fastwrap._chains.reading import traits_of
 from fastwrap._layers import has_patched_methods, layers
+from fastwrap._traits import Trait
 from fastwrap._transforms.frames import FrameMap
 from fastwrap._types import Env, Reset, Step
-from fastwrap._wrappers.atari import EpisodicLifeEnv, FireResetEnv
 from fastwrap._wrappers.base import MapObservation
-from fastwrap._wrappers.emulator import frame_hook_of
-from fastwrap._wrappers.rewards import ClipRewardEnv, RewardScaler
 from fastwrap._wrappers.skipping import MaxAndSkipEnv, MaxAndSkipObservation, View
-
-# These pass frames on unseen, as does every wrapper that has a FrameHook.
-_BLIND = (
-    ClipRewardEnv,
-    EpisodicLifeEnv,
-    FireResetEnv,
-    RecordEpisodeStatistics,
-    RewardScaler,
-    TimeLimit,
-)
 
 
 class FusedResize(MapObservation):
@@ -68,19 +54,15 @@ class FusedResize(MapObservation):
         observe = getattr(self.observation, "__func__", None)
         if observe is not MapObservation.observation or self._apply is not self._view.apply:
             return None  # The user's own code makes the observation.
-        layer = first_to_see_frames(self.env, is_blind)
+        layer = first_to_see_frames(self.env)
         return layer if type(layer) in (MaxAndSkipEnv, MaxAndSkipObservation) else None
 
 
-def first_to_see_frames(env: Env, passes_on: Callable[[Env], bool]) -> Any:
+def first_to_see_frames(env: Env) -> Any:
     """The outermost layer that may look at frames. None if the user has patched one on the way."""
     for layer in layers(env, "env"):
         if has_patched_methods(layer):
             break
-        if not passes_on(layer):
+        if Trait.BLIND not in traits_of(layer):
             return layer
     return None
-
-
-def is_blind(wrapper: Env) -> bool:
-    return type(wrapper) in _BLIND or frame_hook_of(wrapper) is not None

@@ -4,15 +4,18 @@ import time
 from collections.abc import Sequence
 from typing import Any, SupportsFloat
 
+from fastwrap._chains.scores import (
+    check_recorder,
+)
 from fastwrap._checks import Fallback, accepts
 from fastwrap._logs.format import SUFFIX
 from fastwrap._logs.writer import EpisodeLog, keywords
 from fastwrap._sb3 import Twin
 from fastwrap._simulators.old_gym import as_gymnasium
+from fastwrap._traits import Trait
 from fastwrap._types import Env, Info, Reset, Step, StrPath
 from fastwrap._wrappers.base import FrameHook, Wrapper
 from fastwrap._wrappers.episodes import RecordEpisodeStatistics, TotalEpisodeReward
-from fastwrap._wrappers.games import warn_if_not_games
 
 # Pickled envs name the last two as members of this module.
 __all__ = ["Monitor", "RecordEpisodeStatistics", "TotalEpisodeReward"]
@@ -67,7 +70,7 @@ class Monitor(Twin, Wrapper, EpisodeLog):
             info_keywords=info_keywords,
             override_existing=override_existing,
         )
-        warn_if_not_games(env)
+        check_recorder(self)
         env_id = getattr(env.unwrapped.spec, "id", None)
         EpisodeLog.__init__(
             self, filename, env_id, info_keywords, reset_keywords, override_existing
@@ -169,6 +172,10 @@ class Monitor(Twin, Wrapper, EpisodeLog):
     def get_episode_times(self) -> list[float]:
         """A list of when each episode ended, in seconds since the monitor's start."""
         return self.episode_times
+
+    @property
+    def _traits(self) -> Trait:
+        return Trait.RECORDS | Trait.BLIND.when(not _is_update_hook(self.update))
 
     def _frame_hook(self) -> FrameHook | None:
         return None if self._calls_update else FrameHook(record=self._count)

@@ -9,6 +9,7 @@ import numpy as np
 from fastwrap._checks import alias, fraction, one_of, positive
 from fastwrap._errors import ShapelessSpaceError
 from fastwrap._spaces import float_box, shape_of
+from fastwrap._traits import SCALES_REWARDS, Trait
 from fastwrap._transforms import moments
 from fastwrap._transforms.moments import RunningMeanStd
 from fastwrap._transforms.normalize import ObservationNormalizer, RewardNormalizer
@@ -65,6 +66,7 @@ class ObservationNormalizerAttributes(_NormalizerAttributes):
     _normalizer: ObservationNormalizer
     _normalizer_class = ObservationNormalizer
     _rms_name = "obs_rms"
+    _traits = Trait.NORMALIZES_OBSERVATIONS
 
     obs_rms = alias("_normalizer.rms")
 
@@ -73,6 +75,7 @@ class RewardNormalizerAttributes(_NormalizerAttributes):
     _normalizer: RewardNormalizer
     _normalizer_class = RewardNormalizer
     _rms_name = "return_rms"
+    _traits = SCALES_REWARDS
 
     return_rms = alias("_normalizer.rms")
     gamma = alias("_normalizer.gamma")

@@ -7,6 +7,7 @@ from gymnasium import spaces
 from gymnasium import wrappers as theirs
 
 from fastwrap import _core
+from fastwrap._chains import peers
 from fastwrap._simulators.ale import check_action, own_frame_skip
 from fastwrap._spaces import shape_of
 from fastwrap._transforms.frames import plan_resize, side
@@ -47,6 +48,8 @@ class AtariPreprocessing(Wrapper, theirs.AtariPreprocessing):
     ValueError
         If both the env and this wrapper would skip frames.
     """
+
+    _traits = property(peers.atari_preprocessing)
 
     def __init__(
         self,

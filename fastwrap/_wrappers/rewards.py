@@ -6,6 +6,7 @@ import gymnasium as gym
 import numpy as np
 
 from fastwrap._checks import number
+from fastwrap._traits import Trait
 from fastwrap._types import Env, Reset
 from fastwrap._wrappers.base import Wrapper
 
@@ -13,7 +14,7 @@ _SIGNS = {sign: np.float64(sign) for sign in (-1, 0, 1)}
 
 
 class _MapReward(Wrapper, gym.RewardWrapper[Any, Any]):
-    pass
+    _traits = Trait.CHANGES_REWARDS | Trait.BLIND
 
 
 class ClipRewardEnv(_MapReward):

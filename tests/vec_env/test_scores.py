@@ -38,11 +38,11 @@ def test_scores_are_never_normalised(wrap):
     assert scores_of(venv) == ([6, 6], [6, 6])
 
 
-def test_a_true_record_that_is_overwritten_is_warned_of():
-    venv = VecMonitor(VecNormalize(VecMonitor(DummyVecEnv([Counter]))))
+def test_a_monitor_of_scaled_rewards_warns_and_is_passed_over():
+    with pytest.warns(UserWarning, match="summed outside VecNormalize"):
+        venv = VecMonitor(VecNormalize(VecMonitor(DummyVecEnv([Counter]))))
     venv.ret_rms.var = 100.0
-    with pytest.warns(UserWarning, match="overwrites the true scores"):
-        assert scores_of(venv) == ([6, 6], [6, 6])
+    assert scores_of(venv) == ([6, 6], [6, 6])
 
 
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
@@ -81,7 +81,7 @@ def test_sums_of_normalised_rewards_are_called_that(recwarn):
     fastwrap.evaluate(lambda _: 0, normalizer(recorder(Counter())), 1)
     assert not recwarn
     for env in (normalizer(Counter()), recorder(normalizer(Counter()))):
-        with pytest.warns(UserWarning, match="normalised rewards"):
+        with pytest.warns(UserWarning, match="summed outside NormalizeReward"):
             fastwrap.evaluate(lambda _: 0, env, 1)
 
 

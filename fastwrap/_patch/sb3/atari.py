@@ -22,14 +22,14 @@ class MaxAndSkipEnv(StaleSkip, theirs.MaxAndSkipEnv):
 class EpisodicLifeEnv(atari.EpisodicLifeEnv, theirs.EpisodicLifeEnv):
     """A seed does not restart the game."""
 
-    _is_blind = True
+    _traits = atari.EpisodicLifeEnv._traits
     reset = theirs.EpisodicLifeEnv.reset
 
 
 class FireResetEnv(atari.FireResetEnv, theirs.FireResetEnv):
     """If firing ends the episode, the frame is the ended episode's."""
 
-    _is_blind = True
+    _traits = atari.FireResetEnv._traits
     reset = theirs.FireResetEnv.reset
 
 
@@ -38,7 +38,7 @@ class WarpFrame(ResizeOverStaleSkip, frames.WarpFrame, theirs.WarpFrame):
 
 
 class ClipRewardEnv(rewards.ClipRewardEnv, theirs.ClipRewardEnv):
-    _is_blind = True
+    pass
 
 
 class FusedSkipAndWarp(MaxAndSkipEnv, deepmind.FusedSkipAndWarp, theirs.WarpFrame):
