@@ -97,16 +97,18 @@ class ResultsWriter:
         preamble = _header_line(fields, escape=self._escape) + _csv_line(self._columns)
         self.elapsed = 0.0
         self._owner = os.getpid()
+        #: Where the row that is being written starts and stops in the file.
+        self._unfinished: tuple[int, int] | None = None
         resume = _paused.get() is not None or not override_existing
         wanted = _log_path(filename)
         self._open(wanted, resume=resume)
         try:
             if not resume and self.path == wanted:
                 _set_aside_siblings(wanted)
-            self._size = self._resume() if resume and self._file_size() else 0
-            if self._size < self._file_size():
-                self.file_handler.truncate(self._size)
-            if not self._size:
+            kept = self._resume() if resume and self._file_size() else 0
+            if kept < self._file_size():
+                self.file_handler.truncate(kept)
+            if not kept:
                 self._append(preamble)
         except BaseException:
             self.file_handler.close()
@@ -159,7 +161,7 @@ class ResultsWriter:
             )
 
     def _file_size(self) -> int:
-        return os.fstat(self.file_handler.fileno()).st_size
+        return self.file_handler.seek(0, os.SEEK_END)
 
     def _resume(self) -> int:
         """Check the log and take up its time. Returns the length up to its last whole row."""
@@ -202,14 +204,29 @@ class ResultsWriter:
         if self.file_handler.closed:
             raise ValueError(f"cannot write to {self.path}: the log is closed")
         try:
-            done = 0
-            while done < len(data):
-                done += self.file_handler.write(data[done:])
-        except OSError as error:
-            with suppress(OSError):  # Half a row would spoil the next one too.
-                self.file_handler.truncate(self._size)
-            raise OSError(error.errno, error.strerror, self.path) from error
-        self._size += len(data)
+            self._remove_cut_row()  # The last attempt at this may itself have failed.
+            start = self._file_size()
+            self._unfinished = start, start + len(data)
+            while data:
+                data = data[self.file_handler.write(data) :]
+            self._unfinished = None
+        except BaseException as error:
+            with suppress(OSError):  # The first error is the one to report.
+                self._remove_cut_row()
+            if isinstance(error, OSError):
+                raise OSError(error.errno, error.strerror, self.path) from error
+            raise
+
+    def _remove_cut_row(self) -> None:
+        """Half a row would spoil the next one too.
+
+        Only the file can tell how far a write came, since Ctrl-C can strike before it is counted.
+        """
+        if self._unfinished is not None:
+            start, stop = self._unfinished
+            if start < self._file_size() < stop:
+                self.file_handler.truncate(start)
+            self._unfinished = None
 
 
 class EpisodeLog:
