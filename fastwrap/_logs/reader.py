@@ -52,7 +52,8 @@ def load_results(path: StrPath = UNSET, *, strict: bool = False, dir: StrPath = 
     pandas.DataFrame
         One row for each episode, in order of time. The columns are ``index`` (the row within its
         file), ``r``, ``l``, ``t`` (seconds since the earliest log with episodes began) and any
-        keywords. Its attribute ``headers`` lists the files' headers.
+        keywords. Its attribute ``headers`` lists the files' headers. The rows of one file keep
+        their order: where its ``t`` goes back, it is made to go on instead, with a warning.
 
     Raises
     ------
@@ -111,7 +112,7 @@ def _read_logs(path: Path, strict: bool) -> list[Log]:
     files = get_monitor_files(path) if path.is_dir() else [str(path)]
     if not files:
         raise LoadMonitorResultsError(f"there is no {' or '.join(_PATTERNS)} in {path}")
-    logs, skipped, damaged = [], [], []
+    logs, skipped, damaged, mended = [], [], [], []
     for file in files:
         try:
             log = parse(Path(file).read_bytes())
@@ -121,11 +122,31 @@ def _read_logs(path: Path, strict: bool) -> list[Log]:
         if log is not None:
             logs.append(log)
             damaged += [_describe(file, log.problems)] if log.problems else []
+            mended += _keep_time_going(file, log.table)
     if len(skipped) == len(files) or (strict and skipped + damaged):
         raise LoadMonitorResultsError("; ".join(skipped + damaged))
-    for message in skipped + damaged:
+    for message in skipped + damaged + mended:
         warnings.warn(message, stacklevel=3)
     return logs
+
+
+def _keep_time_going(file: str, table: Any) -> list[str]:
+    """Change ``t`` so that sorting by it keeps the file's order. Returns what to warn of.
+
+    How long a step back really took is not known, so it counts as no time.
+    """
+    if table is None or not len(table) or table["t"].is_monotonic_increasing:
+        return []
+    times = table["t"].to_numpy(float)
+    falls = np.maximum(-np.diff(times, prepend=times[0]), 0)
+    rows = np.flatnonzero(falls)
+    before, after = times[rows[0] - 1], times[rows[0]]
+    table["t"] = np.maximum.accumulate(times + falls.cumsum())  # Rounding must not leave a fall.
+    return [
+        f"{file}: t goes back {len(rows)} time(s), first from {before:.12g} to {after:.12g}, as "
+        "when a later run is appended. The rows keep the file's order, and t is made to go on. "
+        "If the rows were only sorted by another column, sort the file by t again"
+    ]
 
 
 def _describe(file: str, problems: list[tuple[int, str]]) -> str:
