@@ -164,7 +164,7 @@ class ReplayBuffer(_sb3.Twin):
 
     def size(self) -> int:
         """The number of rows in use. Each has a transition for every env."""
-        return self.buffer_size if self.full else self.pos
+        return self.buffer_size if self.full else max(self.pos, 0)
 
     def reset(self) -> None:
         """Empty the buffer, and free its observations."""
@@ -189,14 +189,16 @@ class ReplayBuffer(_sb3.Twin):
         before, after = self._as_parts("obs", obs), self._as_parts("next_obs", next_obs)
         timeouts = self.timeouts if self.handle_timeout_termination else None
         with self._lock:
-            row = self.pos
+            row = self.pos if self.pos >= 0 else self.pos + self.buffer_size
             write_transition(
                 row, self.actions, self.rewards, self.dones, timeouts, action, reward, done, infos
             )
             for index, store in enumerate(self._stores):
                 store.put(row, before[index], after[index])
-            self.pos = (row + 1) % self.buffer_size
-            self.full = self.full or self.pos == 0
+            if self.pos + 1 < self.buffer_size:
+                self.pos += 1
+            else:
+                self.pos, self.full = 0, True
 
     def _as_parts(self, name: str, observations: Any) -> list[Array]:
         """An array for each store."""
@@ -326,7 +328,7 @@ class ReplayBuffer(_sb3.Twin):
                 action_space=state.load_space(contents["action_space"]),
                 **contents["options"],
             )
-            self.pos = whole_number("pos", contents["pos"], 0, self.buffer_size - 1)
+            self.pos = whole_number("pos", contents["pos"], -self.buffer_size, self.buffer_size)
             self.full = contents["full"]
             for name in _COLUMNS:
                 load_rows(getattr(self, name), self.size(), contents[name])

@@ -1,6 +1,6 @@
 # The image observations of a replay buffer: a tape for each env, and for each transition the
 # positions on it of the observation and the next. Positions and blocks may come from a damaged
-# file, so the reader checks each before it uses it.
+# file, so each is checked before it is used.
 
 cdef object damaged_frames(str cause):
     return ValueError(f"the replay buffer's frames are damaged: {cause}")
@@ -29,9 +29,10 @@ cdef class TapeReader:
         self.scratch = np.empty(size, np.uint8)
 
     cdef int read(self, Tape tape, int64_t end, uint8_t* observation) except -1:
-        """``observation`` must stay as it is until the next call has returned."""
-        if end < 0:
-            raise damaged_frames("a position is negative")
+        """``observation`` must stay as it is for as long as the reader is used."""
+        if end < 0:  # The row was never written, and holds zeros as an array's would.
+            memset(observation, 0, self.size)
+            return 0
         if tape is not self.tape or end // BLOCK_FRAMES != self.final_number:
             self.final_number = end // BLOCK_FRAMES
             self.final = self.unpack(tape, self.final_number)
@@ -84,7 +85,7 @@ cdef class TapeReader:
     cdef bytes unpack(self, Tape tape, int64_t number):
         if number == tape.open_number():
             return tape.open_block()
-        if not tape.first + tape.released <= number < tape.open_number():
+        if not (tape.first <= number < tape.open_number() and tape.blocks[number - tape.first]):
             raise damaged_frames("a block is missing")
         try:
             return self.decompress(tape.blocks[number - tape.first])
@@ -120,7 +121,7 @@ cdef bint is_transposed_image(cnp.ndarray batch) noexcept:
 
 @cython.final
 cdef class FrameStore:
-    """Pairs of observations, by row and env. Rows are written in order, round and round.
+    """Pairs of observations, by row and env. Rows may be written in any order.
 
     ``compress`` and ``decompress`` turn bytes into bytes. They may release the GIL, so the caller
     must keep other threads out.
@@ -132,7 +133,9 @@ cdef class FrameStore:
     cdef Py_ssize_t rows
     cdef TapeWorkspace workspace
     cdef list tapes
-    cdef cnp.ndarray positions  # (rows, envs, 2)
+    # Of shape (rows, envs, 2): each position plus one. So a row that was never written is zeros,
+    # to which the system gives no memory.
+    cdef cnp.ndarray stops
     cdef cnp.ndarray image  # Scratch for one transposed observation.
 
     def __init__(self, Py_ssize_t rows, Py_ssize_t envs, shape, dtype, compress, decompress):
@@ -143,12 +146,12 @@ cdef class FrameStore:
         self.rows, self.decompress = rows, decompress
         self.workspace = TapeWorkspace(shape_of(self.image), self.image.nbytes, compress)
         self.tapes = [Tape(self.workspace, 0, []) for _ in range(envs)]
-        self.positions = np.zeros((rows, envs, 2), np.int64)
+        self.stops = np.zeros((rows, envs, 2), np.int64)
 
     cdef int64_t* pair(self, int64_t row, int64_t env) except NULL:
         if not (0 <= row < self.rows and 0 <= env < len(self.tapes)):
             raise IndexError(f"there is no row {row} of env {env}")
-        return <int64_t*>bytes_of(self.positions) + 2 * (row * len(self.tapes) + env)
+        return <int64_t*>bytes_of(self.stops) + 2 * (row * len(self.tapes) + env)
 
     cdef cnp.ndarray as_batch(self, cnp.ndarray batch):
         if batch.dtype != self.dtype or shape_of(batch) != self.batch_shape:
@@ -170,14 +173,19 @@ cdef class FrameStore:
     def put(self, int64_t row, cnp.ndarray observations not None, cnp.ndarray following not None):
         """Store each env's observation and next observation, and free what the row held."""
         cdef Py_ssize_t env
+        cdef int64_t position, next_position, old, old_next
         cdef int64_t* pair
         cdef Tape tape
         observations, following = self.as_batch(observations), self.as_batch(following)
         for env in range(len(self.tapes)):
             tape, pair = self.tapes[env], self.pair(row, env)
-            pair[0] = tape.append(self.observation_of(observations, env))
-            pair[1] = tape.append(self.observation_of(following, env))
-            tape.release_before(self.pair((row + 1) % self.rows, env)[0])
+            position = tape.append(self.observation_of(observations, env))
+            next_position = tape.append(self.observation_of(following, env))
+            tape.hold(position, next_position)
+            old, old_next = pair[0] - 1, pair[1] - 1
+            pair[0], pair[1] = position + 1, next_position + 1
+            if old >= 0:
+                tape.let_go(old, old_next)
 
     def take(self, rows, next_rows, envs):
         """New arrays of the observations of ``rows``, and the next ones of ``next_rows``."""
@@ -192,8 +200,8 @@ cdef class FrameStore:
         cdef int64_t position, next_position
         cdef Tape tape
         for i in range(n):
-            position = self.pair(row[i], env[i])[0]
-            next_position = self.pair(next_row[i], env[i])[1]
+            position = self.pair(row[i], env[i])[0] - 1
+            next_position = self.pair(next_row[i], env[i])[1] - 1
             tape = self.tapes[env[i]]
             reader.read(tape, position, bytes_of(pairs) + i * size)
             reader.read(tape, next_position, bytes_of(pairs) + (n + i) * size)
@@ -202,18 +210,32 @@ cdef class FrameStore:
     def nbytes(self, Py_ssize_t filled):
         """The memory in use when that many rows are filled."""
         cdef Tape tape
-        frames = sum([tape.nbytes + tape.patch_bytes for tape in self.tapes])
-        return frames + self.positions[:filled].nbytes
+        return sum([tape.nbytes() for tape in self.tapes]) + self.stops[:filled].nbytes
 
     def save(self, Py_ssize_t filled):
         """That many rows as built-in types. The blocks are shared, and not copied."""
         cdef Tape tape
-        return [self.positions[:filled].tobytes(), [tape.saved() for tape in self.tapes]]
+        return [(self.stops[:filled] - 1).tobytes(), [tape.saved() for tape in self.tapes]]
 
     def load(self, Py_ssize_t filled, saved):
         """The inverse of ``save``."""
+        cdef Py_ssize_t row, env
+        cdef int64_t* pair
+        cdef Tape tape
         positions, tapes = saved
         if len(tapes) != len(self.tapes) or not all([0 <= first < 2**56 for first, _ in tapes]):
             raise damaged_frames("the tapes do not fit the envs")
-        self.positions[:filled] = np.frombuffer(positions, np.int64).reshape(filled, len(tapes), 2)
+        positions = np.frombuffer(positions, np.int64).reshape(filled, len(tapes), 2)
+        ends = np.array([[(first + len(blocks)) * BLOCK_FRAMES] for first, blocks in tapes])
+        if (positions < -1).any() or (positions > ends).any():
+            raise damaged_frames("a position is not on its tape")
+        stops = np.zeros(shape_of(self.stops), np.int64)
+        stops[:filled] = positions + 1
         self.tapes = [Tape(self.workspace, first, list(blocks)) for first, blocks in tapes]
+        self.stops = stops
+        for env in range(len(self.tapes)):
+            tape = self.tapes[env]
+            for row in range(filled):
+                pair = self.pair(row, env)
+                if pair[0] > 0:
+                    tape.hold(pair[0] - 1, pair[1] - 1)

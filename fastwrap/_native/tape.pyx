@@ -3,12 +3,17 @@
 #
 # Frames are kept in blocks, which are compressed when full. A block is a Stacking, and then a patch
 # for each frame: the first against zeros, and the others against the frame before.
+#
+# A block is freed when no transition holds it any more, so transitions may go in any order.
+
+from cpython.bytearray cimport PyByteArray_AS_STRING
 
 cdef enum:
     # Longer blocks would be smaller, and slower to sample from. Saved buffers rely on this number.
     BLOCK_FRAMES = 5
     MAX_STACK_DEPTH = 32
-    BLOCK_OVERHEAD = 56  # What Python and malloc spend on a bytes object in a list.
+    BLOCK_OVERHEAD = 48  # What Python and malloc spend on a bytes object.
+    SLOT_BYTES = 12  # A block's place in the list, and its count of holders.
 
 
 cdef struct Stacking:
@@ -101,9 +106,10 @@ cdef class TapeWorkspace:
 @cython.final
 cdef class Tape:
     cdef TapeWorkspace workspace
-    cdef list blocks  # Compressed. The first ``released`` of them are None.
+    cdef list blocks  # Compressed, or empty once freed. The first ``released`` are gone for good.
+    cdef bytearray counts  # The number of holders of each block, and of the open one, as uint32.
     cdef int64_t first  # The number of blocks[0]. Block n starts at position n * BLOCK_FRAMES.
-    cdef Py_ssize_t released, nbytes
+    cdef Py_ssize_t released, block_bytes
     cdef list patches  # Those of the open block, which comes after the others.
     cdef Py_ssize_t patch_bytes
     cdef Stacking stacking
@@ -114,7 +120,8 @@ cdef class Tape:
 
     def __init__(self, TapeWorkspace workspace not None, int64_t first, list blocks not None):
         self.workspace, self.first, self.blocks, self.patches = workspace, first, blocks, []
-        self.nbytes = sum(map(len, blocks)) + BLOCK_OVERHEAD * len(blocks)
+        self.counts = bytearray(sizeof(uint32_t) * (len(blocks) + 1))
+        self.block_bytes = sum([len(block) + BLOCK_OVERHEAD for block in blocks if block])
         self.stacking = Stacking(1, 1)
         self.last, self.last_frames = np.zeros((2, workspace.size), np.uint8)
         self.newest = -1
@@ -183,25 +190,56 @@ cdef class Tape:
     cdef int close_block(self) except -1:
         if self.patches:
             block = self.workspace.compress(self.open_block())
+            self.counts.extend(b"\0\0\0\0")
             self.blocks.append(block)
-            self.nbytes += len(block) + BLOCK_OVERHEAD
+            self.block_bytes += len(block) + BLOCK_OVERHEAD
             self.patches, self.patch_bytes = [], 0
         return 0
 
-    cdef int release_before(self, int64_t position) except -1:
-        """Free the blocks that no observation at or after ``position`` needs."""
-        if position < MAX_STACK_DEPTH:
-            return 0
-        cdef int64_t needed = (position - MAX_STACK_DEPTH + 1) // BLOCK_FRAMES - self.first
-        while self.released < min(needed, len(self.blocks)):
-            self.nbytes -= len(self.blocks[self.released]) + BLOCK_OVERHEAD
-            self.blocks[self.released] = None
+    cdef inline uint32_t* holders(self) noexcept:
+        return <uint32_t*>PyByteArray_AS_STRING(self.counts)
+
+    cdef inline Py_ssize_t oldest_needed(self, int64_t position) noexcept:
+        """The index of the first block that the observation at ``position`` may reach back to.
+
+        Its true depth is inside a compressed block, so this allows for the deepest stack.
+        """
+        cdef int64_t start = max(position - MAX_STACK_DEPTH + 1, 0)
+        return max(start // BLOCK_FRAMES - self.first, self.released)
+
+    cdef void hold(self, int64_t position, int64_t next_position) noexcept:
+        """Keep the blocks of the transition whose observations are at these positions."""
+        cdef Py_ssize_t index, stop = next_position // BLOCK_FRAMES - self.first + 1
+        cdef uint32_t* holders = self.holders()
+        for index in range(self.oldest_needed(position), stop):
+            holders[index] += 1
+
+    cdef int let_go(self, int64_t position, int64_t next_position) except -1:
+        """The inverse of ``hold``. It frees the blocks that nothing else holds."""
+        cdef Py_ssize_t index, stop = next_position // BLOCK_FRAMES - self.first + 1
+        cdef uint32_t* holders = self.holders()
+        for index in range(self.oldest_needed(position), stop):
+            holders[index] -= 1
+            if holders[index] == 0 and index < len(self.blocks):
+                self.free_block(index)
+        while self.released < len(self.blocks) and holders[self.released] == 0:
+            self.free_block(self.released)
             self.released += 1
         if self.released > len(self.blocks) // 16:  # Shifting the list each time would be slow.
             del self.blocks[:self.released]
+            del self.counts[:sizeof(uint32_t) * self.released]
             self.first += self.released
             self.released = 0
         return 0
+
+    cdef int free_block(self, Py_ssize_t index) except -1:
+        if self.blocks[index]:
+            self.block_bytes -= len(self.blocks[index]) + BLOCK_OVERHEAD
+            self.blocks[index] = b""
+        return 0
+
+    cdef Py_ssize_t nbytes(self) except -1:
+        return self.block_bytes + self.patch_bytes + SLOT_BYTES * len(self.blocks)
 
     cdef list saved(self):
         """The number of the first block that is kept, and the blocks from there on."""

@@ -130,6 +130,33 @@ def test_old_frames_are_freed():
     assert stored_bytes(store) < sizes[-1] < 1.1 * stored_bytes(store)
 
 
+@pytest.mark.parametrize("depth", [1, 4, 32])
+def test_rows_may_be_written_in_any_order(depth):
+    rng = np.random.default_rng(depth)
+    streams = [Stream(rng, "gray first", depth) for _ in range(2)]
+    store, pairs = store_for(30, 2, streams[0].shape), np.zeros((30, 2, 2, *streams[0].shape), "u1")
+    for count, (obs, next_obs, *_) in enumerate(history(rng, streams, 300, surprises=0.05)):
+        row = min(rng.geometric(0.15), 30) - 1  # Some rows are written often, and some never.
+        store.put(row, obs, next_obs)
+        pairs[row] = obs, next_obs
+        if count % 20 == 0:
+            assert_holds(store, pairs, rng)
+        if count % 70 == 0:
+            store.load(30, store.save(30))
+    assert_holds(store, pairs, rng)
+
+
+def test_rows_that_are_kept_do_not_keep_the_frames_after_them():
+    rng = np.random.default_rng(4)
+    stream = Stream(rng, "gray first", motion=1)
+    store, sizes = store_for(50, 1, stream.shape), []
+    for count, (obs, next_obs, *_) in enumerate(history(rng, [stream], 600, ends=0)):
+        store.put(count if count < 10 else 10 + count % 40, obs, next_obs)
+        sizes.append(store.nbytes(50))
+    assert max(sizes[100:]) < 1.1 * min(sizes[100:])
+    assert stored_bytes(store) < sizes[-1] < 1.1 * stored_bytes(store)
+
+
 @pytest.mark.parametrize("channels", [1, 3, 4])
 @pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.float32])
 def test_views_are_read_by_their_strides(channels, dtype):
@@ -171,9 +198,9 @@ def test_damaged_blocks_and_positions_are_read_within_bounds():
                 wrong[index] = header + block[8:]
             case 4:
                 last = (first + len(blocks)) * BLOCK_FRAMES
-                shifted[dice.randrange(40)] = dice.choice([-1, 0, last, -(2**63), 2**63 - 1])
-        store.load(20, [shifted.tobytes(), [[first, wrong]]])
+                shifted[dice.randrange(40)] = dice.choice([-2, 0, last, -(2**63), 2**63 - 1])
         try:
+            store.load(20, [shifted.tobytes(), [[first, wrong]]])
             store.take(rows, rows, rows * 0)
         except ValueError as error:
             refusals.add(str(error).removeprefix("the replay buffer's frames are damaged: "))
@@ -182,7 +209,7 @@ def test_damaged_blocks_and_positions_are_read_within_bounds():
         "a block does not fit the observations' shape",
         "a block is cut short",
         "a block is missing",
-        "a position is negative",
+        "a position is not on its tape",
         "the frames of a stack differ in size",
     }
 

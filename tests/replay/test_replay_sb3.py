@@ -1,5 +1,6 @@
 """The replay buffers against SB3's own, and under its algorithms."""
 
+import pickle
 from contextlib import closing
 
 import numpy as np
@@ -150,6 +151,24 @@ def test_a_subclass_chooses_its_own_rows():
     assert_identical(*(buffer._get_samples(np.array([3, 0, 3])) for buffer in pair))
     with pytest.raises(IndexError, match="from 0 to 3"):
         pair[0]._get_samples(np.array([4]))
+
+
+@pytest.mark.parametrize("n_steps", [1, 3])
+@pytest.mark.parametrize(
+    ("added", "moved"), [(35, -5), (50, -5), (42, -5), (30, -30), (50, 9), (20, 3)]
+)
+def test_pos_may_be_moved(added, moved, n_steps):
+    rng = np.random.default_rng(0)
+    streams = [Stream(rng, "gray first") for _ in range(2)]
+    space = spaces.Box(0, 255, streams[0].shape, np.uint8)
+    pair = ours, theirs = pair_for(80, space, ACTIONS, "cpu", 2, n_steps=n_steps)
+    compare(pair, history(rng, streams, added))
+    for buffer in pair:
+        buffer.pos += moved
+    loaded = pickle.loads(pickle.dumps(ours))
+    compare(pair, steps := list(history(rng, streams, 45)))
+    loaded.extend(*zip(*steps, strict=True))
+    assert_identical(*samples((loaded, theirs), 0))
 
 
 def trained(algorithm, policy, venv, **options):
