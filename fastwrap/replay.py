@@ -30,10 +30,6 @@ _ATTRIBUTES = {
 }
 
 
-def _normalized(rewards: Array, env: Any) -> Array:
-    return rewards if env is None else np.asarray(env.normalize_reward(rewards), np.float32)
-
-
 class ReplayBufferSamples(NamedTuple):
     """A batch of transitions, as tensors or as arrays.
 
@@ -115,7 +111,7 @@ class ReplayBuffer(_sb3.Twin):
 
         # The system gives zeroed arrays their memory only as they are written.
         rows = (self.buffer_size, self.n_envs)
-        dtype = np.float32 if self.action_space.dtype == np.float64 else self.action_space.dtype
+        dtype = self._maybe_cast_dtype(self.action_space.dtype)
         self.actions = np.zeros((*rows, self.action_dim), dtype)
         self.rewards, self.dones, self.timeouts = (np.zeros(rows, np.float32) for _ in range(3))
         self._empty()
@@ -252,6 +248,18 @@ class ReplayBuffer(_sb3.Twin):
         """
         return as_tensor(array, self.device, copy)
 
+    @staticmethod
+    def swap_and_flatten(arr: Array) -> Array:
+        """Join the axes of rows and envs into one, env by env.
+
+        Parameters
+        ----------
+        arr : ndarray
+            Of shape (rows, envs, ...). With no further axis, it gets one of length 1.
+        """
+        rows, envs, *rest = arr.shape
+        return arr.swapaxes(0, 1).reshape(rows * envs, *(rest or [1]))
+
     def _draw_rows(self, batch_size: int) -> Array:
         batch_size, filled = whole_number("batch_size", batch_size), self.size()
         if filled == 0:
@@ -261,13 +269,39 @@ class ReplayBuffer(_sb3.Twin):
             return (np.random.randint(1, filled, size=batch_size) + self.pos) % filled
         return np.random.randint(0, filled, size=batch_size)
 
+    # The next four methods have SB3's names and arguments, as subclasses call and override them.
+
     def _get_samples(self, batch_inds: Array, env: Any = None) -> ReplayBufferSamples:
-        """The tensors for chosen rows. It has SB3's name, as subclasses call and override it."""
-        rows = np.asarray(batch_inds)
         with self._lock:
-            if rows.min() < 0 or rows.max() >= self.size():
-                raise IndexError(f"rows must be from 0 to {self.size() - 1}; got {rows}")
-            return ReplayBufferSamples(*map(self._as_tensors, self._gather(rows, env)))
+            arrays = self._gather(self._filled_rows(batch_inds), env)
+            return ReplayBufferSamples(*map(self._as_tensors, arrays))
+
+    @staticmethod
+    def _normalize_obs(obs: Any, env: Any = None) -> Any:
+        return obs if env is None else env.normalize_obs(obs)
+
+    @staticmethod
+    def _normalize_reward(reward: Array, env: Any = None) -> Array:
+        return reward if env is None else np.asarray(env.normalize_reward(reward), np.float32)
+
+    @staticmethod
+    def _maybe_cast_dtype(dtype: Any) -> Any:
+        return np.float32 if dtype == np.float64 else dtype
+
+    def _filled_rows(self, indices: Array) -> Array:
+        """The rows that ``indices`` name. As in an array, negative ones count from the end."""
+        rows = np.asarray(indices)
+        if rows.dtype.kind not in "iu":
+            raise IndexError(f"rows must be integers; got {rows.dtype}")
+        rows = rows.astype(np.int64, copy=False)
+        if (lowest := rows.min(initial=0)) < 0:
+            rows = np.where(rows < 0, rows + self.buffer_size, rows)
+        if lowest < -self.buffer_size or rows.max(initial=-1) >= self.size():
+            raise IndexError(
+                f"rows must be from 0 to {self.size() - 1}, or those less {self.buffer_size}; "
+                f"got {indices}"
+            )
+        return rows
 
     def _as_tensors(self, value: Any) -> Any:
         if isinstance(value, dict):
@@ -279,21 +313,20 @@ class ReplayBuffer(_sb3.Twin):
         """A transition from each row, of an env drawn at random."""
         envs = np.random.randint(0, self.n_envs, size=len(rows))
         if self.n_steps == 1:
-            rewards = _normalized(self.rewards[rows, envs].reshape(-1, 1), env)
+            rewards = self._normalize_reward(self.rewards[rows, envs].reshape(-1, 1), env)
             discounts, last_rows = None, rows
         else:
             steps = (rows[:, None] + np.arange(self.n_steps)) % self.buffer_size, envs[:, None]
             is_newest = steps[0] == (self.pos - 1) % self.buffer_size
             stops = np.logical_or(self.dones[steps], self.timeouts[steps]) | is_newest
-            rewards = _normalized(self.rewards[steps], env)
+            rewards = self._normalize_reward(self.rewards[steps], env)
             rewards, discounts, last = n_step_returns(rewards, stops, self.gamma)
             last_rows = (rows + last) % self.buffer_size
         dones = (self.dones[last_rows, envs] * (1 - self.timeouts[last_rows, envs])).reshape(-1, 1)
 
         pairs = [store.take(rows, last_rows, envs) for store in self._stores]
         before, after = (self._tree.build(list(parts)) for parts in zip(*pairs, strict=True))
-        if env is not None:
-            before, after = env.normalize_obs(before), env.normalize_obs(after)
+        before, after = self._normalize_obs(before, env), self._normalize_obs(after, env)
         actions = self.actions[rows, envs]
         return ReplayBufferSamples(before, actions, after, dones, rewards, discounts)
 

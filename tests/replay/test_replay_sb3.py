@@ -151,6 +151,53 @@ def test_a_subclass_chooses_its_own_rows():
     assert_identical(*(buffer._get_samples(np.array([3, 0, 3])) for buffer in pair))
     with pytest.raises(IndexError, match="from 0 to 3"):
         pair[0]._get_samples(np.array([4]))
+    for unfilled_or_no_rows in ([-1], [-10], [0.0], [True]):
+        with pytest.raises(IndexError, match="rows must be"):
+            pair[0]._get_samples(unfilled_or_no_rows)
+    assert_identical(*(buffer._get_samples(np.array([-9, -6])) for buffer in pair))
+
+
+@pytest.mark.parametrize("name", ["vector", "noise"])
+@pytest.mark.parametrize("n_steps", [1, 3])
+def test_negative_rows_count_from_the_end(name, n_steps):
+    pair = pair_for(9, SPACES[name], ACTIONS, "cpu", n_steps=n_steps)
+    compare(pair, random_steps(SPACES[name], ACTIONS, 1, count=11))
+    assert_identical(*(buffer._get_samples(np.arange(-9, 9)) for buffer in pair))
+    assert pair[0]._get_samples(np.arange(0)).observations.shape == (0, *SPACES[name].shape)
+
+
+@pytest.mark.parametrize("n_steps", [1, 3])
+def test_a_subclass_may_call_and_override_how_samples_are_normalised(n_steps):
+    class Shifted:
+        def _normalize_obs(self, obs, env=None):
+            return super()._normalize_obs(obs, env) + 1
+
+        def _normalize_reward(self, reward, env=None):
+            return super()._normalize_reward(reward, env) - 1
+
+    with closing(fastwrap.VecNormalize(fastwrap.make_vec_env("Pendulum-v1", 1, seed=0))) as venv:
+        venv.reset()
+        venv.step(np.ones((1, 1), np.float32))
+        both = venv.observation_space, venv.action_space
+        options = {"n_steps": n_steps, "gamma": 0.9} if n_steps > 1 else {}
+        pair = [
+            type("Subclass", (Shifted, base), {})(20, *both, "cpu", **options)
+            for base in (
+                ReplayBuffer,
+                buffers.NStepReplayBuffer if options else buffers.ReplayBuffer,
+            )
+        ]
+        for env in (None, venv):
+            compare(pair, random_steps(*both, 1), env)
+
+
+def test_a_subclass_finds_every_member_of_sb3s_buffer():
+    ours, theirs = pair_for(9, SPACES["vector"], ACTIONS, "cpu")
+    # Once SB3 is imported, dir() of our buffer lists the members of SB3's class.
+    assert set(dir(theirs)) <= {*vars(ours), *dir(ReplayBuffer), "__annotations__"}
+    for shape in [(2, 3), (2, 3, 4), (2, 3, 1, 2), (0, 3, 2)]:
+        array = np.arange(np.prod(shape)).reshape(shape)
+        assert np.array_equal(ours.swap_and_flatten(array), theirs.swap_and_flatten(array))
 
 
 @pytest.mark.parametrize("n_steps", [1, 3])
