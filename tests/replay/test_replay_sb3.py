@@ -218,6 +218,20 @@ def test_pos_may_be_moved(added, moved, n_steps):
     assert_identical(*samples((loaded, theirs), 0))
 
 
+@pytest.mark.filterwarnings("error")
+def test_n_steps_without_gamma_warns():
+    def buffer_of(**kwargs):
+        options = {"replay_buffer_class": ReplayBuffer, "replay_buffer_kwargs": kwargs}
+        return SAC("MlpPolicy", "Pendulum-v1", buffer_size=9, gamma=0.9, **options).replay_buffer
+
+    with pytest.warns(UserWarning, match=r"n_steps=3 was given without gamma.*0\.99"):
+        buffer = buffer_of(n_steps=3)
+    assert type(buffer.gamma) is float
+    assert pickle.loads(pickle.dumps(buffer)).gamma == 0.99
+    buffer_of(n_steps=3, gamma=0.99)
+    buffer_of(n_steps=1)
+
+
 def trained(algorithm, policy, venv, **options):
     """A model that has wrapped its buffer, saved and loaded it, and gone on after a reset."""
     options = {"buffer_size": 100, "learning_starts": 20, "batch_size": 8, **options}
