@@ -3,7 +3,7 @@
 import math
 import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -13,10 +13,11 @@ from fastwrap import _sb3
 from fastwrap._checks import env_count, fraction, whole_number
 from fastwrap._core import as_observations, write_transition
 from fastwrap._replay import state
+from fastwrap._replay.entries import check_array, check_observations, entries
 from fastwrap._replay.returns import n_step_returns
 from fastwrap._replay.stores import load_rows, make_store, stored_shape
 from fastwrap._replay.tensors import as_tensor, resolve_device
-from fastwrap._spaces import Tree, is_array, modernize, shape_of
+from fastwrap._spaces import Tree, modernize, shape_of
 from fastwrap._types import Array, Info, Space
 
 __all__ = ["DictReplayBuffer", "ReplayBuffer", "ReplayBufferSamples"]
@@ -44,7 +45,7 @@ class ReplayBufferSamples(NamedTuple):
     Parameters
     ----------
     observations, next_observations
-        Each has a leading batch axis, or is a dict of such.
+        Each has a leading batch axis, or is a dict of such that nests as the space does.
     actions
         Of shape (batch_size, action dimensions).
     dones, rewards
@@ -141,12 +142,8 @@ class ReplayBuffer(_sb3.Twin):
         if is_dict != issubclass(type(self), DictReplayBuffer):
             needed = "DictReplayBuffer" if is_dict else "ReplayBuffer"
             raise TypeError(f"use {needed} for the observation space {self.observation_space}")
-        space: Any = self.observation_space
-        for part in [*(space.values() if is_dict else [space]), self.action_space]:
-            if not is_array(part):
-                raise TypeError(
-                    f"expected a Box, Discrete, MultiDiscrete or MultiBinary space; got {part}"
-                )
+        check_observations("observation_space", self.observation_space)
+        check_array("action_space", self.action_space)
 
     @property
     def device(self) -> Any:
@@ -387,9 +384,10 @@ class ReplayBuffer(_sb3.Twin):
 
 
 class DictReplayBuffer(ReplayBuffer):
-    """A ReplayBuffer for a Dict observation space.
+    """A ReplayBuffer for a Dict observation space, which may hold further Dicts.
 
-    ``add`` takes dicts of arrays, and samples hold dicts. Each key is stored on its own.
+    ``add`` takes dicts of arrays, and samples hold dicts, both nested as the space is. Each array
+    is stored on its own.
 
     Parameters
     ----------
@@ -402,11 +400,8 @@ class DictReplayBuffer(ReplayBuffer):
     _sb3_class = ("common.buffers", "DictReplayBuffer")
 
     def _as_parts(self, name: str, observations: Any) -> list[Array]:
-        keys = list(self.obs_shape)
-        if not isinstance(observations, Mapping) or not all(key in observations for key in keys):
-            found = list(observations) if isinstance(observations, Mapping) else type(observations)
-            raise ValueError(f"{name} must be a dict with the keys {keys}; got {found}")
+        found = entries(name, observations, self.obs_shape)
         return [
-            as_observations(f"{name}[{key!r}]", observations[key], *layout)
-            for key, layout in zip(keys, self._layouts, strict=True)
+            as_observations(path, value, shape, dtype)
+            for (path, value), (shape, dtype) in zip(found, self._layouts, strict=True)
         ]

@@ -74,7 +74,7 @@ def test_bad_options_are_named(option):
         (ReplayBuffer, spaces.Dict(a=BOX), "use DictReplayBuffer"),
         (DictReplayBuffer, BOX, "use ReplayBuffer"),
         (ReplayBuffer, spaces.Tuple([BOX]), "expected a Box"),
-        (DictReplayBuffer, spaces.Dict(a=spaces.Dict(b=BOX)), "expected a Box"),
+        (DictReplayBuffer, spaces.Dict(a=spaces.Tuple([BOX])), r"space\['a'\]: expected a Box"),
     ],
 )
 def test_spaces_that_do_not_fit_are_refused(cls, space, message):
