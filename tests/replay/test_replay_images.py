@@ -56,6 +56,16 @@ def test_real_play_is_small_and_stays_flat():
     assert buffer.nbytes == 0
 
 
+@pytest.mark.parametrize("shape", [(32, 32), (25, 41), (84, 84)], ids=str)
+def test_noise_stays_within_the_documented_bound(shape):
+    rng, rows = np.random.default_rng(0), 1000
+    buffer = ReplayBuffer(rows, spaces.Box(0, 255, shape, np.uint8), spaces.Discrete(2))
+    columns = sum(getattr(buffer, n).nbytes for n in ("actions", "rewards", "dones", "timeouts"))
+    for _ in range(2 * rows):
+        buffer.add(*rng.integers(0, 256, (2, *shape), np.uint8), 0, 0, False, [{}])
+    assert buffer.nbytes - columns <= (2 * rows + 40) * (1.02 * np.prod(shape) + 60)
+
+
 def test_the_caller_owns_inputs_and_samples():
     buffer, steps = buffer_and_steps(20, 30)
     untouched = copy.deepcopy(buffer)
