@@ -13,19 +13,19 @@ def layers(env: Any, *inwards: str) -> Iterator[Any]:
     while env is not None:
         yield env
         for name in inwards or ("venv", "env"):
-            if (inner := wrapped_by(env, name)) is not None:
+            if (inner := stored_in(env, name)) is not None:
                 break
         env = inner
 
 
-def wrapped_by(layer: Any, inner: str) -> Any:
-    """What ``layer`` stores under the name ``inner``, or None.
+def stored_in(layer: Any, name: str) -> Any:
+    """What ``layer`` stores under ``name``, and does not compute. None if there is nothing.
 
     ``vars`` would tell too, but Python 3.11 and 3.12 are slower at every attribute of an object
     once its dict has been read. That would slow the user's own env on each step.
     """
-    is_computed = hasattr(getattr(type(layer), inner, None), "__get__")
-    return None if is_computed else own_attribute(layer, inner)
+    is_computed = hasattr(getattr(type(layer), name, None), "__get__")
+    return None if is_computed else own_attribute(layer, name)
 
 
 def own_attribute(layer: Any, name: str) -> Any:

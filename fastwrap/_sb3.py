@@ -11,20 +11,23 @@ import sys
 from abc import ABC
 from typing import Any
 
-from fastwrap._layers import layers, wrapped_by
+from fastwrap._layers import layers, stored_in
 
 _SB3 = "stable_baselines3."
 
 
 class VecEnvTwin:
-    """Makes each fastwrap class a virtual subclass of the SB3 vec env class of the same name."""
+    """Makes each fastwrap class a virtual subclass of the SB3 vec env class of the same name.
+
+    A class may give another name as ``_sb3_name``.
+    """
 
     @property  # type: ignore[misc]
     def __class__(self) -> type[Any]:
         theirs = sys.modules.get(_SB3 + "common.vec_env")
         if theirs is not None:
             for ours in type(self).__mro__:
-                twin = getattr(theirs, ours.__name__, None)
+                twin = getattr(theirs, vars(ours).get("_sb3_name", ours.__name__), None)
                 if twin is not None and ours.__module__.startswith("fastwrap."):
                     twin.register(ours)
         return type(self)
@@ -74,6 +77,6 @@ def find_layer(env: Any, key: str, inner: str) -> Any:
     ``inner`` is the attribute that leads inwards: "env" or "venv".
     """
     for layer in layers(env, inner):
-        if wrapped_by(layer, inner) is not None and has_key(layer, key):
+        if stored_in(layer, inner) is not None and has_key(layer, key):
             return layer
     return None

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastwrap._chains.normalizers import normalizers
 from fastwrap._checks import require
-from fastwrap._layers import layers
 from fastwrap._transforms.moments import Commit, RunningMeanStd, from_moments, moments_of
-from fastwrap._transforms.normalize import statistics_of
 
 __all__ = ["SharedStatistics", "share_statistics"]
 
@@ -153,12 +152,11 @@ def _updated(rms: RunningMeanStd, samples: ArrayLike) -> RunningMeanStd:
 
 def _slots(env: Any) -> Iterator[tuple[RunningMeanStd, Callable[[RunningMeanStd], None]]]:
     """Every RunningMeanStd in a stack of wrappers of any API, and a function that replaces it."""
-    for layer in layers(env):
-        for name, held in statistics_of(layer).items():
-            if isinstance(held, dict):
-                yield from ((rms, partial(held.__setitem__, key)) for key, rms in held.items())
-            else:
-                yield held, partial(setattr, layer, name)
+    for each in normalizers(env):
+        if isinstance(held := each.rms, dict):
+            yield from ((rms, partial(held.__setitem__, key)) for key, rms in held.items())
+        elif held is not None:
+            yield held, partial(setattr, each, "rms")
 
 
 def _are_equal(ours: list[Any], theirs: list[Any]) -> bool:

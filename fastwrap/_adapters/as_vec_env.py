@@ -12,6 +12,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from numpy.lib import NumpyVersion
 
 from fastwrap import _core
+from fastwrap._adapters.as_vec_normalize import PosesAsVecNormalize
 from fastwrap._chains.reading import chain_of, has, traits_of
 from fastwrap._chains.scores import (
     is_record,
@@ -56,7 +57,8 @@ def to_vec_env(env: AnyVectorEnv) -> VecEnv:
     ValueError
         If ``env`` has a ``batch_size``.
     """
-    return _AsVecEnv(env)
+    normalizes = has(chain_of(env), Trait.NORMALIZES_OBSERVATIONS)
+    return _AsNormalizedVecEnv(env) if normalizes else _AsVecEnv(env)
 
 
 class _AsVecEnv(VecEnv):
@@ -197,6 +199,10 @@ class _AsVecEnv(VecEnv):
 
     def _describe(self) -> list[str]:
         return [repr(self.env)]
+
+
+class _AsNormalizedVecEnv(PosesAsVecNormalize, _AsVecEnv):
+    pass
 
 
 def _survives_partial_resets(env: Any) -> bool:

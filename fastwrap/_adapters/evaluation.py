@@ -1,6 +1,5 @@
 """Measuring a policy on an env of any API."""
 
-import warnings
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -8,11 +7,11 @@ from typing import Any
 import gymnasium as gym
 
 from fastwrap._adapters.as_vec_env import to_vec_env
+from fastwrap._chains.normalizers import frozen
 from fastwrap._checks import whole_number
 from fastwrap._spaces import Tree
 from fastwrap._vec_env.envs import DummyVecEnv
-from fastwrap._vec_env.evaluation import Evaluation, frozen, play_episodes
-from fastwrap._vec_env.lookup import envs_have
+from fastwrap._vec_env.evaluation import Evaluation, play_episodes
 from fastwrap._vector.base import batch_size_of
 
 
@@ -21,7 +20,7 @@ def evaluate(policy: Any, venv: Any, n_episodes: int, *, deterministic: bool = T
 
     Where there is a monitor its records are used, so Atari scores are of whole games and unclipped.
     Of several in an env, the outermost counts. Without one, the rewards that reach the normaliser
-    are summed. A normaliser inside each env of a batch cannot be frozen, and gives a warning.
+    are summed. A warning says if a figure may not be the game's own score, and what to change.
 
     Parameters
     ----------
@@ -54,17 +53,7 @@ def evaluate(policy: Any, venv: Any, n_episodes: int, *, deterministic: bool = T
             batch = stack.enter_context(DummyVecEnv([partial(_LeftOpen, venv)]))
             if callable(policy) and not hasattr(policy, "predict"):
                 policy = partial(_act_in_batch_of_one, policy, Tree(venv.observation_space))
-        _warn_if_still_learning(batch)
         return play_episodes(policy, batch, n_episodes, deterministic)
-
-
-def _warn_if_still_learning(venv: Any) -> None:
-    if envs_have(venv, "update_running_mean") and any(venv.get_attr("update_running_mean")):
-        warnings.warn(
-            "a normaliser inside each env goes on learning from these episodes; set its "
-            "update_running_mean to False, or normalise the batch instead",
-            stacklevel=3,
-        )
 
 
 def _act_in_batch_of_one(policy: Any, tree: Tree, observations: Any) -> list[Any]:

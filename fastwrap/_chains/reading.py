@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import gymnasium as gym
 
 from fastwrap._chains import peers
-from fastwrap._layers import is_from, layers, own_attribute
+from fastwrap._layers import is_from, layers, own_attribute, stored_in
 from fastwrap._simulators import simulator_of
 from fastwrap._traits import Trait
 
@@ -33,7 +33,7 @@ def traits_of(layer: Any) -> Trait:
     cls: Any = type(layer)
     owner, declared = _declaration(cls)
     if owner is None:
-        held = (x for name, x in peers.HELD.items() if own_attribute(layer, name) is not None)
+        held = (x for name, x in peers.HELD.items() if stored_in(layer, name) is not None)
         return _union(held) | simulator_of(layer).traits_of(layer)
     try:
         traits: Trait = layer._traits if declared is None else declared(layer)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from fastwrap._chains.normalizers import normalizers
 from fastwrap._engine.settings import settings_behind
 from fastwrap._sb3 import find_layer
 from fastwrap._types import Env
@@ -37,6 +38,8 @@ CALLS: dict[str, Callable[..., Any]] = {
     "method": lambda env, name, args, kwargs: _get(env, name)(*args, **kwargs),
     "get_or_call": _get_or_call,
     "is_wrapped": lambda env, key: find_layer(env, key, "env") is not None,
+    "get_switch": lambda env, place, name: getattr(normalizers(env)[place], name),
+    "set_switch": lambda env, place, name, value: setattr(normalizers(env)[place], name, value),
     "render": _render,
     "settings": settings_behind,
 }
@@ -44,4 +47,4 @@ CALLS: dict[str, Callable[..., Any]] = {
 #: The command that gives an env the options for its automatic resets. The runner keeps those.
 SET_OPTIONS = "set_options"
 #: The commands that a replacement is given again. The last argument of each is the value.
-SETTERS = ("set", "set_on_owner", SET_OPTIONS)
+SETTERS = ("set", "set_on_owner", "set_switch", SET_OPTIONS)

@@ -14,7 +14,6 @@ from fastwrap._layers import layers
 from fastwrap._logs.folder import LogFolder
 from fastwrap._pipelines.recipes import Raw
 from fastwrap._simulators.source import Source
-from fastwrap._statistics.chain import switches
 from fastwrap._types import Env
 from fastwrap._wrappers.episodes import RecordEpisodeStatistics
 from fastwrap._wrappers.monitor import Monitor
@@ -36,7 +35,6 @@ class EnvPlan:
     vector: bool
     #: False if the monitor, and all that follows it, goes on the batch.
     has_monitor_stage: bool
-    is_evaluation: bool
 
     def __call__(self) -> Env:
         settings = self.recipe.env_kwargs(self.source, self.index)
@@ -61,23 +59,12 @@ class EnvPlan:
             yield recipe.clamp_rewards if only_clamps else recipe.outside_monitor
             if self.outer_wrapper is not None:
                 yield partial(_wrap_last, outer_wrapper=self.outer_wrapper)
-        if self.is_evaluation:
-            yield _require_frozen
 
     def _monitored(self, env: Env) -> Env:
         if self.vector and self.folder is None:
             return RecordEpisodeStatistics(env)
         with opening_log(self.folder, f"{self.index}.monitor.csv", self.recipe) as path:
             return Monitor(env, path, info_keywords=self.info_keywords)
-
-
-def _require_frozen(env: Env) -> Env:
-    if any(getattr(*switch) for switch in switches(env)):
-        raise ValueError(
-            "training=False and statistics= do not reach a normaliser inside each env; "
-            "use the options norm_obs and norm_reward in its place"
-        )
-    return env
 
 
 def _wrap_last(env: Env, outer_wrapper: Callable[[Env], Env]) -> Env:

@@ -6,6 +6,7 @@ from typing import Any
 
 from gymnasium.vector import AutoresetMode
 
+from fastwrap._chains.normalizers import switches_inside, warn_if_blank
 from fastwrap._checks import env_count, one_of, whole_number
 from fastwrap._engine.layout import Layout, WorkerCount
 from fastwrap._logs.folder import LogFolder
@@ -14,6 +15,7 @@ from fastwrap._pipelines import catalog, recipes, saved
 from fastwrap._pipelines.env_plan import EnvPlan
 from fastwrap._pipelines.planning import plan_layout
 from fastwrap._pipelines.sources import EnvId, resolve
+from fastwrap._statistics.loading import load
 from fastwrap._types import Env, StrPath
 
 
@@ -56,7 +58,9 @@ class Plan:
         self.kwargs = [_as_kwargs(each) for each in _as_list(self.env_kwargs)]
         self.source = self.sources[0]
         self._state = None if self.statistics is None else saved.read(self.statistics)
-        self.recipe = saved.with_its_switches(self._choose_recipe(), self._state)
+        self.recipe = self._choose_recipe()
+        if self._state is not None:
+            self.recipe = saved.with_its_stages(self.recipe, self._state)
         self._check_logging()
         if any(source.is_batched for source in self.sources):
             self._check_batched()
@@ -84,9 +88,12 @@ class Plan:
 
     def start_normalizers(self, env: Any) -> None:
         if self._state is not None:
-            load = saved.load_into_vector_env if self.vector else saved.load_into_vec_env
-            load(env, self._state, self.options)
-        env.training = self.training
+            load(
+                env, self._state, {name for name in self.options if self.options[name] is not None}
+            )
+        if not self.training:
+            env.training = False
+            warn_if_blank(switches_inside(env))  # Nothing can sync these.
 
     def _env(self, index: int) -> EnvPlan:
         return EnvPlan(
@@ -101,7 +108,6 @@ class Plan:
             info_keywords=self.info_keywords,
             vector=self.vector,
             has_monitor_stage=self.monitors_each_env,
-            is_evaluation=not self.training,
         )
 
     def _check_values(self) -> None:

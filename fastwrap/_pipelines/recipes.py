@@ -139,9 +139,10 @@ class Standard(Pixels):
     def normalize_vec_env(self, venv: VecEnv) -> VecEnv:
         norm_obs, norm_reward = self._switches(venv.observation_space, vector=False)
         self._warn_of_idle_options(norm_obs, norm_reward)
+        vars(venv)["_raw_reward_limit"] = self.reward_limit(venv.observation_space, vector=False)
         if not (norm_obs or norm_reward):
             return venv
-        return VecNormalize(
+        venv = VecNormalize(
             venv,
             norm_obs=norm_obs,
             norm_reward=norm_reward,
@@ -150,12 +151,18 @@ class Standard(Pixels):
             clip_obs=UNSET if self.clip_obs is None else self.clip_obs,
             clip_reward=UNSET if self.clip_reward is None else self.clip_reward,
         )
+        venv._freezes_all = True
+        return venv
 
     def for_vector(self, env: AnyVectorEnv) -> AnyVectorEnv:
         norm_obs, norm_reward = self._switches(env.single_observation_space, vector=True)
         self._warn_of_idle_options(norm_obs, norm_reward)
+        vars(env)["_raw_reward_limit"] = self.reward_limit(
+            env.single_observation_space, vector=True
+        )
         if norm_obs:
             env = vector_observations.NormalizeObservation(env, clip=self.clip_obs)
+            env._freezes_all = not norm_reward
         if norm_reward:
             env = vector_rewards.NormalizeReward(env, self.gamma, clip=self.clip_reward)
             env._freezes_all = True

@@ -1,24 +1,29 @@
 """SB3's own statistics file: a pickle of its wrapper's attributes. SB3 is not imported."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from fastwrap._statistics import inert_pickle, subclass
 from fastwrap._statistics.inert_pickle import Instance
-from fastwrap._statistics.state import NUMBERS, SWITCHES, clip_as_number, map_values, parse
-from fastwrap._transforms.moments import STATE_FORMAT, RunningMeanStd, moments_of
+from fastwrap._statistics.record import RAW_LIMIT, map_values, parse
+from fastwrap._transforms.moments import RunningMeanStd, moments_of
 
 _WRAPPER = "stable_baselines3.common.vec_env.vec_normalize.VecNormalize"
 _MOMENTS = "stable_baselines3.common.running_mean_std.RunningMeanStd"
+_SETTINGS = ("clip_obs", "clip_reward", "gamma", "epsilon", "training", "norm_obs", "norm_reward")
 #: The attribute that carries the part of our state for which SB3 has none.
 _EXTRAS = "fastwrap_extras"
-_EXTRA_KEYS = ("on_nonfinite", "keep_integer_space", subclass.KEY)
+_EXTRA_KEYS = ("on_nonfinite", "keep_integer_space", "format", RAW_LIMIT, subclass.KEY)
 
 
 def to_instance(state: dict[str, Any], wrapper: Any) -> Instance:
     """SB3's VecNormalize with our ``state``, and with the spaces of ``wrapper``."""
-    attributes = {name: value for name, value in parse(state).items() if name not in _EXTRA_KEYS}
+    record, names = parse(state), (*_SETTINGS, "obs_rms", "ret_rms")
+    attributes = {name: record[name] for name in names if record.get(name) is not None}
+    by_key = attributes.get("obs_rms")
+    attributes["norm_obs_keys"] = list(by_key) if type(by_key) is dict else None
     for name in attributes.keys() & {"obs_rms", "ret_rms"}:
         rms = attributes[name]
         attributes[name] = map_values(_as_theirs, rms) if type(rms) is dict else _as_theirs(rms)
@@ -51,18 +56,18 @@ def from_instance(top: Instance) -> dict[str, Any]:
         wanted = {key for key in keys if isinstance(key, str | int)}
         by_key = {key: rms for key, rms in by_key.items() if key in wanted}
     return {
-        "format": STATE_FORMAT,
-        **{
-            name: clip_as_number(name, inert_pickle.as_number(theirs[name]))
-            for name in NUMBERS + SWITCHES
-            if name in theirs
-        },
+        "format": 1,  # Such a file does not tell whether raw rewards had a limit.
+        **{name: _as_setting(name, theirs[name]) for name in _SETTINGS if name in theirs},
         "on_nonfinite": "raise",
         "ret_rms": _as_ours(theirs["ret_rms"]),
         "obs_rms": None if obs_rms is None or by_key is not None else _as_ours(obs_rms),
         "obs_rms_by_key": None if by_key is None else map_values(_as_ours, by_key),
         **{key: extras[key] for key in _EXTRA_KEYS if key in extras},
     }
+
+
+def _as_setting(name: str, value: Any) -> Any:
+    return math.inf if value is None and name.startswith("clip") else inert_pickle.as_number(value)
 
 
 def _as_theirs(rms: RunningMeanStd) -> Instance:

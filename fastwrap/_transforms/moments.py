@@ -15,9 +15,6 @@ from fastwrap._types import Array, Mask
 
 _T = TypeVar("_T")
 
-#: The version of ``state_dict()`` results and of saved statistics.
-STATE_FORMAT = 1
-
 #: An update that has been checked but not yet made. Calling it makes it.
 Commit: TypeAlias = Callable[[], None]
 
@@ -227,17 +224,6 @@ def restored(current: Any, loaded: Any) -> Any:
         return loaded
     current.mean, current.var, current.count = moments_of(loaded)
     return current
-
-
-def check_format(state: Any) -> None:
-    version = state.get("format") if isinstance(state, dict) else None
-    if type(version) is not int or version < 1:
-        raise ValueError("this is not the result of a normaliser's state_dict(): it has no format")
-    if version > STATE_FORMAT:
-        raise ValueError(
-            f"the statistics are in format {version}, which is newer than this fastwrap reads "
-            f"({STATE_FORMAT}); upgrade fastwrap"
-        )
 
 
 def _finite(merged: _T | None) -> _T:

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from fastwrap import _core
-from fastwrap._layers import own_attribute
 from fastwrap._transforms import moments
 from fastwrap._transforms.moments import Commit, RunningMeanStd
 from fastwrap._types import Array, Mask
@@ -108,9 +107,3 @@ class RewardNormalizer(Normalizer):
 
     def unscale(self, rewards: Array) -> Any:
         return rewards * np.sqrt(self.rms.var + self.epsilon)
-
-
-def statistics_of(layer: Any) -> dict[str, Any]:
-    """By attribute, the statistics that one wrapper holds, be it ours or a peer's."""
-    found = {name: own_attribute(layer, name) for name in ("obs_rms", "ret_rms", "return_rms")}
-    return {name: rms for name, rms in found.items() if rms is not None}

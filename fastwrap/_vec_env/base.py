@@ -10,16 +10,22 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numpy as np
 
 from fastwrap import _core
+from fastwrap._chains.normalizers import normalizers
 from fastwrap._layers import layers, own_attribute
 from fastwrap._logs.video import tile_images
 from fastwrap._sb3 import VecEnvTwin
 from fastwrap._spaces import Tree, describe, modernize
-from fastwrap._statistics.chain import VecEnvChain, stands_in
+from fastwrap._statistics.chain import VecEnvChain, is_ours, stands_in
 from fastwrap._types import Array, Info, Space, VecEnvIndices, VecEnvLike, VecStep
 from fastwrap._vec_env.viewer import Viewer
 
 Indices: TypeAlias = VecEnvIndices
 _Self = TypeVar("_Self", bound="VecEnv")
+
+_NORMALIZER_SETTINGS = frozenset(
+    {"norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon", "on_nonfinite"}
+    | {"obs_rms", "ret_rms", "ob_rms", "clipob", "cliprew"}
+)
 
 
 class VecEnv(VecEnvTwin, VecEnvChain, ABC):
@@ -322,6 +328,8 @@ class VecEnvWrapper(VecEnv):
         The wrapper's spaces, if they are not those of ``venv``.
     """
 
+    _passes_settings_on = True
+
     def __init__(
         self, venv: VecEnvLike, observation_space: Any = None, action_space: Any = None
     ) -> None:
@@ -408,6 +416,14 @@ class VecEnvWrapper(VecEnv):
         if hidden is not None:
             raise AttributeError(f"{name!r} is ambiguous: an outer layer hides that of {hidden}")
         return self.getattr_recursive(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A normaliser's settings can be read through our wrappers, so they can be set there."""
+        owner: Any = self
+        if name in _NORMALIZER_SETTINGS and self._passes_settings_on and is_ours(type(self)):
+            found = (each.layer for each in normalizers(self) if each.attribute(name) == name)
+            owner = next(found, self)
+        (object.__setattr__ if owner is self else setattr)(owner, name, value)
 
     def getattr_recursive(self, name: str) -> Any:
         """An attribute of the outermost layer that has it.

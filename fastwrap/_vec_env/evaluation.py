@@ -1,14 +1,12 @@
 """Measuring a policy."""
 
 import inspect
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from fastwrap._chains.reading import has_lives
-from fastwrap._statistics.chain import switches
 from fastwrap._types import Array, VecEnvLike
 from fastwrap._vec_env.base import VecEnv
 from fastwrap._vec_env.lookup import envs_have
@@ -83,17 +81,3 @@ def _actor(policy: Any, venv: VecEnvLike, deterministic: bool) -> Callable[[Any,
         return actions
 
     return act
-
-
-@contextmanager
-def frozen(env: Any) -> Iterator[None]:
-    """No normaliser in ``env``, of any API, learns inside this block."""
-    found = switches(env)
-    before = [getattr(layer, name) for layer, name in found]
-    try:
-        for layer, name in found:
-            setattr(layer, name, False)
-        yield
-    finally:
-        for (layer, name), value in zip(found, before, strict=True):
-            setattr(layer, name, value)

@@ -1,13 +1,11 @@
 """Finding layers in a stack of VecEnv wrappers. SB3's twin of a class counts as that class."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-from fastwrap._layers import layers
-from fastwrap._sb3 import class_key, find_layer, has_key
-from fastwrap._statistics.chain import normalizers_by_kind
-from fastwrap._transforms.normalize import statistics_of
+from fastwrap._chains.normalizers import KEYS, OBSERVATIONS, normalizers
+from fastwrap._sb3 import class_key, find_layer
 from fastwrap._types import VecEnvLike
 
 
@@ -45,7 +43,7 @@ def unwrap_vec_normalize(env: Any) -> Any:
     env : VecEnv
         The outermost layer.
     """
-    return next(normalizers(env), None)
+    return find_layer(env, "VecNormalize", "venv")
 
 
 def get_vec_normalize(venv: VecEnvLike) -> Any:
@@ -59,36 +57,31 @@ def get_vec_normalize(venv: VecEnvLike) -> Any:
     return unwrap_vec_normalize(venv)
 
 
-def normalizers(env: Any) -> Iterator[Any]:
-    """The layers that SB3 would take for a VecNormalize. It never looks past an adapter."""
-    return (layer for layer in layers(env, "venv") if has_key(layer, "VecNormalize"))
-
-
 def sync_envs_normalization(env: Any, eval_env: Any) -> None:
     """Copy the statistics of each normaliser to its counterpart in another env.
 
     Parameters
     ----------
     env, eval_env
-        The source and the target. Both are VecEnvs, or each is a vector env or a single env.
+        The source and the target, each of any API.
 
     Raises
     ------
     ValueError
         If the target has fewer normalisers.
     """
-    sources, targets = normalizers_by_kind(env), normalizers_by_kind(eval_env)
-    for kind in ("VecNormalize", "NormalizeObservation"):  # Evaluation needs no scaled rewards.
-        if len(sources[kind]) > len(targets[kind]):
+    for kind in KEYS:
+        sources = [each for each in normalizers(env) if each.kind is kind]
+        targets = [each for each in normalizers(eval_env) if each.kind is kind]
+        # Evaluation needs no scaled rewards.
+        if kind is OBSERVATIONS and len(sources) > len(targets):
             raise ValueError(
-                f"env has {len(sources[kind])} {kind} layer(s), "
-                f"but eval_env has {len(targets[kind])}. To go from a VecEnv to a vector env, "
-                "use load_state_dict"
+                f"env has {len(sources)} {type(sources[0].layer).__name__} layer(s), "
+                f"but eval_env has {len(targets)}"
             )
-    for kind in sources:
-        for source, target in zip(sources[kind], targets[kind], strict=False):
-            for name, rms in statistics_of(source).items():
-                setattr(target, name, copy.deepcopy(rms))
+        for source, target in zip(sources, targets, strict=False):
+            if source.rms is not None:
+                target.rms = copy.deepcopy(source.rms)
 
 
 def envs_have(venv: VecEnvLike, name: str) -> bool:

@@ -8,15 +8,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fastwrap import _core
+from fastwrap._chains.normalizers import KEYS, normalizers, normalizers_of, warn_if_blank
 from fastwrap._checks import UNSET, either, fraction, not_negative, one_of
 from fastwrap._spaces import modernize
-from fastwrap._statistics import file, subclass
-from fastwrap._statistics.chain import warn_if_normalized_twice
-from fastwrap._statistics.state import capture, parse
-from fastwrap._transforms.moments import RunningMeanStd, restored
-from fastwrap._transforms.normalize import statistics_of
+from fastwrap._statistics import file, loading, record, spaces, subclass
+from fastwrap._statistics.chain import is_ours
+from fastwrap._transforms.moments import RunningMeanStd
 from fastwrap._types import Array, StrPath, VecEnvLike, VecStep
-from fastwrap._vec_env import normalized_spaces
 from fastwrap._vec_env.base import VecEnvWrapper, map_terminals
 from fastwrap._vec_env.normalize_attributes import NormalizerAttributes
 
@@ -97,10 +95,7 @@ class VecNormalize(NormalizerAttributes):
         self.norm_obs_keys = None if norm_obs_keys is None else list(norm_obs_keys)
         super().__init__(venv)
         if self.norm_obs:
-            self.obs_rms = normalized_spaces.new_statistics(
-                self.observation_space, self.norm_obs_keys
-            )
-            self.norm_obs_keys = list(self.obs_rms) if type(self.obs_rms) is dict else None
+            self.obs_rms = spaces.new_statistics(self.observation_space, self.norm_obs_keys)
         self._attach(venv)
 
     def train(self) -> None:
@@ -113,6 +108,8 @@ class VecNormalize(NormalizerAttributes):
         return self._obfilt(super().reset())
 
     def _after_reset(self, observations: Any) -> Any:
+        if not self.training:
+            warn_if_blank(normalizers_of(self))
         self._hooks = _overridden_hooks(self)
         self.old_obs, self.returns = observations, np.zeros(self.num_envs)
         return observations
@@ -229,18 +226,15 @@ class VecNormalize(NormalizerAttributes):
 
     def state_dict(self) -> dict[str, Any]:
         """The statistics and settings as built-in types, fit for JSON or a torch checkpoint."""
-        return capture(self)
+        extras = {"training": bool(self.training)}
+        if self.keep_integer_space:
+            extras["keep_integer_space"] = True
+        return {"obs_rms_by_key": None, **loading.state_of(self), **extras}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Restore what ``state_dict`` gave, but for ``training``. On ValueError nothing changes."""
-        loaded = parse(state)
-        del loaded["training"]
-        normalized_spaces.check_fit(loaded.get("obs_rms"), self.observation_space)
-        for name, current in statistics_of(self).items():
-            if name in loaded:
-                loaded[name] = restored(current, loaded[name])
-        self._assign(loaded)
-        self._describe_output()
+        loading.load(self, record.parse(state))
+        self._shelved = None
 
     def save(self, save_path: StrPath, *, portable: bool = False) -> None:
         """Write the statistics and settings. An interrupted save leaves the old file whole.
@@ -253,7 +247,7 @@ class VecNormalize(NormalizerAttributes):
             True writes SB3's own format, which SB3 loads where fastwrap is not installed.
         """
         state = self.state_dict()
-        if not _is_base(type(self)):
+        if not is_ours(type(self)):
             state[subclass.KEY] = subclass.describe(type(self).__name__, vars(self))
         if portable:
             file.write_for_sb3(state, self, save_path)
@@ -299,7 +293,7 @@ class VecNormalize(NormalizerAttributes):
         """
         if self.venv is not None:
             raise ValueError("this VecNormalize has an env already")
-        normalized_spaces.check_fit(self._observations.rms, modernize(venv.observation_space))
+        spaces.check_fit(self._observations.rms, modernize(venv.observation_space))
         VecEnvWrapper.__init__(self, venv)
         self._attach(venv)
 
@@ -312,27 +306,32 @@ class VecNormalize(NormalizerAttributes):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state.get("attributes", {}), venv=None)
-        self._assign(parse(state))
+        saved = record.parse(state)
+        if "norm_obs" not in saved:
+            raise ValueError("the settings are missing or damaged")
+        self._shelved, self.training = None, saved.get("training", True)
+        self.norm_obs_keys = list(rms) if type(rms := saved.get("obs_rms")) is dict else None
+        self.keep_integer_space |= saved.get("keep_integer_space", False)
+        for key in {key for keys in KEYS.values() for key in keys} & saved.keys():
+            setattr(self, "_ret_rms" if key == "ret_rms" else key, saved[key])
         if subclass.KEY in state:
-            subclass.restore(state[subclass.KEY], self, is_base=_is_base(type(self)))
-
-    def _assign(self, attributes: dict[str, Any]) -> None:
-        self._shelved, self._rewards.rms = None, attributes.pop("ret_rms")
-        for name, value in attributes.items():
-            setattr(self, name, value)
+            subclass.restore(state[subclass.KEY], self, is_base=is_ours(type(self)))
 
     def _attach(self, venv: VecEnvLike) -> None:
         self.returns = np.zeros(venv.num_envs)
         self.old_reward = np.zeros(0)
-        warn_if_normalized_twice(self)
+        _warn_if_normalized_twice(self)
         self._hooks = _overridden_hooks(self)
-        self._describe_output()
+        self._after_load()
 
-    def _describe_output(self) -> None:
+    def _after_load(self) -> None:
+        """Bring what follows from the statistics and the settings up to date."""
+        if (rms := self._observations.rms) is not None:
+            self.norm_obs_keys = list(rms) if type(rms) is dict else None
         space = modernize(self.venv.observation_space)
         if self.norm_obs:
             keep = self.keep_integer_space
-            space = normalized_spaces.scaled_space(space, self.obs_rms, self.clip_obs, keep)
+            space = spaces.scaled_space(space, self.obs_rms, self.clip_obs, keep)
         self.observation_space = space
 
 
@@ -355,5 +354,13 @@ def _limit(name: str, value: float | None) -> float | None:
     return None if value is None else not_negative(name, value)
 
 
-def _is_base(cls: type) -> bool:
-    return cls.__module__.startswith("fastwrap.")
+def _warn_if_normalized_twice(wrapper: VecNormalize) -> None:
+    for inner in normalizers(wrapper.venv):
+        switch = KEYS[inner.kind][1]
+        if getattr(wrapper, switch) and inner.get(switch, True):
+            warnings.warn(
+                "this env has a normaliser already, so it is now normalised twice. To give "
+                "fastwrap.make's env saved statistics, pass statistics= to make",
+                stacklevel=4,
+            )
+            return

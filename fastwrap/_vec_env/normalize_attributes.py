@@ -4,17 +4,31 @@ from functools import cached_property
 from typing import Any
 
 from fastwrap._chains import peers
+from fastwrap._chains.normalizers import set_learning
 from fastwrap._checks import Fallback, alias
 from fastwrap._transforms.normalize import ObservationNormalizer, RewardNormalizer
 from fastwrap._types import Space
 from fastwrap._vec_env.stateful import StatefulVecEnvWrapper
 
 
+class _Training:
+    """It has no ``__get__``, so each step reads ``training`` as it would a plain attribute."""
+
+    def __set__(self, wrapper: Any, value: bool) -> None:
+        vars(wrapper)["training"] = value
+        if wrapper._freezes_all and vars(wrapper).get("venv") is not None:
+            set_learning(wrapper.venv, value)
+
+
 class NormalizerAttributes(StatefulVecEnvWrapper):
     """Owns the two normalisers, and shows them under the peers' names."""
 
     _traits = property(peers.vec_normalize)
-    training = True  # A plain attribute, as each step reads it.
+    training: Any = _Training()
+    # The settings are its own, and each step assigns attributes.
+    __setattr__: Any = object.__setattr__
+    #: In what ``make`` returns, ``training`` is that of the whole pipeline.
+    _freezes_all = False
     norm_obs: bool
     norm_reward: bool
     #: While ``ret_rms`` is None, the ``norm_reward`` that assigning statistics will bring back.
@@ -29,6 +43,7 @@ class NormalizerAttributes(StatefulVecEnvWrapper):
     def _rewards(self) -> RewardNormalizer:
         return RewardNormalizer()
 
+    _ret_rms = alias("_rewards.rms")
     returns = alias("_rewards.returns")
     gamma = alias("_rewards.gamma")
     clip_obs = alias("_observations.clip")

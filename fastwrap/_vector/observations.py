@@ -12,7 +12,7 @@ from fastwrap._spaces import Tree, float_box, shape_of
 from fastwrap._statistics.chain import VectorChain
 from fastwrap._transforms import frames
 from fastwrap._transforms.frames import FrameMap
-from fastwrap._transforms.stack import gymnasium_stacker
+from fastwrap._transforms.stack import gymnasium_stacker, stacked_space
 from fastwrap._types import Array, Mask, Space, VectorStep
 from fastwrap._vector.base import AnyVectorEnv, MaskedWrapper, Masks
 from fastwrap._vector.guard import GuardedWrapper
@@ -122,6 +122,11 @@ class FrameStackObservation(GuardedWrapper):
 
     update_running_mean = alias("training")
 
+    def _after_load(self) -> None:
+        tree = Tree(self.env.single_observation_space)
+        stacks = [stacked_space(leaf, self.stack_size, "new") for leaf in tree.leaves]
+        self._observe_space(tree.build_space(stacks))
+
     def _after_reset(self, observations: Any, mask: Mask) -> Any:
         return self._stacker.push(observations, mask, mask)
 
@@ -185,6 +190,9 @@ class NormalizeObservation(
         """Learn from a batch, unless frozen, and scale it."""
         self._normalizer.update(observations)
         return self._normalizer.scale(observations)
+
+    def _forget(self, mask: Mask) -> None:
+        self._check_is_ready()
 
     def _after_reset(self, observations: Array, mask: Mask) -> Array:
         if type(self).observations is NormalizeObservation.observations:

@@ -67,8 +67,6 @@ class NormalizeReward(RewardNormalizerAttributes, GuardedWrapper, theirs.Normali
     """
 
     _survives_own_errors = True
-    #: In what ``make`` returns, ``update_running_mean`` is that of the whole pipeline.
-    _freezes_all = False
     state_dict, load_state_dict = VectorChain.state_dict, VectorChain.load_state_dict
 
     def __init__(
@@ -84,17 +82,6 @@ class NormalizeReward(RewardNormalizerAttributes, GuardedWrapper, theirs.Normali
         self._normalizer = reward_normalizer(self.num_envs, gamma, epsilon, clip, on_nonfinite)
 
     accumulated_reward = alias("_normalizer.returns")
-
-    @property
-    def update_running_mean(self) -> bool:
-        """Set this to False to freeze the statistics."""
-        return self._normalizer.learns
-
-    @update_running_mean.setter
-    def update_running_mean(self, value: bool) -> None:
-        self._normalizer.learns = value
-        if self._freezes_all:
-            self.training = value
 
     def normalize(self, reward: Any) -> Any:
         """Scale ``reward``. Unless frozen, the statistics first take in the returns once more."""

@@ -6,14 +6,16 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from fastwrap._chains.normalizers import normalizers_of, set_learning, warn_if_blank
 from fastwrap._checks import alias, fraction, one_of, positive
 from fastwrap._errors import ShapelessSpaceError
 from fastwrap._spaces import float_box, shape_of
+from fastwrap._statistics.loading import load
+from fastwrap._statistics.record import capture, parse
 from fastwrap._traits import SCALES_REWARDS, Trait
-from fastwrap._transforms import moments
 from fastwrap._transforms.moments import RunningMeanStd
 from fastwrap._transforms.normalize import ObservationNormalizer, RewardNormalizer
-from fastwrap._types import Array, Env, Space, Step
+from fastwrap._types import Array, Env, Reset, Space, Step
 from fastwrap._wrappers.base import Wrapper
 
 
@@ -22,21 +24,31 @@ class _NormalizerAttributes:
 
     _normalizer: Any
     _normalizer_class: Callable[[], Any]
-    _rms_name: str
 
     epsilon = alias("_normalizer.epsilon")
     clip = alias("_normalizer.clip")
     on_nonfinite = alias("_normalizer.on_nonfinite")
-    #: Set this to False to freeze the statistics.
-    update_running_mean = _update_running_mean = alias("_normalizer.learns")
+    _update_running_mean = alias("_normalizer.learns")
+    #: In what ``vector.make`` returns, ``update_running_mean`` is that of the whole pipeline.
+    _freezes_all = False
+
+    @property
+    def update_running_mean(self) -> bool:
+        """Set this to False to freeze the statistics."""
+        return bool(self._normalizer.learns)
+
+    @update_running_mean.setter
+    def update_running_mean(self, value: bool) -> None:
+        self._normalizer.learns = value
+        if self._freezes_all:
+            set_learning(self, value)
 
     def state_dict(self) -> dict[str, Any]:
-        """The statistics as built-in types, fit for JSON or a torch checkpoint."""
-        rms = moments.to_plain(self._normalizer.rms)
-        return {"format": moments.STATE_FORMAT, self._rms_name: rms}
+        """The statistics and settings, as plain data for JSON or a checkpoint."""
+        return capture(normalizers_of(self))
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Restore the statistics.
+        """Restore the statistics and settings.
 
         Parameters
         ----------
@@ -48,12 +60,7 @@ class _NormalizerAttributes:
         ValueError
             If it is damaged or does not fit. Nothing has changed then.
         """
-        moments.check_format(state)
-        if self._rms_name not in state:
-            raise ValueError(f"the state has no {self._rms_name}: it is another wrapper's")
-        current = self._normalizer.rms
-        loaded = moments.from_plain(state[self._rms_name], np.shape(current.mean))
-        self._normalizer.rms = moments.restored(current, loaded)
+        load(self, parse(state), found=normalizers_of(self))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A pickle may hold what is now the normaliser's as attributes of the wrapper.
@@ -65,16 +72,18 @@ class _NormalizerAttributes:
 class ObservationNormalizerAttributes(_NormalizerAttributes):
     _normalizer: ObservationNormalizer
     _normalizer_class = ObservationNormalizer
-    _rms_name = "obs_rms"
     _traits = Trait.NORMALIZES_OBSERVATIONS
 
     obs_rms = alias("_normalizer.rms")
+
+    def _check_is_ready(self) -> None:
+        if not self._normalizer.learns:
+            warn_if_blank(normalizers_of(self))
 
 
 class RewardNormalizerAttributes(_NormalizerAttributes):
     _normalizer: RewardNormalizer
     _normalizer_class = RewardNormalizer
-    _rms_name = "return_rms"
     _traits = SCALES_REWARDS
 
     return_rms = alias("_normalizer.rms")
@@ -135,7 +144,15 @@ class NormalizeObservation(
         super().__init__(env, epsilon=epsilon, clip=clip, on_nonfinite=on_nonfinite)
         space = env.observation_space
         self._normalizer = observation_normalizer(space, epsilon, clip, on_nonfinite)
-        self.observation_space = float_box(shape_of(space), clip or np.inf)
+        self.observation_space = space
+        self._after_load()
+
+    def reset(self, **kwargs: Any) -> Reset:
+        self._check_is_ready()
+        return super().reset(**kwargs)
+
+    def _after_load(self) -> None:
+        self.observation_space = float_box(shape_of(self.observation_space), self.clip or np.inf)
 
     def observation(self, observation: Any) -> Array:
         values = np.asarray(observation)

@@ -1,5 +1,6 @@
 """States that are sound, but come from the other API or from a run with other normalisers."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -7,6 +8,7 @@ import fastwrap
 from fastwrap import vector
 
 from envs import Counter
+from support import TESTS
 
 pytestmark = pytest.mark.light
 
@@ -76,17 +78,83 @@ def test_a_state_without_observation_statistics_is_not_called_damaged(make):
         make(Counter, statistics=state_of(fastwrap.make, norm_obs=False), norm_obs=True)
 
 
-def test_a_vector_envs_state_is_not_called_damaged():
-    with fastwrap.make(Counter) as venv, pytest.raises(ValueError, match="not a VecNormalize's"):
-        venv.load_state_dict(state_of(vector.make))
+def test_a_vec_env_loads_all_of_a_vector_envs_state():
+    state = state_of(vector.make, clip_obs=0.5, gamma=0.5)
+    venv, twin = fastwrap.make(Counter), fastwrap.make(Counter, statistics=state)
+    venv.load_state_dict(state)
+    assert (venv.clip_obs, venv.clip_reward, venv.gamma) == (0.5, np.inf, 0.5)
+    assert venv.state_dict()["ret_rms"] == state["return_rms"]
+    np.testing.assert_equal(play(venv), play(twin))
 
 
 @both
-def test_a_limit_on_the_envs_own_rewards_must_be_given_again(make, recwarn):
-    state = state_of(fastwrap.make, norm_reward=False, clip_reward=0.5)
+@pytest.mark.parametrize("saver", [fastwrap.make, vector.make])
+@pytest.mark.filterwarnings("error")
+def test_limits_go_with_the_statistics(make, saver):
+    state = state_of(saver, clip_obs=0.25, norm_reward=False, clip_reward=0.5)
+    env = make(Counter, statistics=state, frame_stack=2)
+    observations, rewards = zip(*play(env), strict=True)
+    assert (np.abs(observations).max(), np.max(rewards)) == (0.25, 0.5)
+    assert env.state_dict()["raw_reward_limit"] == 0.5
+    given = play(make(Counter, statistics=state, clip_reward=1.5))
+    assert max(rewards[0] for _, rewards in given) == 1.5
+
+
+@both
+def test_a_limit_on_raw_rewards_is_saved_without_a_normaliser_too(make):
+    options = {"norm_obs": False, "norm_reward": False}
+    state = state_of(make, clip_reward=0.5, **options)
+    assert max(rewards[0] for _, rewards in play(make(Counter, statistics=state, **options))) == 0.5
+    with pytest.warns(UserWarning, match="clip_reward=0.5 on raw rewards"):
+        make(Counter, **options).load_state_dict(state)
+
+
+@both
+def test_format_1_cannot_tell_of_a_limit_on_raw_rewards(make):
+    state = state_of(fastwrap.make, norm_reward=False, clip_reward=0.5) | {"format": 1}
+    del state["raw_reward_limit"]
     with pytest.warns(UserWarning, match="pass clip_reward=0.5 again"):
         make(Counter, statistics=state).close()
-    steps = play(make(Counter, statistics=state, clip_reward=0.5))
-    assert max(rewards[0] for _, rewards in steps) == 0.5
-    make(Counter, statistics=state_of(fastwrap.make, norm_reward=False)).close()
-    assert not recwarn
+
+
+def test_a_stacks_bounds_follow_a_loaded_limit():
+    env, twin = (vector.make(Counter, frame_stack=2, clip_obs=limit) for limit in (0.25, 3))
+    env.load_state_dict(twin.state_dict())
+    assert env.observation_space == twin.observation_space
+
+
+def test_each_normaliser_keeps_its_own_settings():
+    def chain(first, second, third):
+        env = vector.NormalizeObservation(vector.SyncVectorEnv([Counter]), first, clip=first)
+        return vector.NormalizeReward(vector.NormalizeObservation(env, second), epsilon=third)
+
+    env = chain(1, 1, 1)
+    env.load_state_dict(chain(0.5, 0.25, 0.125).state_dict())
+    assert (env.epsilon, env.env.epsilon, env.env.env.epsilon) == (0.125, 0.25, 0.5)
+    assert (env.env.clip, env.env.env.clip) == (None, 0.5)
+
+
+def test_a_setting_that_a_peers_normaliser_lacks_is_warned_of():
+    theirs = gym.wrappers.vector.NormalizeObservation(vector.SyncVectorEnv([Counter]))
+    with pytest.warns(UserWarning, match="clip_obs=0.5, which NormalizeObservation cannot take"):
+        vector.RecordEpisodeStatistics(theirs).load_state_dict(state_of(vector.make, clip_obs=0.5))
+    assert theirs.obs_rms.count > 8
+
+
+@both
+@pytest.mark.parametrize(
+    ("name", "clip_obs", "gamma", "count"),
+    [
+        ("statistics-1-vector.json", None, 0.99, 14),
+        ("statistics-sb3.pkl", 2, 0.5, 12),
+        ("statistics-2.pkl", 2, 0.99, 12),
+        ("statistics-2-vector.json", 2, 0.5, 14),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_every_format_opens_in_both_apis(make, name, clip_obs, gamma, count):
+    state = make(Counter, statistics=TESTS / "fixtures" / name).state_dict()
+    assert state["clip_obs"] == (clip_obs or make(Counter).state_dict()["clip_obs"])
+    assert (state.get("gamma", 0.99), round(state["obs_rms"]["count"])) == (gamma, count)
+    assert state["obs_rms"]["mean"] == pytest.approx([0, {12: 1, 14: 9 / 7}[count]], 1e-4)
+    assert state.get("raw_reward_limit") == (1.5 if name == "statistics-2.pkl" else None)

@@ -161,7 +161,7 @@ class MakesAFolder:
         (lambda: b"PK\x03\x04 a zip", "not a pickle"),
         (lambda: pickle.dumps({"a": 1}), "not of a VecNormalize"),
         (lambda: pickle.dumps(MakesAFolder()), "not of a VecNormalize"),
-        (lambda: saved_with(format=2), "format 2.*upgrade"),
+        (lambda: saved_with(format=3), "format 3.*upgrade"),
         (lambda: saved_with(gamma="x"), "gamma"),
         (lambda: saved_with(obs_rms=moments(shape=[1, 2])), r"\(1, 2\).*\(2,\)"),
         (lambda: saved_with(obs_rms=moments(shape=[10**12])), "damaged"),

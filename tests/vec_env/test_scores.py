@@ -11,8 +11,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import fastwrap
 from fastwrap import DummyVecEnv, VecMonitor, VecNormalize
+from fastwrap._chains.normalizers import normalizers
 from fastwrap._layers import layers
-from fastwrap._transforms.normalize import statistics_of
 
 from envs import Counter, Faulty
 
@@ -51,7 +51,7 @@ def test_a_vector_env_is_evaluated_raw_and_frozen(mode):
     assert fastwrap.evaluate(lambda _: [0, 0], env, 4).returns.tolist() == [6] * 4
     found = [layer for layer in layers(env) if hasattr(type(layer), "update_running_mean")]
     assert [layer.update_running_mean for layer in found] == [True, True]
-    assert [rms.count for layer in found for rms in statistics_of(layer).values()] == [1e-4] * 2
+    assert [each.rms.count for each in normalizers(env)] == [1e-4] * 2
 
 
 def test_a_single_env_is_evaluated_and_left_open():
@@ -103,7 +103,7 @@ def test_statistics_are_synced_to_every_vector_normaliser():
     env.reset()
     env.step([0, 0])
     fastwrap.sync_envs_normalization(env, other)
-    counts = [round(rms.count) for layer in layers(other) for rms in statistics_of(layer).values()]
+    counts = [round(each.rms.count) for each in normalizers(other)]
     assert sorted(counts) == [2, 4]
     with pytest.raises(ValueError, match="1 NormalizeObservation"):
         fastwrap.sync_envs_normalization(env, other.unwrapped)
@@ -169,26 +169,10 @@ def test_a_restart_is_not_blamed_on_the_outer_wrapper(make, recwarn):
     assert not any("did not see" in str(each.message) for each in recwarn)
 
 
-@pytest.mark.parametrize("make", [fastwrap.make, fastwrap.vector.make])
-def test_evaluate_warns_of_a_normaliser_that_it_cannot_freeze(make, recwarn):
-    env = make(Counter, pipeline="raw", wrapper=gym.wrappers.NormalizeObservation)
-    with pytest.warns(UserWarning, match="inside each env goes on learning"):
-        evaluated(env)
-    env.unwrapped.set_attr("update_running_mean", False)
-    evaluated(env)
-    fastwrap.evaluate(lambda _: 0, gym.wrappers.NormalizeObservation(Counter()), 1)
-    assert not recwarn
-
-
 def test_evaluate_refuses_partial_batches():
     env = fastwrap.vector.make(Counter, 2, batch_size=1)
     with env, pytest.raises(ValueError, match=r"evaluate .* without a batch_size"):
         evaluated(env)
-
-
-def test_statistics_are_not_synced_across_apis():
-    with pytest.raises(ValueError, match="use load_state_dict"):
-        fastwrap.sync_envs_normalization(fastwrap.make(Counter), fastwrap.vector.make(Counter))
 
 
 def test_a_step_that_only_resets_is_not_counted():

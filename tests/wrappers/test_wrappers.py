@@ -242,7 +242,8 @@ def test_a_single_envs_statistics_are_restored(cls):
         source.step(0)
     target.load_state_dict(json.loads(json.dumps(source.state_dict())))
     with pytest.raises(ValueError, match="another wrapper's"):
-        target.load_state_dict({"format": 1, "other_rms": {}})
+        (other,) = {wrappers.NormalizeObservation, wrappers.NormalizeReward} - {cls}
+        target.load_state_dict(other(Counter()).state_dict())
     results = []
     for env in (source, target):
         env.update_running_mean = False

@@ -11,10 +11,10 @@ import numpy as np
 from stable_baselines3.common import vec_env as theirs
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 
+from fastwrap._chains.normalizers import KEYS, normalizers_of
 from fastwrap._statistics import file, sb3
 from fastwrap._statistics.subclass import INTERNALS
 from fastwrap._transforms.moments import moments_of
-from fastwrap._transforms.normalize import statistics_of
 from fastwrap._types import Array, StrPath, VecEnvLike, VecStep
 from fastwrap._vec_env import monitor, normalize
 
@@ -32,7 +32,7 @@ class VecNormalize(normalize.VecNormalize):
 
     def __init__(self, venv: VecEnvLike, *args: Any, **kwargs: Any) -> None:
         super().__init__(venv, **dict(zip(_POSITIONAL, args, strict=False)), **kwargs)
-        for name, rms in statistics_of(self).items():
+        for name, rms in self._statistics().items():
             setattr(self, name, _as_theirs(rms))
 
     _update_reward = theirs.VecNormalize._update_reward
@@ -57,9 +57,12 @@ class VecNormalize(normalize.VecNormalize):
         else:
             super().save(save_path)
 
+    def _statistics(self) -> dict[str, Any]:
+        return {KEYS[x.kind][0]: x.rms for x in normalizers_of(self) if x.rms is not None}
+
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         """A pickle is one of SB3's class, with any attribute that the program has added."""
-        state = sb3.to_instance(self.state_dict(), self).state | statistics_of(self)
+        state = sb3.to_instance(self.state_dict(), self).state | self._statistics()
         state |= {name: value for name, value in vars(self).items() if name not in INTERNALS}
         return copyreg._reconstructor, (theirs.VecNormalize, object, None), state  # type: ignore[attr-defined]
 

@@ -1,4 +1,4 @@
-"""How VecNormalize's statistics and its observation space follow from the env's."""
+"""How a normaliser's statistics and its observation space follow from the env's."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
