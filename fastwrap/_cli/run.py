@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 import fastwrap
 from fastwrap import _core
+from fastwrap._chains.scores import is_record
 from fastwrap._checks import one_of, require
 from fastwrap._cli.timing import random_actions
 from fastwrap._logs.video import FORMATS, VideoFile, as_picture, ffmpeg_path, tile_images
@@ -81,7 +82,8 @@ def _in_parts(env: Any, size: int) -> _Step:
 
     def step() -> list[float]:
         infos = env.step(actions())[4]
-        return list(infos["episode"]["r"][infos["_episode"]]) if "episode" in infos else []
+        records = infos.get("episode")
+        return list(records["r"][infos["_episode"]]) if is_record(records) else []
 
     return step
 
@@ -106,7 +108,7 @@ def _in_lock_step(
         if video:
             film.write(tile_images(_rendered(venv, observations)))
         ended = (infos[row] for row in _core.rows_where(dones))
-        return [info["episode"]["r"] for info in ended if "episode" in info]
+        return [info["episode"]["r"] for info in ended if is_record(info.get("episode"))]
 
     return step
 

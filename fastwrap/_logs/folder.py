@@ -35,7 +35,7 @@ class LogFolder:
             warnings.warn(
                 f"{folder} already had logs, which go to {target} unless the envs fail to start. "
                 "To continue them instead, move them back, and then pass resume=True",
-                stacklevel=5,
+                stacklevel=4,
             )
         return cls(folder, None)
 

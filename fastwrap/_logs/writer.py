@@ -252,12 +252,12 @@ class EpisodeLog:
     def _log_episode(self, total: Any, length: Any, info: Info, **known: Any) -> Info:
         record = {"r": total, "l": length, "t": round(time.time() - self.t_start, 6)}
         for key in self.info_keywords:
-            if key not in info and not info.get("worker_restarted"):
+            if key not in info:
                 raise KeyError(
                     f"the info keyword {key!r} is missing at the end of an episode; "
                     f"the info has {list(info)}"
                 )
-            record[key] = info.get(key)
+            record[key] = info[key]
         record.update(known)
         if self.results_writer is not None:
             self.results_writer.write_row(record)

@@ -28,7 +28,7 @@ def available(*, vector: bool) -> dict[str, type[recipes.Raw]]:
     """The recipes of ``vector.make``, or those of ``make``."""
     if vector:
         return {**_RECIPES, "atari": recipes.GymnasiumAtari}
-    return {name: recipe for name, recipe in _RECIPES.items() if not recipe.monitors_each_env}
+    return {name: recipe for name, recipe in _RECIPES.items() if name != "cleanrl_atari"}
 
 
 def defaults(recipe: type[recipes.Raw], *, vector: bool) -> dict[str, Any]:

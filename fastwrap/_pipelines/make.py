@@ -1,16 +1,16 @@
 """One call from an env's id to its usual pipeline, for either API."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from gymnasium.vector import AutoresetMode
 
 from fastwrap._engine.layout import CLOSE_TIMEOUT, WorkerCount
-from fastwrap._errors import closed_on_error
-from fastwrap._logs.aside import restored_on_error
-from fastwrap._pipelines import batches, catalog
-from fastwrap._pipelines.plan import Plan
+from fastwrap._pipelines import catalog
+from fastwrap._pipelines.assembler import assemble
 from fastwrap._pipelines.sources import EnvId
+from fastwrap._pipelines.vec_env_api import VEC_ENV
+from fastwrap._pipelines.vector_api import VECTOR
 from fastwrap._types import Env, StrPath
 from fastwrap._vec_env.base import VecEnv
 from fastwrap._vector.base import AnyVectorEnv
@@ -84,13 +84,7 @@ def make(
         hold vectors. For ``clip_obs`` and ``clip_reward``, None limits normalised values to 10,
         and ``math.inf`` sets no limit. These are the recipes, with their defaults:
     """
-    with restored_on_error(log_dir):
-        plan = Plan(**locals(), vector=False)
-        venv = batches.start_vec_env(plan)
-        with closed_on_error(venv):
-            venv = plan.recipe.normalize_vec_env(batches.monitor_vec_env(venv, plan))
-            plan.start_normalizers(venv)
-            return plan.recipe.for_vec_env(venv)
+    return cast(VecEnv, assemble(VEC_ENV, **locals()))
 
 
 def make_vector(
@@ -139,13 +133,7 @@ def make_vector(
         are vectors. For ``clip_obs`` and ``clip_reward``, None sets no limit. These are the
         recipes, with their defaults:
     """
-    with restored_on_error(log_dir):
-        plan = Plan(**locals(), vector=True)
-        env = batches.start_vector_env(plan)
-        with closed_on_error(env):
-            env = plan.recipe.for_vector(batches.monitor_vector_env(env, plan))
-            plan.start_normalizers(env)
-            return env
+    return cast(AnyVectorEnv, assemble(VECTOR, **locals()))
 
 
 catalog.document(make, vector=False)

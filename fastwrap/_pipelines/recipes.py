@@ -1,31 +1,31 @@
-"""The usual pipeline for each kind of env. A recipe's fields are the options of ``make``.
+"""The usual pipeline for each kind of env, as a list of stages from the inside out.
 
-What a released recipe does by default never changes: trained models depend on it.
+A recipe's fields are the options of ``make``. What a released recipe does by default never
+changes: trained models depend on it.
 """
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from gymnasium import spaces
-from gymnasium.wrappers import ClipReward, FlattenObservation
+from gymnasium.wrappers import FlattenObservation
 
-from fastwrap._checks import UNSET, positive
+from fastwrap._checks import positive
+from fastwrap._pipelines.stages import (
+    ClipReward,
+    DropChannel,
+    Monitor,
+    Normalize,
+    Stack,
+    Stage,
+    each_env,
+)
 from fastwrap._simulators import ale, doom, retro
-from fastwrap._simulators.ale import action_meanings, own_stickiness
 from fastwrap._simulators.source import Needs, Source
-from fastwrap._spaces import Tree, is_channels_first, is_image, shape_of
-from fastwrap._transforms import frames
-from fastwrap._types import Env, Space
-from fastwrap._vec_env.base import VecEnv
-from fastwrap._vec_env.frames import VecTransposeImage
-from fastwrap._vec_env.normalize import VecNormalize
-from fastwrap._vec_env.stacking import VecFrameStack
-from fastwrap._vector import observations as vector_observations
-from fastwrap._vector import rewards as vector_rewards
-from fastwrap._vector.base import AnyVectorEnv
+from fastwrap._types import Env
 from fastwrap._wrappers.actions import ClipActionsWrapper, Discretizer
 from fastwrap._wrappers.atari import EpisodicLifeEnv, FireResetEnv, NoopResetEnv
 from fastwrap._wrappers.deepmind import AtariWrapper
@@ -37,79 +37,29 @@ from fastwrap._wrappers.skipping import MaxAndSkipEnv, SkipWrapper, StochasticFr
 
 @dataclass(frozen=True)
 class Raw:
-    """Episode records and nothing more. The other recipes fill in its stages, listed inside out."""
+    """Episode records and nothing more."""
 
     monitor: bool = True
     frame_stack: int | None = 1
 
     #: What the envs that this is meant for need of a layout. None if they have to be tried out.
     needs: ClassVar[Needs | None] = None
-    #: Whether a vector env too has a monitor, and ``outside_monitor``, in each of its envs.
-    monitors_each_env: ClassVar[bool] = False
 
-    @property
-    def length_per_step(self) -> int | None:
-        """How much an agent step adds to the monitor's ``l``, where a reader could doubt it."""
-        return None
+    def stages(self) -> Iterator[Stage]:
+        """With ``monitor=False``, the assembler leaves the Monitor out."""
+        yield Monitor()
+        yield Stack(self.frame_stack or 1)
 
     def env_kwargs(self, source: Source, index: int) -> dict[str, Any]:
         """The arguments that env ``index`` is made with, unless the user gives others."""
         return source.settings()
 
-    def inside_monitor(self, env: Env) -> Env:
-        """Each env's wrappers that leave its score as it is."""
-        return env
-
-    def outside_monitor(self, env: Env) -> Env:
-        """Each env's further wrappers, for a VecEnv."""
-        return self.clamp_rewards(env, vector=False)
-
-    def reward_limit(self, observation_space: Space, *, vector: bool) -> float | None:
-        """The magnitude to which rewards are clamped just outside the monitor, if any."""
-        return None
-
-    def clamp_rewards(self, env: Env, *, vector: bool = True) -> Env:
-        limit = self.reward_limit(env.observation_space, vector=vector)
-        return env if limit is None else ClipReward(env, -limit, limit)
-
-    def normalize_vec_env(self, venv: VecEnv) -> VecEnv:
-        return venv
-
-    def for_vec_env(self, venv: VecEnv) -> VecEnv:
-        return VecFrameStack(venv, self.frame_stack or 1) if self._stacks else venv
-
-    def for_vector(self, env: AnyVectorEnv) -> AnyVectorEnv:
-        """The wrappers of a vector env, outside its monitor and its reward clipping."""
-        if self._stacks:
-            return vector_observations.FrameStackObservation(env, self.frame_stack or 1)
-        return env
-
-    @property
-    def _stacks(self) -> bool:
-        return self.frame_stack not in (None, 0, 1)
-
 
 @dataclass(frozen=True)
-class Pixels(Raw):
-    """Images end up channels first."""
-
-    channels_first: bool = True
-
-    def for_vec_env(self, venv: VecEnv) -> VecEnv:
-        images = [leaf for leaf in Tree(venv.observation_space).leaves if is_image(leaf)]
-        if not self.channels_first or not images or any(map(is_channels_first, images)):
-            return super().for_vec_env(venv)
-        depth, shapes = self.frame_stack or 1, map(shape_of, images)
-        if any(height <= channels * depth for height, _, channels in shapes) and self._stacks:
-            # A stack deeper than it is tall would pass for channels first, so transpose before.
-            return VecFrameStack(VecTransposeImage(venv), depth, "first")
-        return VecTransposeImage(super().for_vec_env(venv))
-
-
-@dataclass(frozen=True)
-class Standard(Pixels):
+class Standard(Raw):
     """Normalises what is no image. None for a switch means: if the observations hold vectors."""
 
+    channels_first: bool = True
     norm_obs: bool | None = None
     norm_reward: bool | None = None
     gamma: float = 0.99
@@ -119,64 +69,22 @@ class Standard(Pixels):
     flatten: bool = False
 
     def __post_init__(self) -> None:
-        if self.clip_reward is False:  # As the games' recipes take it. A limit of 0 is not meant.
-            object.__setattr__(self, "clip_reward", math.inf)
-        if self.clip_reward is not None:
-            object.__setattr__(
-                self, "clip_reward", float(positive("clip_reward", self.clip_reward))
-            )
+        # The games' recipes take False too. A limit of 0 is not meant.
+        if (limit := math.inf if self.clip_reward is False else self.clip_reward) is not None:
+            object.__setattr__(self, "clip_reward", float(positive("clip_reward", limit)))
 
-    def inside_monitor(self, env: Env) -> Env:
-        if self.flatten and isinstance(env.observation_space, spaces.Dict):
-            env = FlattenObservation(env)
-        return ClipActionsWrapper(env) if self.clip_actions else env
-
-    def reward_limit(self, observation_space: Space, *, vector: bool) -> float | None:
+    def stages(self) -> Iterator[Stage]:
+        if self.flatten:
+            yield each_env(_flatten_dict)
+        if self.clip_actions:
+            yield each_env(ClipActionsWrapper)
+        yield Monitor()
         # A reward normaliser clips what it has scaled.
-        _, norm_reward = self._switches(observation_space, vector=vector)
-        return None if norm_reward or self.clip_reward == math.inf else self.clip_reward
-
-    def normalize_vec_env(self, venv: VecEnv) -> VecEnv:
-        norm_obs, norm_reward = self._switches(venv.observation_space, vector=False)
-        self._warn_of_idle_options(norm_obs, norm_reward)
-        vars(venv)["_raw_reward_limit"] = self.reward_limit(venv.observation_space, vector=False)
-        if not (norm_obs or norm_reward):
-            return venv
-        venv = VecNormalize(
-            venv,
-            norm_obs=norm_obs,
-            norm_reward=norm_reward,
-            gamma=self.gamma,
-            norm_obs_keys=_vector_keys(venv.observation_space) if norm_obs else None,
-            clip_obs=UNSET if self.clip_obs is None else self.clip_obs,
-            clip_reward=UNSET if self.clip_reward is None else self.clip_reward,
-        )
-        venv._freezes_all = True
-        return venv
-
-    def for_vector(self, env: AnyVectorEnv) -> AnyVectorEnv:
-        norm_obs, norm_reward = self._switches(env.single_observation_space, vector=True)
-        self._warn_of_idle_options(norm_obs, norm_reward)
-        vars(env)["_raw_reward_limit"] = self.reward_limit(
-            env.single_observation_space, vector=True
-        )
-        if norm_obs:
-            env = vector_observations.NormalizeObservation(env, clip=self.clip_obs)
-            env._freezes_all = not norm_reward
-        if norm_reward:
-            env = vector_rewards.NormalizeReward(env, self.gamma, clip=self.clip_reward)
-            env._freezes_all = True
-        return super().for_vector(env)
-
-    def _switches(self, space: Space, *, vector: bool) -> list[bool]:
-        has_vectors = _is_vector(space) or bool(not vector and _vector_keys(space))
-        return [has_vectors if on is None else on for on in (self.norm_obs, self.norm_reward)]
-
-    def _warn_of_idle_options(self, norm_obs: bool, norm_reward: bool) -> None:
-        if self.clip_obs is not None and not norm_obs:
-            warnings.warn("clip_obs has no effect without norm_obs=True", stacklevel=4)
-        if self.gamma != Standard.gamma and not norm_reward:
-            warnings.warn("gamma has no effect without norm_reward=True", stacklevel=4)
+        if not self.norm_reward and self.clip_reward is not None and self.clip_reward < math.inf:
+            yield ClipReward(self.clip_reward, unless_vectors=self.norm_reward is None)
+        gamma = None if self.gamma == Standard.gamma else self.gamma
+        yield Normalize(self.norm_obs, self.norm_reward, gamma, self.clip_obs, self.clip_reward)
+        yield Stack(self.frame_stack or 1, self.channels_first)
 
 
 @dataclass(frozen=True)
@@ -190,21 +98,22 @@ class Procgen(Standard):
 
 
 @dataclass(frozen=True)
-class _Game(Pixels):
+class _Game(Raw):
     frame_stack: int | None = 4
+    channels_first: bool = True
     frame_skip: int = 4
     screen_size: int = 84
     clip_reward: bool = True
 
-    def outside_monitor(self, env: Env) -> Env:
-        return ClipRewardEnv(env) if self.clip_reward else env
+    def _warp_and_monitor(self) -> Iterator[Stage]:
+        yield each_env(WarpFrame, width=self.screen_size, height=self.screen_size)
+        yield Monitor()
 
-    def reward_limit(self, observation_space: Space, *, vector: bool) -> float | None:
-        return 1 if self.clip_reward else None
+    def _clip(self) -> list[Stage]:
+        return [ClipReward(by_sign=True)] if self.clip_reward else []
 
-    def for_vector(self, env: AnyVectorEnv) -> AnyVectorEnv:
-        # A stack is (4, 84, 84), as from Gymnasium's Atari wrappers.
-        return super().for_vector(vector_observations.MapObservations(env, frames.drop_channel))
+    def _stack(self) -> list[Stage]:
+        return [DropChannel(), Stack(self.frame_stack or 1, self.channels_first)]
 
 
 @dataclass(frozen=True)
@@ -213,16 +122,13 @@ class _Atari(_Game):
 
     needs = ale.Atari.needs
 
-    @property
-    def length_per_step(self) -> int:
-        return self.frame_skip
-
     def env_kwargs(self, source: Source, index: int) -> dict[str, Any]:
-        # A user's function sets up its own emulator.
-        return self.ale_kwargs() if isinstance(source, ale.Atari) else source.settings()
+        # The wrappers do the skipping. A user's function sets up its own emulator.
+        return {"frameskip": 1} if isinstance(source, ale.Atari) else source.settings()
 
-    def ale_kwargs(self) -> dict[str, Any]:
-        return {"frameskip": 1}  # The wrappers do the skipping.
+    def _preprocessing(self, *more: str) -> dict[str, Any]:
+        names = "noop_max", "frame_skip", "screen_size", "terminal_on_life_loss", *more
+        return {name: getattr(self, name) for name in names}
 
 
 @dataclass(frozen=True)
@@ -234,28 +140,20 @@ class Atari(_Atari):
     #: If given, it replaces the emulator's own, which is 0.25 for v0 and v5 ids.
     action_repeat_probability: float | None = None
 
-    def ale_kwargs(self) -> dict[str, Any]:
-        if self.action_repeat_probability is None:
-            return super().ale_kwargs()
-        return {**super().ale_kwargs(), "repeat_action_probability": 0.0}
+    def stages(self) -> Iterator[Stage]:
+        yield Monitor(self.frame_skip)
+        options = self._preprocessing("clip_reward", "fire_reset")
+        if self.action_repeat_probability is not None:
+            options["action_repeat_probability"] = self.action_repeat_probability
+            yield each_env(_check_is_not_sticky)
+        yield each_env(AtariWrapper, **options)
+        yield from self._stack()
 
-    def outside_monitor(self, env: Env) -> Env:
-        if self.action_repeat_probability is not None and (own := own_stickiness(env)):
-            warnings.warn(
-                f"besides action_repeat_probability, the emulator repeats actions itself, with "
-                f"probability {own:g}. Make the env with repeat_action_probability=0",
-                stacklevel=1,
-            )
-        return AtariWrapper(
-            env,
-            self.noop_max,
-            self.frame_skip,
-            self.screen_size,
-            self.terminal_on_life_loss,
-            self.clip_reward,
-            self.action_repeat_probability or 0.0,
-            fire_reset=self.fire_reset,
-        )
+    def env_kwargs(self, source: Source, index: int) -> dict[str, Any]:
+        kwargs = super().env_kwargs(source, index)
+        if isinstance(source, ale.Atari) and self.action_repeat_probability is not None:
+            kwargs["repeat_action_probability"] = 0.0
+        return kwargs
 
 
 @dataclass(frozen=True)
@@ -265,28 +163,9 @@ class GymnasiumAtari(_Atari):
     clip_reward: bool = False
     terminal_on_life_loss: bool = False
 
-    @property
-    def length_per_step(self) -> int:
-        return 1
-
-    def for_vector(self, env: AnyVectorEnv) -> AnyVectorEnv:
-        if self.terminal_on_life_loss and not self.monitor:  # A monitor says so itself.
-            warnings.warn(
-                "as in Gymnasium, each lost life restarts the game, and scores are for one life. "
-                'With pipeline="cleanrl_atari" the game goes on',
-                stacklevel=3,
-            )
-        return super().for_vector(env)
-
-    def inside_monitor(self, env: Env) -> Env:
-        return AtariPreprocessing(
-            env,
-            self.noop_max,
-            self.frame_skip,
-            self.screen_size,
-            self.terminal_on_life_loss,
-            grayscale_newaxis=True,
-        )
+    def stages(self) -> Iterator[Stage]:
+        yield each_env(AtariPreprocessing, grayscale_newaxis=True, **self._preprocessing())
+        yield from [Monitor(1), *self._clip(), *self._stack()]
 
 
 @dataclass(frozen=True)
@@ -296,18 +175,20 @@ class CleanRLAtari(_Atari):
     terminal_on_life_loss: bool = True
     fire_reset: bool = True
 
-    monitors_each_env = True
-
-    def outside_monitor(self, env: Env) -> Env:
-        env = MaxAndSkipEnv(
-            NoopResetEnv(env, self.noop_max) if self.noop_max else env, self.frame_skip
-        )
+    def stages(self) -> Iterator[Stage]:
+        yield Monitor(self.frame_skip)
+        if self.noop_max:
+            yield each_env(NoopResetEnv, noop_max=self.noop_max)
+        yield each_env(MaxAndSkipEnv, skip=self.frame_skip)
         if self.terminal_on_life_loss:
-            env = EpisodicLifeEnv(env)
-        if self.fire_reset and "FIRE" in action_meanings(env):
-            env = FireResetEnv(env)
-        env = super().outside_monitor(env)
-        return Rgb2gray(ResizeObservation(env, (self.screen_size, self.screen_size)))
+            yield each_env(EpisodicLifeEnv)
+        if self.fire_reset:
+            yield each_env(_fire_if_it_can)
+        if self.clip_reward:
+            yield each_env(ClipRewardEnv)
+        yield each_env(ResizeObservation, shape=(self.screen_size, self.screen_size))
+        yield each_env(Rgb2gray)
+        yield from self._stack()
 
 
 @dataclass(frozen=True)
@@ -321,15 +202,16 @@ class Retro(_Game):
 
     needs = retro.Retro.needs
 
+    def stages(self) -> Iterator[Stage]:
+        yield each_env(StochasticFrameSkip, n=self.frame_skip, stickprob=self.stickprob)
+        yield each_env(time_limit, max_episode_steps=self.max_episode_steps)
+        if self.combos is not None:
+            yield each_env(Discretizer, combos=self.combos)
+        yield from [*self._warp_and_monitor(), *self._clip(), *self._stack()]
+
     def env_kwargs(self, source: Source, index: int) -> dict[str, Any]:
         states = [self.states] if isinstance(self.states, str) else self.states
         return {"state": states[index % len(states)]} if states else source.settings()
-
-    def inside_monitor(self, env: Env) -> Env:
-        env = StochasticFrameSkip(env, self.frame_skip, self.stickprob)
-        env = time_limit(env, self.max_episode_steps)
-        env = env if self.combos is None else Discretizer(env, self.combos)
-        return WarpFrame(env, self.screen_size, self.screen_size)
 
 
 @dataclass(frozen=True)
@@ -340,15 +222,25 @@ class Doom(_Game):
 
     needs = doom.Doom.needs
 
-    def inside_monitor(self, env: Env) -> Env:
-        env = ExtractDictObs(SkipWrapper(env, self.frame_skip - 1), "screen")
-        return WarpFrame(env, self.screen_size, self.screen_size)
+    def stages(self) -> Iterator[Stage]:
+        yield each_env(SkipWrapper, repeat_count=self.frame_skip - 1)
+        yield each_env(ExtractDictObs, key=doom.Doom.screen_key)
+        yield from [*self._warp_and_monitor(), *self._clip(), *self._stack()]
 
 
-def _vector_keys(space: Space) -> list[str] | None:
-    parts = space.spaces.items() if isinstance(space, spaces.Dict) else ()
-    return [key for key, part in parts if _is_vector(part)] or None
+def _flatten_dict(env: Env) -> Env:
+    return FlattenObservation(env) if isinstance(env.observation_space, spaces.Dict) else env
 
 
-def _is_vector(space: Space) -> bool:
-    return isinstance(space, spaces.Box) and not (space.dtype == "uint8" and len(space.shape) > 1)
+def _fire_if_it_can(env: Env) -> Env:
+    return FireResetEnv(env) if "FIRE" in ale.action_meanings(env) else env
+
+
+def _check_is_not_sticky(env: Env) -> Env:
+    if own := ale.own_stickiness(env):
+        warnings.warn(
+            f"besides action_repeat_probability, the emulator repeats actions itself, with "
+            f"probability {own:g}. Make the env with repeat_action_probability=0",
+            stacklevel=1,
+        )
+    return env

@@ -46,6 +46,6 @@ def with_its_stages(recipe: Raw, record: Record) -> Raw:
         warnings.warn(
             "rewards are not clipped, as a file in format 1 or SB3's does not tell whether its "
             f"clip_reward was applied to raw rewards. If it was, pass clip_reward={limit:g} again",
-            stacklevel=5,
+            stacklevel=4,
         )
     return dataclasses.replace(recipe, clip_reward=record.get(RAW_LIMIT))

@@ -15,8 +15,13 @@ from fastwrap._statistics.spaces import check_fit
 from fastwrap._transforms import moments
 
 
+def note_raw_limit(env: Any, limit: float | None) -> None:
+    """Put in the state of ``env`` that its pipeline clamps rewards which it does not normalise."""
+    env._raw_reward_limit = limit
+
+
 def raw_limit_of(env: Any) -> float | None:
-    limits = (own_attribute(layer, f"_{RAW_LIMIT}") for layer in layers(env))
+    limits = (own_attribute(layer, "_raw_reward_limit") for layer in layers(env))
     return next(filter(None, limits), None)
 
 

@@ -18,8 +18,7 @@ FORMAT = 2
 #: A state that has been checked, with RunningMeanStds, and each value under one name alone.
 Record: TypeAlias = dict[str, Any]
 
-#: The limit of rewards that are not normalised. A pipeline notes it under this name with a
-#: leading underscore, as it is applied by no normaliser.
+#: The limit of rewards that are not normalised.
 RAW_LIMIT = "raw_reward_limit"
 #: What a normaliser that lacks a setting behaves as if it had.
 DEFAULTS: dict[str, Any] = {

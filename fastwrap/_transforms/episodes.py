@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import numpy as np
@@ -46,16 +46,23 @@ class EpisodeTracker:
         ended = self.totals.add(rewards, dones, acted, rows)
         return self.finish(ended) if ended else {}
 
-    def finish(self, ended: list[tuple[int, float, int]]) -> dict[int, Info]:
-        """By env id, the return ``r``, length ``l`` and duration ``t`` of each of ``ended``."""
+    def finish(
+        self, ended: list[tuple[int, float, int]], cut: Container[int] = ()
+    ) -> dict[int, Info]:
+        """By env id, the return ``r``, length ``l`` and duration ``t`` of each of ``ended``.
+
+        The episodes of the envs in ``cut`` were lost with their worker, and have no record.
+        """
         records, now = {}, time.perf_counter()
         as_return, as_length = self._types
         for env, total, length in ended:
             seconds = round(now - float(self.start_times[env]), 6)
+            self.start_times[env] = now
+            if env in cut:
+                continue
             record = records[env] = {"r": as_return(total), "l": as_length(length), "t": seconds}
             self.returns.append(record["r"])
             self.lengths.append(record["l"])
             self.durations.append(seconds)
-            self.start_times[env] = now
-        self.count += len(ended)
+        self.count += len(records)
         return records

@@ -98,7 +98,8 @@ class VecMonitor(StatefulVecEnvWrapper, EpisodeLog):
 
     def _with_records(self, infos: list[Info], ended: list[tuple[int, float, int]]) -> list[Info]:
         infos = list(infos)
-        for row, episode in self._tracker.finish(ended).items():
+        cut = [row for row, *_ in ended if infos[row].get("worker_restarted")]
+        for row, episode in self._tracker.finish(ended, cut).items():
             record = self._log_episode(episode["r"], episode["l"], infos[row])
             infos[row] = {**infos[row], "episode": record}
         return infos

@@ -216,6 +216,12 @@ class MaskedWrapper(Closing, VectorChain, VectorWrapper):
         return {**column, **infos, "final_obs": column["final_obs"]}  # The mask stays as it was.
 
 
+def last_infos(infos: Info, masks: Masks) -> Info:
+    """The part of a step's infos that has the last info of each episode that ended."""
+    last: Info = infos.get("final_info", infos) if masks.restarted else infos
+    return last
+
+
 def whole_batch(tree: Tree, observations: Any, mask: Mask, previous: Any) -> Any:
     """The batch after a partial reset. EnvPool returns only the rows that it reset."""
     if len(tree.flatten(observations)[0]) == len(mask):

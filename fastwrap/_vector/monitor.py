@@ -16,7 +16,7 @@ from fastwrap._layers import env_id_of
 from fastwrap._logs.writer import EpisodeLog
 from fastwrap._transforms.episodes import EpisodeTracker
 from fastwrap._types import Info, Mask, StrPath, VectorStep
-from fastwrap._vector.base import AnyVectorEnv, Masks, split_infos
+from fastwrap._vector.base import AnyVectorEnv, Masks, last_infos, split_infos
 from fastwrap._vector.guard import GuardedWrapper
 from fastwrap._wrappers.episodes import TrackerAttributes
 
@@ -70,8 +70,11 @@ class RecordEpisodeStatistics(TrackerAttributes, GuardedWrapper, theirs.RecordEp
         if self._shown:
             self._tracker.restart(self._shown)
             self._shown = ()
-        records = self._tracker.step(rewards, masks.dones, masks.acted, masks.rows)
-        if not records:
+        totals = self._tracker.totals.add(rewards, masks.dones, masks.acted, masks.rows)
+        if not totals:
+            return step
+        cut = [masks.envs(place) for place in restarted_places(infos, masks)]
+        if not (records := self._tracker.finish(totals, cut)):
             return step
         if masks.rows is None:
             self._last_records = records
@@ -89,6 +92,12 @@ class RecordEpisodeStatistics(TrackerAttributes, GuardedWrapper, theirs.RecordEp
 
     def _on_episodes(self, records: dict[int, Info], infos: Info, masks: Masks) -> None:
         self._check_key_is_free(infos)
+
+
+def restarted_places(infos: Info, masks: Masks) -> list[int]:
+    """Where in a step the episodes are that were cut short, as their worker was replaced."""
+    flags = last_infos(infos, masks).get("worker_restarted")
+    return [] if flags is None else _core.rows_where(masks.dones & flags)
 
 
 class Monitor(RecordEpisodeStatistics, EpisodeLog):
@@ -130,7 +139,6 @@ class Monitor(RecordEpisodeStatistics, EpisodeLog):
             self._close_log()
 
     def _on_episodes(self, records: dict[int, Info], infos: Info, masks: Masks) -> None:
-        last = infos.get("final_info", infos) if masks.restarted else infos
-        each = split_infos(last if self.info_keywords else {}, len(masks.dones))
+        each = split_infos(last_infos(infos, masks) if self.info_keywords else {}, len(masks.dones))
         for row, record in records.items():
             self._log_episode(round(record["r"], 6), record["l"], each[row])

@@ -121,6 +121,9 @@ class RecordEpisodeStatistics(_RecordBatchOfOne, gym.wrappers.RecordEpisodeStati
         self._last_record = dict(record)
         return super()._report(info, record)
 
+    def _totals_so_far(self) -> tuple[float, int]:
+        return self.episode_returns, self.episode_lengths
+
     def _frame_hook(self) -> FrameHook:
         return FrameHook(record=self._count_frames)
 

@@ -177,6 +177,9 @@ class Monitor(Twin, Wrapper, EpisodeLog):
     def _traits(self) -> Trait:
         return Trait.RECORDS | Trait.BLIND.when(not _is_update_hook(self.update))
 
+    def _totals_so_far(self) -> tuple[float, int]:
+        return float(sum(self.rewards)), len(self.rewards)
+
     def _frame_hook(self) -> FrameHook | None:
         return None if self._calls_update else FrameHook(record=self._count)
 

@@ -1,0 +1,199 @@
+"""From the arguments of ``make`` to a list of stages, and from that to a pipeline."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import takewhile
+from typing import Any
+
+from gymnasium.vector import AutoresetMode
+from gymnasium.wrappers import TimeLimit
+
+from fastwrap._adapters.as_vec_env import to_vec_env
+from fastwrap._adapters.as_vector_env import from_vec_env
+from fastwrap._adapters.envpool import BatchedSpaces
+from fastwrap._chains.normalizers import switches_inside, warn_if_blank
+from fastwrap._chains.reading import chains_inside
+from fastwrap._chains.scores import spoilers_of_records, warn_of
+from fastwrap._checks import one_of
+from fastwrap._engine.layout import Layout
+from fastwrap._errors import closed_on_error
+from fastwrap._layers import layers
+from fastwrap._logs.aside import restored_on_error
+from fastwrap._logs.folder import LogFolder
+from fastwrap._logs.writer import keywords
+from fastwrap._pipelines import catalog, saved
+from fastwrap._pipelines.api import Api
+from fastwrap._pipelines.envs import EnvMaker, Envs
+from fastwrap._pipelines.planning import plan_layout
+from fastwrap._pipelines.recipes import Raw
+from fastwrap._pipelines.stages import (
+    ClipReward,
+    CollectEpisodes,
+    EachEnv,
+    Monitor,
+    Normalize,
+    Stage,
+    each_env,
+)
+from fastwrap._types import Env, StrPath
+from fastwrap._vec_env.envs import EngineVecEnv
+from fastwrap._vec_env.frames import VecExtractDictObs
+from fastwrap._vector.base import autoreset_mode_of
+from fastwrap._vector.engine_env import EngineVectorEnv
+
+_Wrapper = Callable[[Env], Env] | None
+
+
+def assemble(
+    api: Api,
+    *,
+    env_id: Any,
+    num_envs: int | None,
+    env_kwargs: Any,
+    seed: int | None,
+    pipeline: str,
+    options: dict[str, Any],
+    wrapper: _Wrapper,
+    outer_wrapper: _Wrapper,
+    log_dir: StrPath | None,
+    resume: bool,
+    info_keywords: Sequence[str],
+    statistics: Any,
+    training: bool,
+    autoreset_mode: str | AutoresetMode = AutoresetMode.SAME_STEP,
+    **worker_options: Any,
+) -> Any:
+    """Every argument is checked before any env is made or any log is moved."""
+    layout, mode = Layout(**worker_options), AutoresetMode(autoreset_mode)
+    one_of("training", training, True, False)
+    envs = Envs(env_id, num_envs, env_kwargs, seed, layout.spares)
+    recipe = catalog.choose(pipeline, envs.usual_recipe(pipeline), options, vector=api.is_vector)
+    record = None if statistics is None else saved.read(statistics)
+    recipe = recipe if record is None else saved.with_its_stages(recipe, record)
+    _check_logging(api, recipe, log_dir, resume, keywords(info_keywords))
+    inner, outer = _split(api, recipe, envs, wrapper, outer_wrapper)
+    if envs.batched:
+        _check_batched(envs.batched.name, layout, inner)
+    given = frozenset(name for name, value in options.items() if value is not None)
+    outer = _fill(outer, Normalize, saved=record, given=given)
+
+    with restored_on_error(log_dir):
+        folder = None if log_dir is None else LogFolder.prepare(log_dir, resume=resume)
+        logs = {"folder": folder, "info_keywords": keywords(info_keywords)}
+        env = _start(api, recipe, envs, layout, mode, _fill(inner, Monitor, **logs))
+        for stage in _fill(outer, Monitor, **logs):
+            with closed_on_error(env):
+                env = api.on_batch[type(stage)](env, stage)
+        with closed_on_error(env):
+            warn_of(x for chain in chains_inside(env) for x in spoilers_of_records(chain) or ())
+            if not training:
+                env.training = False
+                warn_if_blank(switches_inside(env))  # Nothing can sync these.
+        return env
+
+
+def _split(
+    api: Api, recipe: Raw, envs: Envs, wrapper: _Wrapper, outer_wrapper: _Wrapper
+) -> tuple[list[Stage], list[Stage]]:
+    """The stages that run in each env, and those that run on the batch.
+
+    A stage that only an env can take brings every stage inside it along.
+    """
+    for name, value in {"wrapper": wrapper, "outer_wrapper": outer_wrapper}.items():
+        if value is not None and not callable(value):
+            raise TypeError(f"{name} must be a function of the env; got {value!r}")
+    stages: list[Stage] = [] if wrapper is None else [each_env(wrapper)]
+    stages += [each for each in recipe.stages() if recipe.monitor or type(each) is not Monitor]
+    count = _last_of(stages, EachEnv, *(() if envs.batched else api.prefers_envs))
+    if outer_wrapper is None:
+        return stages[:count], stages[count:]
+    most = _last_of(stages, EachEnv, Monitor, ClipReward)
+    collect = [CollectEpisodes(were_moved=_last_of(stages, Monitor) > count)] * recipe.monitor
+    return [*stages[:most], each_env(_wrap_last, outer=outer_wrapper)], [*collect, *stages[most:]]
+
+
+def _last_of(stages: list[Stage], *kinds: type) -> int:
+    """How many stages there are up to the last of these kinds."""
+    return max((n for n, stage in enumerate(stages, 1) if isinstance(stage, kinds)), default=0)
+
+
+def _fill(stages: Sequence[Stage], kind: type, **fields: Any) -> list[Stage]:
+    return [replace(stage, **fields) if type(stage) is kind else stage for stage in stages]
+
+
+def _start(
+    api: Api, recipe: Raw, envs: Envs, layout: Layout, mode: AutoresetMode, stages: list[Stage]
+) -> Any:
+    """The bare batch, whose envs have ``stages``."""
+
+    def maker(index: int, own_stages: list[Stage]) -> EnvMaker:
+        source, kwargs = envs[index]
+        kwargs = {**recipe.env_kwargs(source, index), **kwargs}
+        return EnvMaker(index, source, kwargs, envs.seed, own_stages, api.in_env)
+
+    env: Any
+    if envs.batched:
+        env = _start_batched(api, envs, mode)
+    else:
+        probe = maker(0, _fill(stages, Monitor, folder=None, info_keywords=()))
+        layout = plan_layout(recipe.needs, probe, envs.count, layout)
+        env_fns = [maker(index, stages) for index in range(envs.count)]
+        if api.is_vector:
+            env = EngineVectorEnv(env_fns, layout, mode, seed=envs.seed)
+        else:
+            env = EngineVecEnv(env_fns, layout)
+            env.seed(envs.seed)
+    if api.is_vector or envs.batched:  # Otherwise it is the first env's, which has been seeded.
+        env.action_space.seed(envs.seed)
+    return env
+
+
+def _start_batched(api: Api, envs: Envs, mode: AutoresetMode) -> Any:
+    source, kwargs = envs[0]
+    env = source.make_batch(envs.count, envs.seed, kwargs)
+    if source.screen_key is not None:
+        env = VecExtractDictObs(env, source.screen_key)
+    is_vec_env = hasattr(env, "step_wait")
+    with closed_on_error(env):
+        if not api.is_vector:
+            return env if is_vec_env else to_vec_env(env)
+        env = from_vec_env(env) if is_vec_env else BatchedSpaces(env)
+        if (own := autoreset_mode_of(env)) is not mode:
+            raise ValueError(f"{source.name} resets itself; pass autoreset_mode={own}")
+        return env
+
+
+def _wrap_last(env: Env, outer: Callable[[Env], Env]) -> Env:
+    wrapped = outer(env)
+    added = takewhile(lambda layer: layer is not env, layers(wrapped, "env"))
+    if any(isinstance(layer, TimeLimit) for layer in added):
+        raise ValueError(
+            "the monitor would not see the episodes that a TimeLimit in outer_wrapper ends; "
+            "pass it as wrapper=, or give env_kwargs a max_episode_steps"
+        )
+    return wrapped
+
+
+def _check_logging(
+    api: Api, recipe: Raw, log_dir: StrPath | None, resume: bool, info_keywords: Sequence[str]
+) -> None:
+    if not recipe.monitor and (log_dir is not None or info_keywords):
+        name = "info_keywords" if log_dir is None else "log_dir"
+        raise ValueError(f"{name} needs the monitor, but monitor=False")
+    if one_of("resume", resume, True, False) and log_dir is None:
+        raise ValueError("resume=True needs the log_dir whose logs it is to continue")
+    if log_dir is None and info_keywords and api.is_vector:
+        raise ValueError("info_keywords adds columns to the logs, so it needs a log_dir")
+
+
+def _check_batched(name: str | None, layout: Layout, stages: list[Stage]) -> None:
+    if layout.overlaps:
+        raise ValueError(
+            f"{name} steps its own envs, so spares, batch_size and ordered do not "
+            "apply; EnvPool takes a batch_size of its own in env_kwargs"
+        )
+    if layout.n_workers not in ("auto", 0) or layout.timeout or layout.restart or stages:
+        raise ValueError(
+            f"{name} steps its own envs, so n_workers, timeout, restart, wrappers "
+            "and stages that wrap each env do not apply; set its threads in env_kwargs"
+        )

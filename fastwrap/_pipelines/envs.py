@@ -1,0 +1,98 @@
+"""Which envs ``make`` is asked for, and making one of them wherever it is to run."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fastwrap._chains.scores import NOT_THE_SCORE
+from fastwrap._checks import env_count, whole_number
+from fastwrap._errors import closed_on_error
+from fastwrap._pipelines.sources import EnvId, resolve
+from fastwrap._pipelines.stages import EachEnv, Stage
+from fastwrap._simulators.source import Source
+from fastwrap._types import Env
+
+
+class Envs:
+    """``sources`` and ``kwargs`` each have one entry for all envs, or one for each."""
+
+    def __init__(
+        self,
+        env_id: EnvId | Sequence[EnvId],
+        num_envs: int | None,
+        env_kwargs: Any,
+        seed: int | None,
+        spares: int,
+    ) -> None:
+        self.seed = None if seed is None else whole_number("seed", seed, 0)
+        #: How many there are, spares included.
+        self.count = _count({"env_id": env_id, "env_kwargs": env_kwargs}, num_envs, spares)
+        self.sources = [resolve(each) for each in _as_list(env_id)]
+        self.kwargs = [_as_kwargs(each) for each in _as_list(env_kwargs)]
+        #: The simulator, if it makes and steps the whole batch.
+        self.batched = next((source for source in self.sources if source.is_batched), None)
+        if self.batched and (len(self.sources) > 1 or len(self.kwargs) > 1):
+            raise ValueError(
+                f"{self.batched.name} makes a batch of like envs, so it takes no lists"
+            )
+
+    def __getitem__(self, index: int) -> tuple[Source, dict[str, Any]]:
+        return self.sources[index % len(self.sources)], self.kwargs[index % len(self.kwargs)]
+
+    def usual_recipe(self, pipeline: str) -> str:
+        kinds = (self[index] for index in range(max(len(self.sources), len(self.kwargs))))
+        usual = {source.usual_recipe(kwargs) for source, kwargs in kinds}
+        if len(usual) > 1 and pipeline == "auto":
+            raise ValueError("these envs differ in their usual recipe; name one with pipeline=")
+        return usual.pop()
+
+
+@dataclass(frozen=True)
+class EnvMaker:
+    """A function that makes env ``index``. It holds nothing of the other envs."""
+
+    index: int
+    source: Source
+    kwargs: dict[str, Any]
+    seed: int | None
+    stages: Sequence[Stage]
+    builders: Mapping[type, Any]
+
+    def __call__(self) -> Env:
+        env = self.source.make(**self.kwargs)
+        for stage in self.stages:
+            with closed_on_error(env):  # The traceback would keep its log open.
+                env = self._build(env, stage)
+        if self.seed is not None:
+            env.action_space.seed(self.seed + self.index)
+        return env
+
+    def _build(self, env: Env, stage: Stage) -> Any:
+        if isinstance(stage, EachEnv):
+            return stage.wrap(env, **stage.options)
+        with warnings.catch_warnings():  # The caller says so once, for all its envs.
+            warnings.filterwarnings("ignore", NOT_THE_SCORE)
+            return self.builders[type(stage)](env, stage, self.index)
+
+
+def _count(lists: dict[str, Any], count: int | None, spares: int) -> int:
+    lengths = {name: len(each) for name, each in lists.items() if isinstance(each, list | tuple)}
+    if count is None:
+        count = max([1, *(length - spares for length in lengths.values())])
+    total = env_count("num_envs", count) + spares
+    for name, length in lengths.items():
+        if length != total:
+            more = f", with the {spares} spare(s)" if spares else ""
+            raise ValueError(f"{name} lists {length} env(s), but there are {total}{more}")
+    return env_count("num_envs and spares together", total)
+
+
+def _as_list(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _as_kwargs(value: Any) -> dict[str, Any]:
+    if not isinstance(value, Mapping | None):
+        raise TypeError(f"env_kwargs must be a dict, or a list of dicts; got {value!r}")
+    return dict(value or {})

@@ -1,0 +1,77 @@
+"""The stages of which a pipeline is a list. They are plain data, and say nothing of an API."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from fastwrap._logs.folder import LogFolder
+from fastwrap._statistics.record import Record
+from fastwrap._types import Env
+
+
+@dataclass(frozen=True)
+class Stage:
+    pass
+
+
+@dataclass(frozen=True)
+class EachEnv(Stage):
+    """``wrap(env, **options)``, which only a single env can take."""
+
+    wrap: Callable[..., Env]
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+def each_env(wrap: Callable[..., Env], **options: Any) -> EachEnv:
+    return EachEnv(wrap, options)
+
+
+@dataclass(frozen=True)
+class Monitor(Stage):
+    #: How much an agent step adds to a record's ``l``, where a reader could doubt it.
+    length_per_step: int | None = None
+    folder: LogFolder | None = None
+    info_keywords: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class ClipReward(Stage):
+    limit: float = 1
+    #: Whether a VecEnv takes the sign, as SB3 does. Gymnasium always clamps.
+    by_sign: bool = False
+    #: Whether it gives way to a reward normaliser that vector observations switch on.
+    unless_vectors: bool = False
+
+
+@dataclass(frozen=True)
+class CollectEpisodes(Stage):
+    """Follows the monitors in the envs, whose episodes a wrapper outside them might end."""
+
+    #: Whether they would be one monitor on the batch, but for that wrapper.
+    were_moved: bool
+
+
+@dataclass(frozen=True)
+class Normalize(Stage):
+    """None for a switch means: if the observations hold vectors. None for a limit is the API's."""
+
+    norm_obs: bool | None
+    norm_reward: bool | None
+    gamma: float | None
+    clip_obs: float | None
+    clip_reward: float | None
+    #: What to start from, and the settings that the user's options take precedence over.
+    saved: Record | None = None
+    given: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class DropChannel(Stage):
+    """A gray frame loses its channel axis in the API that stacks on a new one."""
+
+
+@dataclass(frozen=True)
+class Stack(Stage):
+    depth: int
+    #: Whether a VecEnv's images end up channels first.
+    channels_first: bool = False
