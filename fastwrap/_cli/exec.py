@@ -34,8 +34,7 @@ def execute(target: str, is_module: bool, arguments: list[str]) -> None:
     It stays ``__main__`` afterwards, for its threads and exit handlers. ``runpy``'s public
     functions would take that back.
     """
-    main = sys.modules["__main__"] = ModuleType("__main__")
-    vars(main)["__builtins__"] = builtins
+    main = _new_main()
     sys.argv = [target, *arguments]
     path = os.path.abspath(target)
     if is_module:
@@ -48,6 +47,14 @@ def execute(target: str, is_module: bool, arguments: list[str]) -> None:
         _search_first(os.path.dirname(os.path.realpath(path)))
         main.__file__, main.__loader__ = path, SourceFileLoader("__main__", path)
         exec(compile(Path(path).read_bytes(), path, "exec"), vars(main))
+
+
+def _new_main() -> ModuleType:
+    main = ModuleType("__main__")
+    vars(main)["__builtins__"] = builtins
+    # A spawned process knows the script as __mp_main__, and names its classes so in what it sends.
+    sys.modules["__main__"] = sys.modules["__mp_main__"] = main
+    return main
 
 
 def _is_python(target: str) -> bool:

@@ -1,5 +1,6 @@
 """``fastwrap exec`` runs a program as ``python`` does."""
 
+import multiprocessing
 import signal
 import sys
 from pathlib import Path
@@ -17,9 +18,18 @@ DESCRIBE = """
     sys.exit(7)
 """
 
+START_METHODS = [method for method in multiprocessing.get_all_start_methods() if method != "fork"]
+
 
 def execute(*arguments, **options):
     return run_python("-m", "fastwrap", "exec", *arguments, **options)
+
+
+def execute_as_installed(*arguments, **options):
+    """Like the installed command, this has a folder of its own, and not the working one."""
+    Path("bin").mkdir()
+    command = write_script("from fastwrap._cli.main import main; exit(main())", "bin/command")
+    return run_python(command, "exec", *arguments, **options)
 
 
 @pytest.mark.parametrize("target", ["app/__main__.py", "app", "-m app"])
@@ -61,6 +71,22 @@ def test_spawned_processes_find_the_script_and_are_patched():
     result = execute(write_script(script))
     assert result.stdout.split() == ["fastwrap", "set()"]
     assert len(result.stderr.splitlines()) == 1
+
+
+@pytest.mark.parametrize("method", START_METHODS)
+def test_a_process_can_send_back_a_class_of_the_scripts(method):
+    script = f"""
+        import dataclasses, multiprocessing
+
+        @dataclasses.dataclass
+        class Result:
+            score: int
+
+        if __name__ == "__main__":
+            with multiprocessing.get_context("{method}").Pool(1) as pool:
+                print(pool.apply_async(Result, [3]).get(60))
+    """
+    assert execute(write_script(script)).stdout == "Result(score=3)\n"
 
 
 @pytest.mark.parametrize(
