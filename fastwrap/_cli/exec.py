@@ -10,6 +10,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
+from fastwrap._patch import shadowing
 from fastwrap._patch.switch import patch
 
 _NOTICE = (
@@ -25,6 +26,7 @@ def prepare(target: str, is_module: bool) -> None:
     if not is_module and not os.path.exists(target):
         raise FileNotFoundError(f"there is no script {target}; for a module, use -m {target}")
     patch()
+    _search_as_python_would(target, is_module)
     print(_NOTICE, file=sys.stderr)
 
 
@@ -38,13 +40,10 @@ def execute(target: str, is_module: bool, arguments: list[str]) -> None:
     sys.argv = [target, *arguments]
     path = os.path.abspath(target)
     if is_module:
-        _search_first(os.getcwd())
         runpy._run_module_as_main(target)  # type: ignore[attr-defined]
-    elif pkgutil.get_importer(path) is not None:  # A folder or a zip file with a __main__.py.
-        _search_first(path)
+    elif _is_folder_or_zip(path):
         runpy._run_module_as_main("__main__", alter_argv=False)  # type: ignore[attr-defined]
     else:
-        _search_first(os.path.dirname(os.path.realpath(path)))
         main.__file__, main.__loader__ = path, SourceFileLoader("__main__", path)
         exec(compile(Path(path).read_bytes(), path, "exec"), vars(main))
 
@@ -65,7 +64,25 @@ def _is_python(target: str) -> bool:
     return bool(re.fullmatch(r"python[\d.]*(\.exe)?", name)) and not os.path.isdir(target)
 
 
-def _search_first(folder: str) -> None:
-    """Put ``folder`` where Python has put that of our own command."""
-    if not getattr(sys.flags, "safe_path", sys.flags.isolated):
-        sys.path[0] = folder
+def _is_folder_or_zip(path: str) -> bool:
+    return pkgutil.get_importer(path) is not None
+
+
+def _search_as_python_would(target: str, is_module: bool) -> None:
+    """Put the program's folder in the place of our command's, and let its modules come first."""
+    path = os.path.abspath(target)
+    adds_a_folder = not getattr(sys.flags, "safe_path", sys.flags.isolated)
+    if adds_a_folder:
+        del sys.path[0]
+    if not is_module and _is_folder_or_zip(path):
+        sys.path.insert(0, path)
+    elif adds_a_folder:
+        sys.path.insert(0, os.getcwd() if is_module else os.path.dirname(os.path.realpath(path)))
+    # Another fastwrap there is only a checkout: the command that was called is the one to run.
+    for name in shadowing.SHARED:
+        if name != "fastwrap" and shadowing.is_shadowed(name):
+            raise ImportError(
+                f"the program would import another {name} than the one that fastwrap has loaded, "
+                f"{sys.modules[name].__file__}; put {sys.path[0]} first in PYTHONPATH"
+            )
+    shadowing.forget_shadowed(shadowing.imported_since_startup())

@@ -1,7 +1,6 @@
 """Turning the patch on and off, here and in the processes that this one starts."""
 
 import importlib
-import multiprocessing
 import re
 import sys
 from contextlib import AbstractContextManager, ExitStack, suppress
@@ -10,7 +9,7 @@ from typing import Any
 
 import gymnasium
 
-from fastwrap._patch import gymnasium_classes, redirect
+from fastwrap._patch import children, gymnasium_classes, redirect
 from fastwrap._patch.imports import AfterImport
 
 _SB3 = "stable_baselines3"
@@ -57,6 +56,8 @@ def unpatch() -> None:
 
 
 def _install() -> None:
+    if _sb3_hook in sys.meta_path:  # A new process may have run a script that calls patch.
+        return
     _undo.callback(redirect.restore_all)
     for original, choose in gymnasium_classes.CHOOSERS.items():
         redirect.redirect(original, choose)
@@ -64,14 +65,8 @@ def _install() -> None:
     _undo.callback(sys.meta_path.remove, _sb3_hook)
     if sys.modules.get(_SB3) is not None:
         _patch_sb3()
-    # Each new Process copies this dict, and carries it along under every start method.
-    inherited = multiprocessing.current_process()._config  # type: ignore[attr-defined]
-    inherited["fastwrap_patch"] = _PatchOnArrival()
-    _undo.callback(_forget_in_children)
-
-
-def _forget_in_children() -> None:
-    multiprocessing.current_process()._config.pop("fastwrap_patch", None)  # type: ignore[attr-defined]
+    children.run_in_children(_install)
+    _undo.callback(children.leave_children_alone)
 
 
 def _patch_sb3() -> None:
@@ -80,18 +75,6 @@ def _patch_sb3() -> None:
 
 
 _sb3_hook = AfterImport(_SB3, _patch_sb3)
-
-
-class _PatchOnArrival:
-    """Unpickling this patches the process."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _arrive, ()
-
-
-def _arrive() -> _PatchOnArrival:
-    patch()
-    return _PatchOnArrival()
 
 
 def _check_version(package: str, version: str) -> None:

@@ -1,13 +1,16 @@
 """``fastwrap exec`` runs a program as ``python`` does."""
 
 import multiprocessing
+import os
+import shutil
 import signal
 import sys
 from pathlib import Path
 
+import gymnasium
 import pytest
 
-from support import run_python, write_script
+from support import run_python, script_environment, write_script
 
 pytestmark = [pytest.mark.light, pytest.mark.native_only]
 
@@ -41,6 +44,13 @@ def test_the_program_sees_what_it_would_under_python(target):
     assert (ours.returncode, ours.stdout) == (7, theirs.stdout)
     [line] = ours.stderr.splitlines()
     assert line.startswith("fastwrap: replaced")
+
+
+def test_a_folder_runs_where_python_adds_none_to_the_path():
+    Path("app").mkdir()
+    write_script(DESCRIBE, "app/__main__.py")
+    options = {"input": "", "env": {**script_environment(), "PYTHONSAFEPATH": "1"}}
+    assert execute("app", **options).stdout == run_python("app", **options).stdout
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="there are no such exit statuses")
@@ -87,6 +97,66 @@ def test_a_process_can_send_back_a_class_of_the_scripts(method):
                 print(pool.apply_async(Result, [3]).get(60))
     """
     assert execute(write_script(script)).stdout == "Result(score=3)\n"
+
+
+SHADOWING = """
+    import multiprocessing, statistics, sys  # A new process has these before it is patched.
+    import gymnasium as gym
+
+    def report(generation):
+        import tqdm, email.message, os, uuid
+        modules = statistics, tqdm, email.message, os, uuid
+        print([hasattr(module, "IS_MINE") for module in modules], flush=True)
+        envs = gym.make_vec("CartPole-v1", 1, "sync")
+        print(type(envs).__module__.split(".")[0], file=sys.stderr)
+        if generation < int(sys.argv[2]):
+            process = multiprocessing.get_context(sys.argv[1]).Process
+            process(target=report, args=[generation + 1]).start()
+
+    if __name__ == "__main__":
+        report(0)
+"""
+
+
+@pytest.mark.parametrize(
+    ("target", "method", "generations"),
+    [("app/train.py", "spawn", 2), ("-m train", START_METHODS[-1], 1), ("app", "spawn", 0)],
+)
+def test_modules_beside_the_program_come_first(target, method, generations):
+    """Python has loaded ``os`` before any program, and a bare folder is no match for ``uuid``."""
+    folder = Path("." if target.startswith("-m") else "app")
+    for name in ("email", "uuid"):
+        (folder / name).mkdir(parents=True)
+    for name in ("statistics", "tqdm", "email/__init__", "email/message", "os"):
+        (folder / f"{name}.py").write_text("IS_MINE = True")
+    for name in ("train.py", "__main__.py"):
+        write_script(SHADOWING, folder / name)
+    command = [*target.split(), method, str(generations)]
+    ours, theirs = execute_as_installed(*command), run_python(*command)
+    assert ours.stdout == theirs.stdout == "[True, True, True, False, False]\n" * (generations + 1)
+    assert ours.stderr.splitlines().count("fastwrap") == generations + 1
+
+
+def test_modules_of_the_working_folder_are_not_a_scripts():
+    Path("statistics.py").write_text("")  # `python -m fastwrap` imports this one.
+    Path("app").mkdir()
+    script = write_script("import statistics; print(statistics.mean([1, 3]))", "app/train.py")
+    assert execute(script).stdout == "2\n"
+
+
+def test_a_gymnasium_beside_the_program_is_refused_with_the_cure():
+    shutil.copytree(Path(gymnasium.__file__).parent, "gymnasium")
+    script = """
+        import gymnasium as gym
+        print(gym.__file__, type(gym.make_vec("CartPole-v1", 1, "sync")).__module__)
+    """
+    refused = execute_as_installed(write_script(script))
+    assert (refused.returncode, refused.stdout) == (1, "")
+    assert f"put {Path.cwd()} first in PYTHONPATH" in refused.stderr
+    environment = script_environment()
+    environment["PYTHONPATH"] = os.pathsep.join([os.getcwd(), environment["PYTHONPATH"]])
+    cured = run_python("bin/command", "exec", "script.py", env=environment)
+    assert cured.stdout.startswith(f"{Path.cwd() / 'gymnasium' / '__init__.py'} fastwrap.")
 
 
 @pytest.mark.parametrize(
