@@ -53,14 +53,15 @@ def _constructor(original: Any) -> Callable[..., Any]:
 
 
 def _choice(cls: type, signature: inspect.Signature, args: Any, kwargs: Any) -> type | None:
-    if cls not in _choosers:
+    choose = _choosers.get(cls)  # Read once, as another thread may undo the patch.
+    if choose is None:
         return None
     try:
         arguments = signature.bind(*args, **kwargs)
     except TypeError:  # A copy or a pickle is being rebuilt, or the peer is about to complain.
         return None
     arguments.apply_defaults()
-    ours = _choosers[cls](arguments.arguments)
+    ours = choose(arguments.arguments)
     if ours is None:
         return None
     unshared = (base for base in cls.__mro__ if base is cls or base not in ours.__mro__)

@@ -36,7 +36,7 @@ def patch() -> AbstractContextManager[Any]:
         If Gymnasium or SB3 is too old. Nothing is patched then.
     """
     block = ExitStack()
-    if _sb3_hook in sys.meta_path:
+    if _sb3_hook.is_installed:
         return block
     _check_version("gymnasium", gymnasium.__version__)
     with suppress(metadata.PackageNotFoundError):
@@ -56,13 +56,13 @@ def unpatch() -> None:
 
 
 def _install() -> None:
-    if _sb3_hook in sys.meta_path:  # A new process may have run a script that calls patch.
+    if _sb3_hook.is_installed:  # A new process may have run a script that calls patch.
         return
     _undo.callback(redirect.restore_all)
     for original, choose in gymnasium_classes.CHOOSERS.items():
         redirect.redirect(original, choose)
-    sys.meta_path.insert(0, _sb3_hook)
-    _undo.callback(sys.meta_path.remove, _sb3_hook)
+    _sb3_hook.install()
+    _undo.callback(_sb3_hook.remove)
     if sys.modules.get(_SB3) is not None:
         _patch_sb3()
     children.run_in_children(_install)

@@ -1,7 +1,9 @@
 """Turning the patch on and off, in this process and in workers. These need no SB3."""
 
 import copy
+import importlib.util
 import inspect
+import itertools
 import multiprocessing
 import pickle
 import sys
@@ -55,6 +57,44 @@ def test_the_block_undoes_it_after_an_error():
     with pytest.raises(KeyError), fastwrap.patch():
         raise KeyError(stacked().is_ours)
     assert not stacked().is_ours
+
+
+def test_undoing_at_any_moment_of_a_construction():
+    """Another thread may call ``unpatch`` between any two calls that this one makes."""
+    env = gym.make("CartPole-v1")
+    for moment in itertools.count():
+        calls = itertools.count()
+        fastwrap.patch()
+        sys.setprofile(lambda *_, calls=calls, at=moment: next(calls) == at and fastwrap.unpatch())
+        try:
+            built = RecordEpisodeStatistics(env)
+        finally:
+            sys.setprofile(None)
+        assert isinstance(built, RecordEpisodeStatistics)
+        if next(calls) <= moment:
+            break
+    assert is_ours(built)
+
+
+def test_undoing_in_the_middle_of_an_import(monkeypatch):
+    """No finder is skipped, and an SB3 that was on its way stays unpatched."""
+
+    class Undoing:
+        def find_spec(self, *_):
+            fastwrap.unpatch()
+
+    class Finding:
+        def find_spec(self, name, *_):
+            return importlib.util.spec_from_file_location(name, "old.py")
+
+    Path("old.py").write_text("__version__ = '1.8.0'")
+    finders = list(sys.meta_path)
+    for name in ("any_module", "stable_baselines3"):
+        monkeypatch.setattr(sys, "meta_path", [Undoing(), Finding(), *finders])
+        fastwrap.patch()
+        monkeypatch.setitem(sys.modules, name, None)
+        del sys.modules[name]
+        assert importlib.import_module(name).__version__ == "1.8.0"
 
 
 @pytest.mark.parametrize("mode", ["sync", "async"])
