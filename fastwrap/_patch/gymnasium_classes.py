@@ -1,31 +1,44 @@
 """What Gymnasium's classes build under the patch.
 
 Its normalisers are not here: they keep float32 statistics, and ours would round differently.
+
+Each class here has Gymnasium's as a direct base, because skrl looks no further for an env's API.
 """
+
+from typing import Any
 
 from gymnasium import vector as their_vector
 from gymnasium import wrappers as theirs
 from gymnasium.wrappers import vector as their_vector_wrappers
 
-from fastwrap._patch.frames import AtariPreprocessing, ResizeOverStaleSkip, StaleSkip, for_images
+from fastwrap._patch import frames as stale
+from fastwrap._patch.frames import ResizeOverStaleSkip, StaleSkip, for_images
 from fastwrap._patch.redirect import Chooser, always
 from fastwrap._vector import envs, observations
 from fastwrap._wrappers import episodes, frames, skipping, stacking
 
 
-class SyncVectorEnv(envs.SyncVectorEnv):
+class SyncVectorEnv(envs.SyncVectorEnv, their_vector.SyncVectorEnv):
     _convention = envs.SyncVectorEnv._convention._replace(batched_key_order=True)
 
 
-class AsyncVectorEnv(envs.AsyncVectorEnv):
+class AsyncVectorEnv(envs.AsyncVectorEnv, their_vector.AsyncVectorEnv):
     _convention = envs.AsyncVectorEnv._convention._replace(batched_key_order=True)
 
 
-class MaxAndSkipObservation(StaleSkip, skipping.MaxAndSkipObservation):
+class AtariPreprocessing(stale.AtariPreprocessing, theirs.AtariPreprocessing):
+    pass
+
+
+class MaxAndSkipObservation(
+    StaleSkip, skipping.MaxAndSkipObservation, theirs.MaxAndSkipObservation[Any, Any, Any]
+):
     _their_step = theirs.MaxAndSkipObservation.step
 
 
-class ResizeObservation(ResizeOverStaleSkip, frames.ResizeObservation):
+class ResizeObservation(
+    ResizeOverStaleSkip, frames.ResizeObservation, theirs.ResizeObservation[Any, Any, Any]
+):
     pass
 
 
