@@ -1,33 +1,31 @@
 """``fastwrap exec``: running a program under the patch, as ``python`` would run it."""
 
+import atexit
 import builtins
 import os
 import pkgutil
 import re
 import runpy
 import sys
+from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
 from fastwrap._patch import shadowing
-from fastwrap._patch.switch import patch
-
-_NOTICE = (
-    "fastwrap: replaced SB3's and Gymnasium's vec envs, monitors, frame stacks, image and Atari "
-    "wrappers, and VecNormalize"
-)
+from fastwrap._patch.switch import Patch, patch
 
 
-def prepare(target: str, is_module: bool) -> None:
+def prepare(target: str, is_module: bool, *, quiet: bool) -> None:
     """All that can fail before the program starts."""
     if not is_module and _is_python(target):
         raise FileNotFoundError(f"drop {target}, and give only the script: fastwrap exec train.py")
     if not is_module and not os.path.exists(target):
         raise FileNotFoundError(f"there is no script {target}; for a module, use -m {target}")
-    patch()
+    patched = patch()
     _search_as_python_would(target, is_module)
-    print(_NOTICE, file=sys.stderr)
+    if not quiet:  # Exit handlers run in reverse, so this one comes after the program's.
+        atexit.register(_report, patched, os.getpid())
 
 
 def execute(target: str, is_module: bool, arguments: list[str]) -> None:
@@ -46,6 +44,13 @@ def execute(target: str, is_module: bool, arguments: list[str]) -> None:
     else:
         main.__file__, main.__loader__ = path, SourceFileLoader("__main__", path)
         exec(compile(Path(path).read_bytes(), path, "exec"), vars(main))
+
+
+def _report(patched: Patch, pid: int) -> None:
+    """A fork of the program stays silent, and a stream that is closed is no error."""
+    if os.getpid() == pid and sys.__stderr__ is not None:
+        with suppress(OSError, ValueError):
+            print(patched.report(), file=sys.__stderr__, flush=True)
 
 
 def _new_main() -> ModuleType:

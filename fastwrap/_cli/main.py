@@ -47,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.path.append(os.getcwd())
     status = _attempt(command, arguments)
     if command is prepare and not status:  # The program's errors and warnings are its own.
-        execute(**arguments, arguments=programs)
+        execute(arguments["target"], arguments["is_module"], programs)
     return status
 
 
@@ -149,6 +149,7 @@ def _parser() -> argparse.ArgumentParser:
 
     option = add("exec", prepare, "Run a Python program with SB3 and Gymnasium patched.")
     option("-m", dest="is_module", action="store_true", help="TARGET is a module, as for python -m")
+    option("-q", "--quiet", action="store_true", help="do not say at exit what was replaced")
     option("target", metavar="TARGET", help="a script; whatever follows it is its own arguments")
     return parser
 

@@ -1,7 +1,5 @@
 """What Gymnasium's classes build under the patch.
 
-Its normalisers are not here: they keep float32 statistics, and ours would round differently.
-
 Each class here has Gymnasium's as a direct base, because skrl looks no further for an env's API.
 """
 
@@ -42,17 +40,26 @@ class ResizeObservation(
     pass
 
 
+_CUSTOM_WORKER = "it was given a worker function of the program's own"
+_KEEP_NORMALISER = always("fastwrap's would round its float32 statistics differently")
+
 CHOOSERS: dict[type, Chooser] = {
     their_vector.SyncVectorEnv: always(SyncVectorEnv),
-    their_vector.AsyncVectorEnv: lambda given: None if given["worker"] else AsyncVectorEnv,
+    their_vector.AsyncVectorEnv: lambda given: (
+        _CUSTOM_WORKER if given["worker"] else AsyncVectorEnv
+    ),
     their_vector_wrappers.GrayscaleObservation: for_images(
         observations.GrayscaleObservation, rgb=True
     ),
+    their_vector_wrappers.NormalizeObservation: _KEEP_NORMALISER,
+    their_vector_wrappers.NormalizeReward: _KEEP_NORMALISER,
     their_vector_wrappers.ResizeObservation: for_images(observations.ResizeObservation, rgb=False),
     theirs.AtariPreprocessing: always(AtariPreprocessing),
     theirs.FrameStackObservation: always(stacking.FrameStackObservation),
     theirs.GrayscaleObservation: for_images(frames.GrayscaleObservation, rgb=True),
     theirs.MaxAndSkipObservation: for_images(MaxAndSkipObservation, rgb=True),
+    theirs.NormalizeObservation: _KEEP_NORMALISER,
+    theirs.NormalizeReward: _KEEP_NORMALISER,
     theirs.RecordEpisodeStatistics: always(episodes.RecordEpisodeStatistics),
     theirs.ResizeObservation: for_images(ResizeObservation, rgb=False),
 }

@@ -6,29 +6,39 @@ got hold of the class, and its instances, its subclasses and its pickles stay wh
 
 import functools
 import inspect
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
-#: Takes a constructor's arguments by name. Returns the class to build, or None for the peer's own.
-Chooser: TypeAlias = Callable[[dict[str, Any]], type | None]
+from fastwrap._patch.record import Record
 
-_choosers: dict[type, Chooser] = {}
-
-
-def always(ours: type) -> Chooser:
-    return lambda _: ours
+#: Takes a constructor's arguments by name. Returns the class to build, or the reason to keep the
+#: peer's own. None keeps it too, for the reason that ours does not take those arguments.
+Chooser: TypeAlias = Callable[[dict[str, Any]], type | str | None]
 
 
-def redirect(original: type, choose: Chooser) -> None:
-    """From now on, ``original(...)`` builds the class that ``choose`` returns."""
-    if "__new__" not in vars(original):
-        original.__new__ = staticmethod(_constructor(original))  # type: ignore[method-assign]
-    _choosers[original] = choose
+class _Redirection(NamedTuple):
+    choose: Chooser
+    record: Record
+
+
+_redirections: dict[type, _Redirection] = {}
+
+
+def always(choice: type | str) -> Chooser:
+    return lambda _: choice
+
+
+def redirect(choosers: Mapping[type, Chooser], record: Record) -> None:
+    """From now on, a call of each class builds what its chooser returns, and tells ``record``."""
+    for original, choose in choosers.items():
+        if "__new__" not in vars(original):
+            original.__new__ = staticmethod(_constructor(original))  # type: ignore[method-assign]
+        _redirections[original] = _Redirection(choose, record)
 
 
 def restore_all() -> None:
     """Each ``__new__`` stays, idle: CPython cannot construct a class that has lost one."""
-    _choosers.clear()
+    _redirections.clear()
 
 
 def _constructor(original: Any) -> Callable[..., Any]:
@@ -36,36 +46,44 @@ def _constructor(original: Any) -> Callable[..., Any]:
 
     @functools.wraps(original.__init__, assigned=())  # So that the class keeps its signature.
     def __new__(cls: type, /, *args: Any, **kwargs: Any) -> Any:
-        ours = _choice(cls, signature, args, kwargs) if cls is original else None
-        if ours is None:
-            inherited = super(original, cls).__new__
-            return (
-                inherited(cls) if inherited is object.__new__ else inherited(cls, *args, **kwargs)
-            )
-        if original not in ours.__mro__:
-            return ours(*args, **kwargs)
-        instance: Any = object.__new__(ours)  # Python calls __init__ on a subclass's instance.
-        if hasattr(original, "wrapper_spec"):  # env.spec takes this as the place of the class.
-            instance.__module__ = original.__module__
-        return instance
+        redirection = _redirections.get(original)  # Read once, as another thread may unpatch.
+        if redirection and cls is not original:
+            _note_subclass(cls, original, redirection.record)
+        elif redirection and (given := _by_name(signature, args, kwargs)):
+            choice = _choice(original, redirection.choose, given)
+            if isinstance(choice, type):
+                return _build(original, choice, redirection.record, args, kwargs)
+            redirection.record.note_kept(original, choice)
+        inherited = super(original, cls).__new__
+        return inherited(cls) if inherited is object.__new__ else inherited(cls, *args, **kwargs)
 
     return __new__
 
 
-def _choice(cls: type, signature: inspect.Signature, args: Any, kwargs: Any) -> type | None:
-    choose = _choosers.get(cls)  # Read once, as another thread may undo the patch.
-    if choose is None:
+def _note_subclass(cls: type, original: type, record: Record) -> None:
+    has_own_chooser, is_ours = cls in _redirections, "fastwrap" in map(_package, cls.__mro__)
+    if not has_own_chooser and not is_ours:
+        record.note_kept(cls, f"it is a subclass of {original.__name__}")
+
+
+def _by_name(signature: inspect.Signature, args: Any, kwargs: Any) -> dict[str, Any] | None:
+    if not args and not kwargs:  # A copy or a pickle is being rebuilt.
         return None
     try:
         arguments = signature.bind(*args, **kwargs)
-    except TypeError:  # A copy or a pickle is being rebuilt, or the peer is about to complain.
+    except TypeError:  # The peer is about to complain.
         return None
     arguments.apply_defaults()
-    ours = choose(arguments.arguments)
-    if ours is None:
-        return None
-    unshared = (base for base in cls.__mro__ if base is cls or base not in ours.__mro__)
-    return None if any(map(_is_customised, unshared)) else ours
+    return arguments.arguments
+
+
+def _choice(original: type, choose: Chooser, given: dict[str, Any]) -> type | str:
+    ours = choose(given) or "fastwrap's does not take the arguments that it was given"
+    if isinstance(ours, type):
+        for base in original.__mro__:
+            if (base is original or base not in ours.__mro__) and _is_customised(base):
+                return f"the program has put a method of its own on {base.__name__}"
+    return ours
 
 
 def _is_customised(cls: type) -> bool:
@@ -75,4 +93,37 @@ def _is_customised(cls: type) -> bool:
         for member in vars(cls).values()
         if inspect.isfunction(member)
     }
-    return bool(homes - {cls.__module__.partition(".")[0]})
+    return bool(homes - {_package(cls)})
+
+
+def _package(cls: type) -> str:
+    return cls.__module__.partition(".")[0]
+
+
+def _build(original: type, ours: Any, record: Record, args: Any, kwargs: Any) -> Any:
+    if original not in ours.__mro__:
+        instance: Any = ours(*args, **kwargs)
+        record.note_built(instance)
+        return instance
+    instance = object.__new__(_unfinished(ours))
+    instance._record_to_tell = record
+    if hasattr(original, "wrapper_spec"):  # env.spec takes this as the place of the class.
+        instance.__module__ = original.__module__
+    return instance
+
+
+@functools.cache
+def _unfinished(ours: Any) -> type:
+    """A class whose ``__init__`` turns the instance into one of ``ours``, and then reports it.
+
+    Python calls ``__init__`` on a subclass's instance only after ``__new__`` has returned it. This
+    is how we see the finished object without a change to the class.
+    """
+
+    def __init__(self: Any, /, *args: Any, **kwargs: Any) -> None:
+        record = vars(self).pop("_record_to_tell")
+        self.__class__ = ours
+        ours.__init__(self, *args, **kwargs)
+        record.note_built(self)
+
+    return type(ours.__name__, (ours,), {"__init__": __init__, "__slots__": ()})

@@ -3,22 +3,48 @@
 import importlib
 import re
 import sys
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import ExitStack, suppress
 from importlib import metadata
-from typing import Any
 
 import gymnasium
 
 from fastwrap._patch import children, gymnasium_classes, redirect
 from fastwrap._patch.imports import AfterImport
+from fastwrap._patch.record import Record
 
 _SB3 = "stable_baselines3"
 _OLDEST = {"gymnasium": (1, 1), _SB3: (2, 6)}
 
 _undo = ExitStack()
+_record = Record()
 
 
-def patch() -> AbstractContextManager[Any]:
+class Patch:
+    """What ``patch`` returns. As a context manager, it undoes that call when it is left."""
+
+    def __init__(self, record: Record, undo: ExitStack) -> None:
+        self._record, self._undo = record, undo
+
+    def __enter__(self) -> "Patch":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Undo the call that returned this."""
+        self._undo.close()
+
+    def report(self) -> str:
+        """The lines that ``fastwrap exec`` writes at exit, for what has been built so far.
+
+        They say which classes were replaced in this process, what its workers' envs are made of,
+        whether the Atari step was fused, and what kept the peer's code and why.
+        """
+        return self._record.report()
+
+
+def patch() -> Patch:
     """Make SB3's and Gymnasium's vec envs and wrappers build fastwrap's, with the same results.
 
     It covers what is built from now on, here and in processes that ``multiprocessing`` starts,
@@ -28,26 +54,20 @@ def patch() -> AbstractContextManager[Any]:
     Returns
     -------
     context manager
-        Leaving it undoes this call. It need not be entered.
+        Leaving it undoes this call. It need not be entered. Its ``report()`` returns a few lines
+        that say what the patch has replaced and what it has not, also after it is undone.
 
     Raises
     ------
     RuntimeError
         If Gymnasium or SB3 is too old. Nothing is patched then.
     """
-    block = ExitStack()
-    if _sb3_hook.is_installed:
-        return block
-    _check_version("gymnasium", gymnasium.__version__)
-    with suppress(metadata.PackageNotFoundError):
-        loaded = getattr(sys.modules.get(_SB3), "__version__", None)
-        _check_version(_SB3, loaded or metadata.version(_SB3))
-    with ExitStack() as on_error:
-        on_error.callback(unpatch)
-        _install()
-        on_error.pop_all()
-    block.callback(unpatch)
-    return block
+    with ExitStack() as undo_this_call:
+        if not _sb3_hook.is_installed:
+            _check_versions()
+            undo_this_call.callback(unpatch)
+            _install()
+        return Patch(_record, undo_this_call.pop_all())
 
 
 def unpatch() -> None:
@@ -56,11 +76,12 @@ def unpatch() -> None:
 
 
 def _install() -> None:
+    global _record
     if _sb3_hook.is_installed:  # A new process may have run a script that calls patch.
         return
     _undo.callback(redirect.restore_all)
-    for original, choose in gymnasium_classes.CHOOSERS.items():
-        redirect.redirect(original, choose)
+    _record = Record()
+    redirect.redirect(gymnasium_classes.CHOOSERS, _record)
     _sb3_hook.install()
     _undo.callback(_sb3_hook.remove)
     if sys.modules.get(_SB3) is not None:
@@ -71,10 +92,17 @@ def _install() -> None:
 
 def _patch_sb3() -> None:
     _check_version(_SB3, sys.modules[_SB3].__version__)
-    importlib.import_module("fastwrap._patch.sb3.classes").install(_undo)
+    importlib.import_module("fastwrap._patch.sb3.classes").install(_undo, _record)
 
 
 _sb3_hook = AfterImport(_SB3, _patch_sb3)
+
+
+def _check_versions() -> None:
+    _check_version("gymnasium", gymnasium.__version__)
+    with suppress(metadata.PackageNotFoundError):
+        loaded = getattr(sys.modules.get(_SB3), "__version__", None)
+        _check_version(_SB3, loaded or metadata.version(_SB3))
 
 
 def _check_version(package: str, version: str) -> None:

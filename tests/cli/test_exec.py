@@ -21,6 +21,7 @@ DESCRIBE = """
     sys.exit(7)
 """
 
+NOTHING = "fastwrap: nothing was replaced in this process\n"
 START_METHODS = [method for method in multiprocessing.get_all_start_methods() if method != "fork"]
 
 
@@ -42,8 +43,7 @@ def test_the_program_sees_what_it_would_under_python(target):
     command = [*target.split(), "--help", "-m", "--", "", "a b"]
     ours, theirs = execute(*command, input="text"), run_python(*command, input="text")
     assert (ours.returncode, ours.stdout) == (7, theirs.stdout)
-    [line] = ours.stderr.splitlines()
-    assert line.startswith("fastwrap: replaced")
+    assert ours.stderr == NOTHING
 
 
 def test_a_folder_runs_where_python_adds_none_to_the_path():
@@ -63,7 +63,26 @@ def test_a_signal_ends_it_as_it_would_python(name):
 def test_an_error_keeps_its_traceback():
     result = execute(write_script("raise KeyError('mine')"))
     assert result.returncode == 1
-    assert result.stderr.endswith("raise KeyError('mine')\nKeyError: 'mine'\n")
+    assert result.stderr.endswith("raise KeyError('mine')\nKeyError: 'mine'\n" + NOTHING)
+
+
+REPORTED = """
+    import atexit, io, os, sys
+    import gymnasium as gym
+
+    atexit.register(gym.make_vec, "CartPole-v1", 1, "sync")
+    sys.stderr = io.StringIO()
+    if hasattr(os, "fork") and os.fork():
+        os.wait()
+"""
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"), [([], "fastwrap: replaced SyncVectorEnv\n"), (["--quiet"], "")]
+)
+def test_the_report_comes_last_and_once_unless_it_is_silenced(flags, expected):
+    result = execute(*flags, write_script(REPORTED))
+    assert (result.returncode, result.stderr) == (0, expected)
 
 
 def test_spawned_processes_find_the_script_and_are_patched():
@@ -166,7 +185,7 @@ def test_a_gymnasium_beside_the_program_is_refused_with_the_cure():
 def test_a_missing_program_is_named(arguments, message):
     result = execute(*arguments)
     assert result.returncode in (1, 2)
-    assert message in result.stderr.splitlines()[-1]
+    assert message in result.stderr.splitlines()[0]
     assert "Traceback" not in result.stderr
 
 

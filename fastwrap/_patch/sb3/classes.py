@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from stable_baselines3.common import atari_wrappers, monitor, vec_env
 
 from fastwrap._patch.frames import for_images
+from fastwrap._patch.record import Record
 from fastwrap._patch.redirect import Chooser, always, redirect
 from fastwrap._patch.sb3 import atari, statistics
 from fastwrap._patch.sb3.subproc import SubprocVecEnv
@@ -36,9 +37,8 @@ _CHOOSERS: dict[type, Chooser] = {
 }
 
 
-def install(undo: ExitStack) -> None:
+def install(undo: ExitStack, record: Record) -> None:
     """Redirect the classes, and leave in ``undo`` what ``restore_all`` does not put back."""
-    for original, choose in _CHOOSERS.items():
-        redirect(original, choose)
+    redirect(_CHOOSERS, record)
     undo.callback(setattr, vec_env.VecNormalize, "load", vars(vec_env.VecNormalize)["load"])
     vec_env.VecNormalize.load = staticmethod(statistics.load)  # type: ignore[method-assign]
