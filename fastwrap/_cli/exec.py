@@ -16,13 +16,13 @@ from fastwrap._patch import shadowing
 from fastwrap._patch.switch import Patch, patch
 
 
-def prepare(target: str, is_module: bool, *, quiet: bool) -> None:
+def prepare(target: str, is_module: bool, *, replay: bool, quiet: bool) -> None:
     """All that can fail before the program starts."""
     if not is_module and _is_python(target):
         raise FileNotFoundError(f"drop {target}, and give only the script: fastwrap exec train.py")
     if not is_module and not os.path.exists(target):
         raise FileNotFoundError(f"there is no script {target}; for a module, use -m {target}")
-    patched = patch()
+    patched = patch(replay=replay)
     _search_as_python_would(target, is_module)
     if not quiet:  # Exit handlers run in reverse, so this one comes after the program's.
         atexit.register(_report, patched, os.getpid())

@@ -29,7 +29,11 @@ _EXAMPLES = {
         "runs/a --x episodes --window 20",
         "runs/ppo runs/a2c --labels PPO A2C --title Pong --x-max 1e7 -o pong.pdf --csv pong.csv",
     ],
-    "exec": ["train.py --seed 1", "-m rl_zoo3.train --algo ppo --env PongNoFrameskip-v4"],
+    "exec": [
+        "train.py --seed 1",
+        "-m rl_zoo3.train --algo ppo --env PongNoFrameskip-v4",
+        "--replay -m rl_zoo3.train --algo dqn --env PongNoFrameskip-v4",
+    ],
 }
 
 
@@ -149,6 +153,11 @@ def _parser() -> argparse.ArgumentParser:
 
     option = add("exec", prepare, "Run a Python program with SB3 and Gymnasium patched.")
     option("-m", dest="is_module", action="store_true", help="TARGET is a module, as for python -m")
+    option(
+        "--replay",
+        action="store_true",
+        help="replace SB3's replay buffers too; a saved buffer then needs fastwrap to load",
+    )
     option("-q", "--quiet", action="store_true", help="do not say at exit what was replaced")
     option("target", metavar="TARGET", help="a script; whatever follows it is its own arguments")
     return parser

@@ -17,14 +17,14 @@ _OUR_PATH = [os.path.abspath(folder) for folder in sys.path]
 
 def run_in_children(action: Callable[[], None]) -> None:
     """Have each new process call ``action`` before its target, unless it is a fork of this one."""
-    _inherited()[_KEY] = _Errand(action)
+    inherited()[_KEY] = _Errand(action)
 
 
 def leave_children_alone() -> None:
-    _inherited().pop(_KEY, None)
+    inherited().pop(_KEY, None)
 
 
-def _inherited() -> dict[str, Any]:
+def inherited() -> dict[str, Any]:
     """Each new Process copies this dict, and carries it along under every start method."""
     return multiprocessing.current_process()._config  # type: ignore[attr-defined, no-any-return]
 

@@ -9,6 +9,7 @@ import gymnasium as gym
 
 from fastwrap._layers import is_from, layers, own_attribute
 from fastwrap._types import Env
+from fastwrap.replay import ReplayBuffer
 
 #: A run over every Atari game has dozens of different chains, and the report should stay short.
 _MAX_CHAINS = 3
@@ -21,6 +22,7 @@ class Record:
 
     def __init__(self) -> None:
         self._built: set[str] = set()
+        self._has_built_a_buffer = False
         self._reasons_to_keep: dict[str, str] = {}
         self._chains_in_workers: Counter[str] = Counter()
         # Each Atari game has a key, under which an outer wrapper's chain replaces an inner one's.
@@ -30,6 +32,7 @@ class Record:
     def note_built(self, instance: Any) -> None:
         """One of our classes has been built in a peer's place."""
         self._built.add(type(instance).__name__)
+        self._has_built_a_buffer |= issubclass(type(instance), ReplayBuffer)
         engine = own_attribute(instance, "_engine")
         if engine is None:
             self._note_env(instance)
@@ -64,6 +67,8 @@ class Record:
         yield from _by_chain("the Atari step was not fused in", unfused)
         for name, reason in sorted(self._reasons_to_keep.items()):
             yield f"left {name} as it is: {reason}"
+        if self._has_built_a_buffer:
+            yield "a saved replay buffer needs fastwrap to load, though a saved model does not"
 
 
 def _is_fused(chain: str) -> bool:

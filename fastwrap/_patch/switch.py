@@ -14,6 +14,8 @@ from fastwrap._patch.record import Record
 
 _SB3 = "stable_baselines3"
 _OLDEST = {"gymnasium": (1, 1), _SB3: (2, 6)}
+#: This key is among what child processes inherit while replay buffers are to be replaced.
+_REPLAY = "fastwrap_replay"
 
 _undo = ExitStack()
 _record = Record()
@@ -44,12 +46,18 @@ class Patch:
         return self._record.report()
 
 
-def patch() -> Patch:
+def patch(*, replay: bool = False) -> Patch:
     """Make SB3's and Gymnasium's vec envs and wrappers build fastwrap's, with the same results.
 
     It covers what is built from now on, here and in processes that ``multiprocessing`` starts,
     whether the peers are imported before or after. It imports neither SB3 nor torch. A second
-    call changes nothing.
+    call changes nothing, except that it can turn ``replay`` on.
+
+    Parameters
+    ----------
+    replay : bool
+        Whether SB3's replay buffers build fastwrap's compact ones too. A saved model still loads
+        without fastwrap, but a saved buffer needs it.
 
     Returns
     -------
@@ -67,6 +75,9 @@ def patch() -> Patch:
             _check_versions()
             undo_this_call.callback(unpatch)
             _install()
+        if replay and not _wants_replay():
+            children.inherited()[_REPLAY] = True
+            undo_this_call.callback(_stop_replay)
         return Patch(_record, undo_this_call.pop_all())
 
 
@@ -88,11 +99,20 @@ def _install() -> None:
         _patch_sb3()
     children.run_in_children(_install)
     _undo.callback(children.leave_children_alone)
+    _undo.callback(_stop_replay)
+
+
+def _wants_replay() -> bool:
+    return _REPLAY in children.inherited()
+
+
+def _stop_replay() -> None:
+    children.inherited().pop(_REPLAY, None)
 
 
 def _patch_sb3() -> None:
     _check_version(_SB3, sys.modules[_SB3].__version__)
-    importlib.import_module("fastwrap._patch.sb3.classes").install(_undo, _record)
+    importlib.import_module("fastwrap._patch.sb3.classes").install(_undo, _record, _wants_replay)
 
 
 _sb3_hook = AfterImport(_SB3, _patch_sb3)

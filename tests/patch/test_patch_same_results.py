@@ -10,10 +10,9 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces, wrappers
-from stable_baselines3 import DQN, PPO
+from stable_baselines3 import PPO
 from stable_baselines3.common import atari_wrappers as atari
 from stable_baselines3.common import vec_env
-from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.env_util import is_wrapped, make_atari_env, make_vec_env
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNormalize
@@ -192,11 +191,6 @@ def test_a_method_put_on_a_base_class_still_runs(monkeypatch):
     monkeypatch.setattr(vec_env.VecEnv, "step", lambda self, actions: "mine")
     with fastwrap.patch():
         assert make_vec_env("CartPole-v1").step([0]) == "mine"
-
-
-def test_replay_buffers_are_left_alone():
-    with fastwrap.patch():
-        assert type(DQN("MlpPolicy", "CartPole-v1", buffer_size=10).replay_buffer) is ReplayBuffer
 
 
 def test_a_subclass_keeps_sb3s_code_and_its_workers_are_patched():

@@ -18,6 +18,7 @@ PROBE = """
     class Describe(BaseCallback):
         def _on_training_start(self):
             print("wrapper:", type(self.training_env).__module__, self.training_env.envs[0])
+            print("buffer:", type(getattr(self.model, "replay_buffer", None)).__module__)
 
         def _on_step(self):
             return True
@@ -43,6 +44,8 @@ NORMALISED = """
       policy: MlpPolicy
       policy_kwargs: dict(net_arch=[8])
       batch_size: 16
+      gamma: 0.9
+      n_steps: 3
       learning_starts: 180
       n_timesteps: 220
       callback: probe.Describe
@@ -56,8 +59,9 @@ def zoo(*arguments):
 
 
 def documented(module, algo):
-    """The arguments of the page's command."""
-    return re.search(rf"^fastwrap exec (-m {module} --algo {algo} .*)", PAGE, re.M)[1].split()
+    """Our own arguments in the page's command, and those that ``python`` would take."""
+    found = re.search(rf"^fastwrap exec (.*)(-m {module} --algo {algo} .*)", PAGE, re.M)
+    return ["-m", "fastwrap", "exec", *found[1].split()], found[2].split()
 
 
 @pytest.mark.parametrize(
@@ -66,17 +70,19 @@ def documented(module, algo):
 def test_training_ends_with_the_same_weights_and_replays(algo, config):
     write_script(PROBE, "probe.py")
     tiny = ["--conf-file", write_script(config, "tiny.yml"), "--seed", "1", "--device", "cpu"]
-    train = [*documented("rl_zoo3.train", algo), *tiny, "--eval-freq", "-1"]
-    ours, theirs = zoo("-m", "fastwrap", "exec", *train), zoo(*train, "-f", "plain")
+    launcher, train = documented("rl_zoo3.train", algo)
+    train += [*tiny, "--eval-freq", "-1"]
+    ours, theirs = zoo(*launcher, *train), zoo(*train, "-f", "plain")
     assert "wrapper: fastwrap." in ours
     assert "wrapper: stable_baselines3." in theirs
     assert ("FusedSkipAndWarp" in ours) == (algo == "ppo")
+    assert ("buffer: fastwrap." in ours) == (algo == "sac")
 
     [got], [expected] = (list(Path(top).glob("*/*/*.zip")) for top in ("logs", "plain"))
     weights = [load_from_zip_file(path, load_data=False)[1]["policy"] for path in (got, expected)]
     torch.testing.assert_close(*weights, rtol=0, atol=0)
     assert sorted(os.listdir(got.parent)) == sorted(os.listdir(expected.parent))
 
-    replay = [*documented("rl_zoo3.enjoy", algo), "--no-render", "-n", "200", "--device", "cpu"]
-    output = zoo("-m", "fastwrap", "exec", *replay)
+    launcher, enjoy = documented("rl_zoo3.enjoy", algo)
+    output = zoo(*launcher, *enjoy, "--no-render", "-n", "200", "--device", "cpu")
     assert re.search("Atari Episode Score|Loading running average.*Episode Reward", output, re.S)

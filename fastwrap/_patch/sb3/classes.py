@@ -3,6 +3,7 @@
 SB3's factories and algorithms are left as they are: they call these classes.
 """
 
+from collections.abc import Callable
 from contextlib import ExitStack
 
 from stable_baselines3.common import atari_wrappers, monitor, vec_env
@@ -10,7 +11,7 @@ from stable_baselines3.common import atari_wrappers, monitor, vec_env
 from fastwrap._patch.frames import for_images
 from fastwrap._patch.record import Record
 from fastwrap._patch.redirect import Chooser, always, redirect
-from fastwrap._patch.sb3 import atari, statistics
+from fastwrap._patch.sb3 import atari, buffers, statistics
 from fastwrap._patch.sb3.subproc import SubprocVecEnv
 from fastwrap._vec_env.envs import DummyVecEnv
 from fastwrap._vec_env.frames import VecExtractDictObs, VecTransposeImage
@@ -37,8 +38,8 @@ _CHOOSERS: dict[type, Chooser] = {
 }
 
 
-def install(undo: ExitStack, record: Record) -> None:
+def install(undo: ExitStack, record: Record, wants_replay: Callable[[], bool]) -> None:
     """Redirect the classes, and leave in ``undo`` what ``restore_all`` does not put back."""
-    redirect(_CHOOSERS, record)
+    redirect(_CHOOSERS | buffers.choosers(wants_replay), record)
     undo.callback(setattr, vec_env.VecNormalize, "load", vars(vec_env.VecNormalize)["load"])
     vec_env.VecNormalize.load = staticmethod(statistics.load)  # type: ignore[method-assign]
