@@ -8,8 +8,10 @@ import ale_py
 import gymnasium as gym
 import numpy as np
 import pytest
+import supersuit
 import torch
 from gymnasium import spaces, wrappers
+from mpe2 import simple_spread_v4
 from stable_baselines3 import PPO
 from stable_baselines3.common import atari_wrappers as atari
 from stable_baselines3.common import vec_env
@@ -149,6 +151,39 @@ def test_observations_that_workers_round_are_warned_of(dtype, recwarn):
         for _ in range(50):
             venv.step([0])
     assert sum("more precise" in str(each.message) for each in recwarn) == (dtype is np.float64)
+
+
+def test_the_listed_difference_for_an_env_that_reuses_its_array():
+    def reusing():
+        array = np.zeros(4, np.float32)
+        fill = lambda observation: np.copyto(array, observation) or array  # noqa: E731
+        return wrappers.TransformObservation(gym.make("CartPole-v1", 1), fill, None)
+
+    def is_overwritten(venv):
+        venv.reset()
+        observations, _, _, [info] = venv.step([0])
+        return np.array_equal(info["terminal_observation"], observations[0])
+
+    def is_repeated(env):
+        env.reset()
+        return np.array_equal(*env.step(0)[0])
+
+    assert list(map(is_overwritten, both(lambda: DummyVecEnv([reusing])))) == [False, True]
+    stacks = both(lambda: wrappers.FrameStackObservation(reusing(), 2))
+    assert list(map(is_repeated, stacks)) == [False, True]
+
+
+def test_the_listed_difference_for_supersuits_dones():
+    def build():
+        game = supersuit.pettingzoo_env_to_vec_env_v1(simple_spread_v4.parallel_env())
+        return VecNormalize(supersuit.concat_vec_envs_v1(game, 1, base_class="stable_baselines3"))
+
+    def cleared_returns(venv):
+        venv.reset()
+        venv.step(np.zeros(3, int))
+        return list(venv.returns == 0)
+
+    assert list(map(cleared_returns, both(build))) == [[False] * 3, [True, False, False]]
 
 
 def test_vec_monitor_sums_as_sb3_does():
