@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -26,13 +27,6 @@ FORMATS = tuple(_ENCODERS)
 _FINISH_SECONDS = 60
 # Some versions of ffmpeg say this and still exit with 0.
 _FAILED_TO_FINISH = re.compile("Error (writing trailer|closing file)")
-
-# Ctrl-C goes to a whole process group, and must not cut the file short.
-_OUT_OF_CTRL_C: dict[str, Any]
-if sys.platform == "win32":
-    _OUT_OF_CTRL_C = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
-else:
-    _OUT_OF_CTRL_C = {"start_new_session": True}
 
 
 def tile_images(images_nhwc: Sequence[Array] | Array) -> Array:
@@ -102,13 +96,8 @@ class VideoFile:
         source = ["-f", "rawvideo", "-pix_fmt", "rgb24", "-s", f"{shape[1]}x{shape[0]}"]
         command = [ffmpeg_path(), "-y", "-v", "error", *source, "-r", str(fps), "-i", "-"]
         errors = tempfile.TemporaryFile()  # noqa: SIM115 (_finish closes it)
-        ffmpeg = subprocess.Popen(
-            [*command, *_ENCODERS[path.rpartition(".")[2]], os.path.abspath(path)],
-            bufsize=0,  # A forked child would flush its copy of a buffer into the video.
-            stdin=subprocess.PIPE,
-            stderr=errors,
-            **_OUT_OF_CTRL_C,
-        )
+        command += [*_ENCODERS[path.rpartition(".")[2]], os.path.abspath(path)]
+        ffmpeg = _start_out_of_reach(command, errors)
         assert ffmpeg.stdin is not None
         self._pipe = ffmpeg.stdin
         # Also runs at exit, which finishes the file after an error that nobody caught.
@@ -143,6 +132,26 @@ def _leave_videos_to_parent() -> None:
 
 if sys.platform != "win32":
     os.register_at_fork(after_in_child=_leave_videos_to_parent)
+
+
+def _start_out_of_reach(command: list[str], errors: IO[bytes]) -> "subprocess.Popen[bytes]":
+    """Start ffmpeg so that only the end of its input stops it, and no signal meant for the script.
+
+    A scheduler signals every process of a job. ffmpeg sets its own handlers, so an ignored signal
+    would still reach it, but one that it is born with blocked never does.
+    """
+    # The pipe has no buffer, as a forked child would flush its copy of one into the video.
+    streams: dict[str, Any] = {"bufsize": 0, "stdin": subprocess.PIPE, "stderr": errors}
+    if sys.platform == "win32":
+        return subprocess.Popen(
+            command, **streams, creationflags=subprocess.CREATE_NEW_PROCESS_GROUP
+        )
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        return subprocess.Popen(command, **streams, start_new_session=True)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
 
 
 def _finish(ffmpeg: "subprocess.Popen[bytes]", errors: IO[bytes], path: str) -> None:

@@ -98,6 +98,26 @@ def test_a_fork_during_a_recording(leave):
     assert levels("rl-video-step-0-to-step-200.mp4") == [0, 1, 2]
 
 
+def test_a_recording_survives_the_signals_that_the_script_does():
+    source = """
+        import os, signal, time, psutil, fastwrap, envs
+        make = lambda: envs.Counter(9, render_mode="rgb_array")
+        base = fastwrap.DummyVecEnv([make])
+        with fastwrap.VecVideoRecorder(base, ".", lambda step: step == 0) as venv:
+            venv.reset()
+            (ffmpeg,) = psutil.Process().children()
+            for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1):
+                signal.signal(number, lambda *_: None)
+                os.kill(os.getpid(), number)
+                ffmpeg.send_signal(number)
+                time.sleep(0.1)
+                venv.step([0])
+        assert not signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    """
+    run_script(source)
+    assert levels("rl-video-step-0-to-step-200.mp4") == [0, 1, 2, 3, 4]
+
+
 @pytest.mark.parametrize("steps", [1, 3000])
 @pytest.mark.parametrize("video_format", ["mp4", "gif"])
 def test_a_full_disk_is_an_error(video_format, steps):
