@@ -34,18 +34,28 @@ _HELD = _FOR_THE_CALLER | _existing(
 _HELD |= set(range(getattr(signal, "SIGRTMIN", 0), getattr(signal, "SIGRTMAX", -1) + 1))
 
 
+class _Deferring:
+    """A handler that only notes its signal, for a while in the place of the ``usual`` one."""
+
+    def __init__(self, usual: Any) -> None:
+        self.usual, self.was_called = usual, False
+
+    def __call__(self, *_: object) -> None:
+        self.was_called = True
+
+
 @contextmanager
 def held() -> Iterator[None]:
     """Put off signals while a worker starts. It is born with them blocked, until ``detach``."""
-    interrupts: list[Any] = []
     handler = signal.getsignal(signal.SIGINT)
+    deferring = _Deferring(handler)
     # Another thread may take the signal, and Python would then raise it in the main one.
     can_defer = callable(handler) and threading.current_thread() is threading.main_thread()
     if sys.platform != "win32":
         before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
     try:
         if can_defer:
-            signal.signal(signal.SIGINT, lambda *_: interrupts.append(True))
+            signal.signal(signal.SIGINT, deferring)
         if sys.platform != "win32":
             signal.pthread_sigmask(signal.SIG_BLOCK, _HELD)
         yield
@@ -54,7 +64,7 @@ def held() -> Iterator[None]:
             signal.pthread_sigmask(signal.SIG_SETMASK, before)
         if can_defer:
             signal.signal(signal.SIGINT, handler)
-        if interrupts:
+        if deferring.was_called:
             signal.raise_signal(signal.SIGINT)
 
 
@@ -69,7 +79,11 @@ def detach(on_sigterm: Callable[..., None], start_thread: Callable[[], None]) ->
         _leave_job_control()
     # A handler that does nothing, as SIG_IGN would pass on to the programs that envs start.
     ours: _Handlers = {**dict.fromkeys(_FOR_THE_CALLER, _do_nothing), signal.SIGTERM: on_sigterm}
-    usual = {number: signal.signal(number, signal.SIG_IGN) or signal.SIG_DFL for number in _HELD}
+    usual: _Handlers = {
+        number: signal.signal(number, signal.SIG_IGN) or signal.SIG_DFL for number in _HELD
+    }
+    while isinstance(usual[signal.SIGINT], _Deferring):  # A forked worker was born inside ``held``.
+        usual[signal.SIGINT] = usual[signal.SIGINT].usual
     for number, handler in (usual | ours).items():
         signal.signal(number, handler)
     start_thread()
