@@ -139,17 +139,28 @@ class Engine(_core.Dispatcher):
         raise BusyError([env for env in envs if self.states[env] is not IDLE])
 
     def send_reset(
-        self, envs: list[int], seeds: list[int | None], options: list[Info | None], most: int = 0
+        self,
+        envs: list[int],
+        seeds: list[int | None],
+        options: list[Info | None],
+        most: int = 0,
+        group_size: int | None = None,
     ) -> None:
         """Start to reset these envs, whatever their state. Their outstanding results are dropped.
 
-        With ``most``, no request holds more envs than that, so that results come as they are ready.
+        So that results come as they are ready, no request holds more than ``most`` envs, or envs
+        from more than one run of ``group_size``.
         """
         self.check_usable()
         self.shards.check_sendable(options)
         self.mark(envs, INTERRUPTED)
         self.drop(envs)
-        self.send(Reset, RESETTING, envs, (seeds, options), most)
+        if group_size is None:
+            self.send(Reset, RESETTING, envs, (seeds, options), most)
+            return
+        for start in range(0, len(envs), group_size):
+            group = slice(start, start + group_size)
+            self.send(Reset, RESETTING, envs[group], (seeds[group], options[group]), most)
 
     def send_step(self, envs: list[int], actions: Any, most: int = 0) -> None:
         """Start to step these idle envs. ``actions`` is what ``self.actions`` made of a batch."""

@@ -21,21 +21,22 @@ class LocalShard:
         self.runner = Runner(ids, env_fns, np.zeros(1, np.int32))
         self._raw_errors, self._is_closed = raw_errors, False
         self._queue: deque[tuple[int, Request]] = deque()
+        # The ticket of each env's latest reset, and the latest of those.
+        self._resets: dict[int, int] = {}
+        self._latest_reset = 0
 
     def submit(self, ticket: int, request: Request) -> None:
-        if type(request) is Reset:  # A step that it overtakes need never be taken.
-            envs = set(request.envs)
-            self._queue = deque(
-                (number, queued)
-                for number, queued in self._queue
-                if type(queued) is not Step or envs.isdisjoint(queued.envs)
-            )
         self._queue.append((ticket, request))
+        if type(request) is Reset:
+            self._latest_reset = ticket
+            self._resets.update(dict.fromkeys(request.envs, ticket))
 
     def poll(self) -> tuple[int, Reply] | None:
         if not self._queue:
             return None
         ticket, request = self._queue.popleft()
+        while ticket < self._latest_reset and self._is_overtaken(ticket, request):
+            ticket, request = self._queue.popleft()  # The reset, at least, is still to come.
         try:
             return ticket, self.runner.run(request)
         except Exception as error:
@@ -47,3 +48,8 @@ class LocalShard:
             self._is_closed = True
             self.runner.close()
         return True
+
+    def _is_overtaken(self, ticket: int, request: Request) -> bool:
+        """A step that a reset has overtaken need never be taken."""
+        envs = request.envs if type(request) is Step else []
+        return any(self._resets.get(env, 0) > ticket for env in envs)

@@ -58,10 +58,10 @@ class PartialBatches(Schedule):
         with engine.interrupted_on_error():
             self._groups_sent.clear()
             self.latest = []
-            for part in self._parts(list(engine.all)):
-                each = [seeds[env] for env in part], [options[env] for env in part]
-                engine.send_reset(part, *each, self._per_request)
-                self._groups_sent += [part] * self._ordered
+            group_size = self.size if self._ordered else None
+            engine.send_reset(engine.all, seeds, options, self._per_request, group_size)
+            if self._ordered:
+                self._groups_sent += self._parts(engine.all)
 
     def choose(self, env_ids: Any) -> list[int]:
         """The ids that a caller has given, checked. None means those of the latest batch."""

@@ -202,6 +202,11 @@ cdef class Dispatcher:
     cdef Py_ssize_t replies_owed(self, list envs) except -1:
         if envs is self.all or not self.moves:
             return len(self.moves)
+        for env in envs:
+            if env not in self.arrived:
+                break
+        else:  # The usual case with many groups under way, which need not be looked through.
+            return 0
         cdef set wanted = set(envs)
         return sum([not wanted.isdisjoint(moving) for moving in self.moves.values()])
 

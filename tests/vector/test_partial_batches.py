@@ -289,3 +289,21 @@ def test_a_nan_is_blamed_on_its_env_and_not_on_its_row(wrapper):
         env.step([0, 0])
         with pytest.raises(ValueError, match="of env 3 holds NaN"):
             env.step([0, 0])
+
+
+def test_an_ordered_reset_looks_through_the_work_under_way_once(monkeypatch):
+    """Doing so for every group would take a time that grows with the square of the envs."""
+    with vector.make(Counter, 40, batch_size=2, ordered=True, n_workers=0) as env:
+        env.reset()
+        env.send([0, 0])
+        engine, dropped = env.unwrapped._engine, []
+        monkeypatch.setattr(engine, "drop", partial(spy, engine.drop, dropped))
+        env.async_reset()
+        assert [env.recv()[4]["env_id"][0] for _ in range(20)] == list(range(0, 40, 2))
+        assert dropped == [list(range(40))]
+        assert not any(env.unwrapped.call("has_wrapper_attr", "last_action"))
+
+
+def spy(function, seen, argument):
+    seen.append(argument)
+    return function(argument)
