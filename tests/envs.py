@@ -61,6 +61,19 @@ class Counter(gym.Env):
         return self._observation, self._info
 
 
+class Levelled(Counter):
+    """A Counter whose every reset takes ``level`` for its tag, or on request the seed."""
+
+    level = 0
+
+    def set_level(self, level):
+        self.level = level
+
+    def reset(self, *, seed=None, options=None):
+        self.tag = seed if options == {"show_seed": True} else self.level
+        return super().reset(seed=seed, options=options)
+
+
 class Random(gym.Env):
     """Seeded random members of any space, with random rewards and ends of both kinds."""
 

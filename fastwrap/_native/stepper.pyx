@@ -25,10 +25,10 @@ cdef class Stepper:
     cdef cnp.ndarray rewards, terminated, truncated, current
     cdef int mode
     cdef bint is_leaf, has_spares, exact_integers, array_rewards
-    # After a restart: the envs that have not reported it yet, the seed of each one's first reset,
-    # and the result of that reset if it had to be made early.
-    cdef set lost
-    cdef dict seeds, early
+    # After a restart: the envs that have not reported it yet, those that have never been reset,
+    # and the seed of each one's first episode.
+    cdef set lost, unready
+    cdef dict seeds
     #: By id, the options of each reset that is given none.
     cdef readonly dict default_options
 
@@ -42,7 +42,7 @@ cdef class Stepper:
         self.is_leaf = self.tree.is_leaf
         self.observations, self.rewards = buffers.observations, buffers.rewards
         self.terminated, self.truncated = buffers.terminated, buffers.truncated
-        self.lost, self.seeds, self.early, self.default_options = set(), {}, {}, {}
+        self.lost, self.unready, self.seeds, self.default_options = set(), set(), {}, {}
         if min(ids) < 0 or max(ids) >= len(self.rewards):
             raise ValueError(f"the envs {ids} do not fit in {len(self.rewards)} rows")
         self.ids, self.places = list(ids), np.full(len(self.rewards), -1, np.intp)
@@ -101,12 +101,18 @@ cdef class Stepper:
 
         The next step truncates the lost episodes, and each env's next reset uses its seed.
         """
-        self.lost, self.seeds = set(self.ids), dict(zip(self.ids, seeds))
+        self.lost, self.unready = set(self.ids), set(self.ids)
+        self.seeds = dict(zip(self.ids, seeds))
 
     def make_ready(self, env_id):
-        """Reset a lost env ahead of time, so that it can answer a call such as ``render``."""
-        if env_id in self.seeds:
-            self.early[env_id] = detached(self.reset_env(env_id, {}), None)
+        """Reset a lost env ahead of time, so that it can answer a call such as ``render``.
+
+        Nobody plays that episode. The first one gets a reset of its own, with the same seed, and
+        so takes account of whatever the call changes.
+        """
+        if env_id in self.unready:
+            self.reset_env(env_id, {})
+            give_up_episode(self.env_at(env_id))
 
     cdef inline object env_at(self, Py_ssize_t row):
         # Users can reach the list of envs, and the buffers cannot grow with it.
@@ -130,9 +136,8 @@ cdef class Stepper:
 
     cdef dict begin(self, env_id, dict keywords):
         """Start an episode, store its first observation, and return its info."""
-        result = self.early.pop(env_id, None)
-        if result is None or keywords.get("seed") is not None or keywords.get("options"):
-            result = self.reset_env(env_id, keywords)
+        result = self.reset_env(env_id, keywords)
+        self.seeds.pop(env_id, None)
         self.store(env_id, result[0])
         info = own_info(result[1])
         # An env that was lost between episodes has had no truncation to say so.
@@ -142,7 +147,8 @@ cdef class Stepper:
         return info
 
     cdef object reset_env(self, env_id, dict keywords):
-        seed = self.seeds.pop(env_id, None)
+        self.unready.discard(env_id)
+        seed = self.seeds.get(env_id)
         if seed is not None and keywords.get("seed") is None:
             keywords = {**keywords, "seed": seed}
         if self.default_options.get(env_id) and not keywords.get("options"):
@@ -224,6 +230,14 @@ cdef inline bint keeps_its_form(value, cnp.ndarray row) except -1:
 cdef bint is_game_over(env) except -1:
     """False if only a life was lost, under anyone's EpisodicLifeEnv."""
     return not env.has_wrapper_attr("was_real_done") or env.get_wrapper_attr("was_real_done")
+
+
+cdef int give_up_episode(env) except -1:
+    """Tell anyone's Monitor to allow the next reset, and EpisodicLifeEnv to make it a real one."""
+    for flag in ("needs_reset", "was_real_done"):
+        if env.has_wrapper_attr(flag) and env.get_wrapper_attr(flag) is False:
+            env.set_wrapper_attr(flag, True)
+    return 0
 
 
 cdef inline double as_reward(reward) except? -1:
