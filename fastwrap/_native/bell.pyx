@@ -49,6 +49,8 @@ cdef class Bell:
     cdef object memory, wire
     cdef double spin
     cdef int backoff, waits_until_spin
+    # While a long message is moving, the time by which its next parts are expected. Otherwise 0.
+    cdef double transit_deadline
 
     def __init__(self, cnp.ndarray memory not None, wire=None, double spin=0):
         self.words = <BellWords*>shared_bytes(memory, BELL_BYTES)

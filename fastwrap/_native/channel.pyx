@@ -36,6 +36,8 @@ cdef class Channel:
     cdef Py_ssize_t next_out, next_in, offset
     #: The messages sent, less the messages received.
     cdef readonly Py_ssize_t unanswered
+    # For the end that asks: it rises whenever a part of the oldest request, or its reply, moves.
+    cdef uint32_t headway
 
     def __init__(
         self, cnp.ndarray outgoing not None, cnp.ndarray incoming not None, Bell peer not None
@@ -63,6 +65,7 @@ cdef class Channel:
             slot.size = min(len(message) - self.offset, <Py_ssize_t>PART_BYTES)
             memcpy(slot.part, PyBytes_AS_STRING(message) + self.offset, slot.size)
             self.offset += slot.size
+            self.headway += len(self.unsent) == self.unanswered
             self.next_out = (self.next_out + 1) % SLOTS
             flags = FILLS_RING if fw_load(&self.outgoing[self.next_out].is_full) else 0
             if self.offset == len(message):
@@ -88,6 +91,7 @@ cdef class Channel:
             self.parts.append(PyBytes_FromStringAndSize(slot.part, slot.size))
             fw_exchange(&slot.is_full, False)
             self.next_in = (self.next_in + 1) % SLOTS
+            self.headway += 1
             if flags & FILLS_RING:
                 self.peer.ring(True)
             if flags & LAST_PART:
@@ -96,6 +100,10 @@ cdef class Channel:
                 return ticket, parts[0] if len(parts) == 1 else b"".join(parts)
             slot = &self.incoming[self.next_in]
         return None
+
+    cdef inline bint is_in_transit(self) noexcept:
+        """For the end that asks: whether the oldest request, or its reply, is partly across."""
+        return len(self.parts) > 0 or 0 < len(self.unsent) == self.unanswered
 
     def wait_for_message(self, Bell own not None, double seconds):
         """``receive``, once all is sent. If nothing is here, wait once for this end's bell."""

@@ -157,7 +157,11 @@ cdef class Dispatcher:
 
         ``goal`` lists the envs whose results are wanted, or is a function that says how many
         more replies must come at the least.
+
+        A message that is longer than its ring moves only while shards are polled. So one that is
+        moving is seen through, or its env would starve while others meet every goal.
         """
+        cdef bint is_met
         cdef double left, deadline = INFINITY if patience is None else fw_now() + patience
         bell = self.bell
         try:
@@ -170,11 +174,14 @@ cdef class Dispatcher:
                         ticket, reply = answer
                         self.receive(ticket, reply)
                 missing = self.replies_owed(goal) if type(goal) is list else goal()
-                if not missing and self.is_usable:
+                is_met = not missing and self.is_usable
+                if is_met and (bell is None or not (<Bell>bell).transit_deadline):
                     return True
                 left = deadline - fw_now()
+                if is_met:
+                    missing, left = 1, min(left, (<Bell>bell).transit_deadline - fw_now())
                 if left <= 0:
-                    return False
+                    return is_met
                 if bell is not None:
                     (<Bell>bell).wait(rings, missing, min(left, PATROL_INTERVAL))
         except BaseException as error:

@@ -4,7 +4,7 @@ cdef class Requester:
     """The base of ``WorkerShard``, which does all that is rare.
 
     That is ``_encode`` for a request that is no step, ``_interpret`` for a reply that is no plain
-    result of one, and ``_patrol`` when a reply is long in coming.
+    result of one, and ``_patrol`` when a reply is long in coming. ``bell`` is the caller's.
     """
 
     cdef readonly Channel channel
@@ -13,12 +13,16 @@ cdef class Requester:
     cdef readonly object lost
     cdef dict requests  # By ticket, those that may still get a reply.
     cdef object step_type, stepped_type
+    cdef Bell bell
     # For the oldest open request.
     cdef double next_patrol
-    cdef bint has_patrolled
+    cdef uint32_t headway
+    cdef bint has_patrolled, is_in_transit
 
-    def __init__(self, Channel channel not None, MessageCodec codec not None, step, stepped):
-        self.channel, self.codec, self.requests = channel, codec, {}
+    def __init__(
+        self, Channel channel not None, MessageCodec codec not None, Bell bell not None, step, stepped
+    ):
+        self.channel, self.codec, self.bell, self.requests = channel, codec, bell, {}
         self.step_type, self.stepped_type = step, stepped
 
     def submit(self, ticket, request):
@@ -29,20 +33,25 @@ cdef class Requester:
             data = self.codec.encode(request) if is_step else self._encode(request)
         except Unsendable as error:
             raise error.as_argument_error() from error
-        if not channel.unanswered:
-            self.requests.clear()  # Ctrl-C may have come between a reply and its bookkeeping.
-            self.restart_clock()
+        if channel.unanswered:
+            self.requests[ticket] = request
+            channel.send(ticket, data)
+            return
+        self.requests.clear()  # Ctrl-C may have come between a reply and its bookkeeping.
         self.requests[ticket] = request
-        if not channel.send(ticket, data) and channel.unanswered == 1:
+        if not channel.send(ticket, data):
             # An idle worker should have all of a long request before the caller turns away.
             deadline = fw_now() + PATROL_INTERVAL / 10
             while not channel.flush() and fw_now() < deadline:
                 fw_relax()
+        self.note_headway()
 
     def poll(self):
         if not self.channel.unanswered:
             return None
         received = self.channel.receive()
+        if self.channel.headway != self.headway:
+            self.note_headway()
         if received is None:
             if not self.is_lost():
                 return None
@@ -50,8 +59,6 @@ cdef class Requester:
                 return self.oldest_request()[0], self.lost
         ticket, data = received
         request = self.requests.pop(ticket)
-        if self.channel.unanswered:
-            self.restart_clock()
         try:
             reply, objects = self.codec.decode(data)
         except Unsendable as error:
@@ -65,8 +72,15 @@ cdef class Requester:
         cdef list requests = list(self.requests.items())
         return requests[max(0, len(requests) - self.channel.unanswered)]
 
-    cdef inline void restart_clock(self) noexcept:
-        self.next_patrol, self.has_patrolled = fw_now() + PATROL_INTERVAL, False
+    cdef inline void note_headway(self) noexcept:
+        """Start the oldest request's time anew: a worker is not to blame for a message's journey."""
+        self.headway = self.channel.headway
+        if self.channel.unanswered:
+            self.next_patrol, self.has_patrolled = fw_now() + PATROL_INTERVAL, False
+        if self.channel.is_in_transit():
+            self.is_in_transit, self.bell.transit_deadline = True, self.next_patrol
+        elif self.is_in_transit:
+            self.is_in_transit, self.bell.transit_deadline = False, 0
 
     cdef bint is_lost(self) except -1:
         if self.lost is None and fw_now() >= self.next_patrol:

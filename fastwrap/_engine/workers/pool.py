@@ -98,7 +98,7 @@ class Pool:
             channel = _core.Channel(box.requests, box.replies, _core.Bell(box.bell, ringing))
             translate = partial(self._translate, parcel.pickled)
             self.workers[index] = WorkerShard(
-                ids, WorkerProcess(handle), box, channel, pickling, translate, self._layout
+                ids, WorkerProcess(handle), box, channel, self.bell, pickling, translate, self._layout
             )
         return self.workers[index]
 

@@ -53,11 +53,12 @@ class WorkerShard(_core.Requester):
         process: WorkerProcess,
         mailbox: Mailbox,
         channel: _core.Channel,
+        bell: _core.Bell,
         pickling: Pickling,
         translate: Callable[[Build | Attach], Any],
         layout: Layout,
     ) -> None:
-        super().__init__(channel, wire.codec(pickling), Step, Stepped)
+        super().__init__(channel, wire.codec(pickling), bell, Step, Stepped)
         #: multiprocessing's object for the worker, until that has been closed.
         self.process: BaseProcess | None = process.handle
         self.pid, self._owner = process.pid, os.getpid()
