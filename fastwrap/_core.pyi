@@ -13,6 +13,7 @@ _Info = dict[str, Any]
 _Reply = TypeVar("_Reply")
 
 HAS_FUTEX: bool
+CLOCK_BYTES: int
 BELL_BYTES: int
 RING_BYTES: int
 PATROL_SECONDS: float
@@ -191,9 +192,17 @@ class Channel:
     def receive(self) -> tuple[int, bytes] | None: ...
     def wait_for_message(self, own: Bell, seconds: float) -> tuple[int, bytes] | None: ...
 
+@final
+class JobClock:
+    def __init__(self, memory: _Bytes) -> None: ...
+    def read(self) -> int: ...
+    def seconds_since(self, moment: int) -> float: ...
+
 def memory_file() -> int: ...
 def lead_group() -> None: ...
-def follow_parent(lifeline: int, orphaned: _Array, closed: _Array) -> None: ...
+def follow_parent(
+    lifeline: int, orphaned: _Array, closed: _Array, clock: JobClock | None
+) -> None: ...
 
 @final
 class Stepper(Generic[_Reply]):
@@ -259,9 +268,17 @@ class Dispatcher:
 class Requester:
     channel: Channel
     codec: MessageCodec
+    clock: JobClock
+    began: int
     lost: Any
     def __init__(
-        self, channel: Channel, codec: MessageCodec, bell: Bell, step: type, stepped: type
+        self,
+        channel: Channel,
+        codec: MessageCodec,
+        bell: Bell,
+        clock: JobClock,
+        step: type,
+        stepped: type,
     ) -> None: ...
     def submit(self, ticket: int, request: Any) -> None: ...
     def poll(self) -> tuple[int, Any] | None: ...

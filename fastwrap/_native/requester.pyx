@@ -14,15 +14,25 @@ cdef class Requester:
     cdef dict requests  # By ticket, those that may still get a reply.
     cdef object step_type, stepped_type
     cdef Bell bell
+    cdef readonly JobClock clock
     # For the oldest open request.
     cdef double next_patrol
+    #: The clock's reading when the worker was free to begin it.
+    cdef readonly uint32_t began
     cdef uint32_t headway
     cdef bint has_patrolled, is_in_transit
 
     def __init__(
-        self, Channel channel not None, MessageCodec codec not None, Bell bell not None, step, stepped
+        self,
+        Channel channel not None,
+        MessageCodec codec not None,
+        Bell bell not None,
+        JobClock clock not None,
+        step,
+        stepped,
     ):
-        self.channel, self.codec, self.bell, self.requests = channel, codec, bell, {}
+        self.channel, self.codec, self.requests = channel, codec, {}
+        self.bell, self.clock = bell, clock
         self.step_type, self.stepped_type = step, stepped
 
     def submit(self, ticket, request):
@@ -77,6 +87,7 @@ cdef class Requester:
         self.headway = self.channel.headway
         if self.channel.unanswered:
             self.next_patrol, self.has_patrolled = fw_now() + PATROL_INTERVAL, False
+            self.began = self.clock.read()
         if self.channel.is_in_transit():
             self.is_in_transit, self.bell.transit_deadline = True, self.next_patrol
         elif self.is_in_transit:

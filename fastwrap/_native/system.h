@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-enum { FW_ORPHAN_GRACE_MS = 1000 };
+enum { FW_ORPHAN_GRACE_MS = 1000, FW_FOREVER = -1 };
 
 #ifdef _WIN32
 #ifndef WIN32_LEAN_AND_MEAN
@@ -44,17 +44,21 @@ static inline void fw_lead_group(void) {
     SetConsoleCtrlHandler(NULL, TRUE);
 }
 
-/* Waits for the process with this handle to end, then for the envs to close, and ends this one. */
-static inline void fw_follow_parent(intptr_t lifeline, uint32_t *orphaned, uint32_t *closed) {
+/* Whether the process with this handle ends within so many milliseconds. */
+static inline int fw_parent_ends(intptr_t lifeline, int ms) {
+    return WaitForSingleObject((HANDLE)lifeline, ms < 0 ? INFINITE : (DWORD)ms) != WAIT_TIMEOUT;
+}
+
+/* Gives this process a moment to close its envs, and ends it. */
+static inline void fw_end_as_orphan(uint32_t *orphaned, uint32_t *closed) {
     int waited;
-    WaitForSingleObject((HANDLE)lifeline, INFINITE);
     fw_exchange(orphaned, 1);
     for (waited = 0; waited < FW_ORPHAN_GRACE_MS && !fw_load(closed); waited += 20) Sleep(20);
     TerminateProcess(GetCurrentProcess(), 1);
 }
 
 #else
-#include <errno.h>
+#include <poll.h>
 #include <signal.h>
 #include <time.h>
 #include <unistd.h>
@@ -84,13 +88,16 @@ static inline double fw_now(void) {
 
 static inline void fw_lead_group(void) { setpgid(0, 0); }
 
-/* Waits for the far end of this pipe to close. Then it gives this process a moment to close its
- * envs, and ends its whole group. The caller must lead that group. */
-static inline void fw_follow_parent(intptr_t lifeline, uint32_t *orphaned, uint32_t *closed) {
+/* Whether the far end of this pipe closes within so many milliseconds. */
+static inline int fw_parent_ends(intptr_t lifeline, int ms) {
+    struct pollfd pipe_end = {(int)lifeline, POLLIN, 0};
+    return poll(&pipe_end, 1, ms) > 0;
+}
+
+/* Gives this process a moment to close its envs, and ends the group that it leads. */
+static inline void fw_end_as_orphan(uint32_t *orphaned, uint32_t *closed) {
     const struct timespec pause = {0, 2000000};
     double deadline;
-    char byte;
-    while (read((int)lifeline, &byte, 1) < 0 && errno == EINTR) {}
     fw_exchange(orphaned, 1);
     kill(getpid(), SIGTERM);
     deadline = fw_now() + 1e-3 * FW_ORPHAN_GRACE_MS;

@@ -12,6 +12,7 @@ from fastwrap._engine.workers.memory import SharedFile
 from fastwrap._types import Array
 
 _STATUS_BYTES = 64
+_COMMON_BYTES = _core.BELL_BYTES + _core.CLOCK_BYTES
 _MAILBOX_BYTES = _STATUS_BYTES + _core.BELL_BYTES + 2 * _core.RING_BYTES
 
 
@@ -39,13 +40,17 @@ class Link(NamedTuple):
     caller_wire: socket.socket | None
     own_wire: socket.socket | None
     spin: float
+    #: Whether to keep the clock going, which only a timeout needs.
+    keeps_time: bool
 
 
 class Mailbox:
-    """Views of one worker's mailbox. In ``memory``, the caller's bell comes before them all."""
+    """Views of one worker's mailbox. In ``memory``, the caller's bell and the clock come first."""
 
     def __init__(self, memory: Array, index: int) -> None:
         start = bytes_for(index)
+        #: The clock that all the workers share.
+        self.clock = _core.JobClock(memory[_core.BELL_BYTES : _COMMON_BYTES])
         self._all = memory[start : start + _MAILBOX_BYTES]
         edges = np.cumsum([_STATUS_BYTES, _core.BELL_BYTES, _core.RING_BYTES])
         status, self.bell, self.requests, self.replies = np.split(self._all, edges)
@@ -60,7 +65,7 @@ class Mailbox:
 
 
 def bytes_for(n_workers: int) -> int:
-    return _core.BELL_BYTES + n_workers * _MAILBOX_BYTES
+    return _COMMON_BYTES + n_workers * _MAILBOX_BYTES
 
 
 def callers_bell(memory: Array) -> Array:

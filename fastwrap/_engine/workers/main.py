@@ -77,7 +77,9 @@ class _Worker:
             lifeline = multiprocessing.parent_process().sentinel
         else:
             lifeline = self._link.lifeline.fileno()
-        arguments = lifeline, self._mailbox.is_orphaned, self._mailbox.has_closed
+        box = self._mailbox
+        clock = box.clock if self._link.keeps_time else None
+        arguments = lifeline, box.is_orphaned, box.has_closed, clock
         threading.Thread(target=_core.follow_parent, args=arguments, daemon=True).start()
 
     def on_sigterm(self, *_: object) -> None:

@@ -52,6 +52,7 @@ class Pool:
         self.start_method = layout.start_method or launch.default_start_method()
         self._pickling = Pickling.before_fork() if self.start_method == "fork" else Pickling()
         self._registry = b"" if self.start_method == "fork" else registry.pack()
+        self._pid = os.getpid()
         self._has_futex = _core.HAS_FUTEX and not portable_only()
         #: By index, the latest worker.
         self.workers: dict[int, WorkerShard] = {}
@@ -87,10 +88,7 @@ class Pool:
         with launch.launching(self.start_method) as start:
             listening, ringing = self._wires()
             self._worker_wires[index] = ringing
-            place, parent = (index, self._n_workers), os.getpid()
-            link = mailbox.Link(
-                self._file, place, ids, parent, self._lifeline, self._ringing, listening, self._spin
-            )
+            link = self._link(index, ids, listening)
             try:
                 handle = start(main.main, link, (env_fns, pickling) if is_forked else parcel)
             finally:
@@ -113,6 +111,19 @@ class Pool:
         with self._resources:
             self._resources.callback(_close, *self._worker_wires.values())
             close_all(workers.values())
+
+    def _link(self, index: int, ids: list[int], own_wire: socket.socket | None) -> mailbox.Link:
+        return mailbox.Link(
+            self._file,
+            (index, self._n_workers),
+            ids,
+            self._pid,
+            self._lifeline,
+            self._ringing,
+            own_wire,
+            self._spin,
+            keeps_time=self._layout.timeout is not None,
+        )
 
     def _wires(self) -> tuple[socket.socket | None, socket.socket | None]:
         return (None, None) if self._has_futex else socket.socketpair()

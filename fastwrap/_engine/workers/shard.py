@@ -58,7 +58,7 @@ class WorkerShard(_core.Requester):
         translate: Callable[[Build | Attach], Any],
         layout: Layout,
     ) -> None:
-        super().__init__(channel, wire.codec(pickling), bell, Step, Stepped)
+        super().__init__(channel, wire.codec(pickling), bell, mailbox.clock, Step, Stepped)
         #: multiprocessing's object for the worker, until that has been closed.
         self.process: BaseProcess | None = process.handle
         self.pid, self._owner = process.pid, os.getpid()
@@ -112,7 +112,7 @@ class WorkerShard(_core.Requester):
         worker = f"the worker of env {env} (pid {self.pid})"
         if not self._process.is_alive():
             error = WorkerError(f"{worker} {self._process.fate()}", env_index=env)
-        elif timeout and waited > timeout:
+        elif timeout and max(waited, self.clock.seconds_since(self.began)) > timeout:
             name = request.command if type(request) is Call else type(request).__name__.lower()
             message = f"env {env} did not finish {name!r} within {timeout:g} seconds"
             error = WorkerTimeoutError(message, env_index=env)
@@ -153,8 +153,10 @@ class WorkerShard(_core.Requester):
             self._release()
 
     def _until(self, condition: Callable[[], Any], seconds: float) -> Iterator[bool]:
-        stopwatch = Stopwatch()
-        while not condition() and self._process.is_alive() and stopwatch.read() < seconds:
+        stopwatch, began = Stopwatch(), self.clock.read()
+        while not condition() and self._process.is_alive():
+            if max(stopwatch.read(), self.clock.seconds_since(began)) >= seconds:
+                return
             self.channel.receive()  # A worker with replies that it cannot send reads no request.
             yield False
 

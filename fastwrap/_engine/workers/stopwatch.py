@@ -10,6 +10,7 @@ class Stopwatch:
 
     A longer gap counts only as far as this process was computing in it. The rest may have been
     Ctrl-Z, a scheduler's suspension or a frozen container, in which the workers stood still too.
+    It may also have been sleep, which only the workers' JobClock counts.
     """
 
     def __init__(self) -> None:
