@@ -2,9 +2,9 @@
 
 import itertools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,8 @@ from fastwrap._engine.messages import (
     Resume,
     Step,
 )
-from fastwrap._engine.shard import Shard
+from fastwrap._engine.shard import ReplaceableShard
+from fastwrap._errors import WorkerError
 
 
 @dataclass
@@ -34,26 +35,39 @@ class RestartPolicy:
     last_good: Buffers | None = None
 
 
+class _Setting(NamedTuple):
+    """A call that sets one value in one env, and its bytes from when it was made."""
+
+    call: Call
+    data: bytes
+
+
 class RestartingShard:
     """Passes everything on to the shard that ``start()`` gives, and starts another if it fails.
 
-    The replacement is brought to where the old one stood, and is given its open requests.
+    The replacement is brought to where the old one stood, and is given its open requests. All of
+    that is kept as bytes, since the caller may change a value once it has given it.
     """
 
-    def __init__(self, ids: list[int], start: Callable[[], Shard], policy: RestartPolicy) -> None:
+    def __init__(
+        self, ids: list[int], start: Callable[[], ReplaceableShard], policy: RestartPolicy
+    ) -> None:
         self._ids, self._start, self._policy = ids, start, policy
         self._shard = start()
         self._is_failing = False
-        self._open: dict[int, Request] = {}
+        # By ticket: the request, its bytes, and the settings that it makes if it succeeds.
+        self._open: dict[int, tuple[Request, bytes, Sequence[_Setting]]] = {}
         # The engine's tickets are positive. These are for the requests that set up a replacement.
         self._own_tickets = itertools.count(-1, -1)
         self._attach: Attach | None = None
-        self._settings: dict[tuple[Any, ...], Call] = {}
+        self._settings: dict[tuple[Any, ...], _Setting] = {}
         self._seeds: dict[int, int] = {}
 
     def submit(self, ticket: int, request: Request) -> None:
-        self._shard.submit(ticket, request)
-        self._open[ticket] = request
+        data = self._shard.encode(request)
+        settings = self._settings_in(request) if type(request) is Call else ()
+        self._shard.submit(ticket, request, data)
+        self._open[ticket] = request, data, settings
 
     def poll(self) -> tuple[int, Reply] | None:
         while not self._is_failing or self._replace():
@@ -61,16 +75,17 @@ class RestartingShard:
             if answer is None:
                 break
             ticket, reply = answer
-            request = self._open.get(ticket)
-            is_fatal = type(reply) is Failed and (reply.is_lost or type(request) is not Call)
-            if type(reply) is Failed and is_fatal:
+            request, _, settings = self._open.get(ticket, (None, b"", ()))
+            if type(reply) is Failed and (reply.is_lost or type(request) is not Call):
                 if not self._give_up_on(reply.error):
                     return ticket, Failed(reply.error, is_lost=True)
             elif request is not None:
                 while (oldest := next(iter(self._open))) != ticket:  # Ctrl-C took these replies.
                     del self._open[oldest]
                 del self._open[ticket]
-                if type(reply) is not Failed:
+                if type(request) is Call:
+                    self._remember_settings(settings, reply)
+                else:
                     self._remember(request)
                 return answer
         return None
@@ -101,12 +116,14 @@ class RestartingShard:
         assert self._policy.last_good is not None
         self._attach.buffers.copy_from(self._policy.last_good, self._ids)
         self._shard = self._start()
-        set_up: list[Request] = [Build(is_replacement=True), self._attach, *self._settings.values()]
-        set_up.append(Resume([self._next_seed(env) for env in self._ids]))
-        for request in set_up:
-            self._shard.submit(next(self._own_tickets), request)
-        for ticket, request in self._open.items():
-            self._shard.submit(ticket, request)
+        submit, own = self._shard.submit, self._own_tickets
+        submit(next(own), Build(is_replacement=True))
+        submit(next(own), self._attach)
+        for setting in self._settings.values():
+            submit(next(own), setting.call, setting.data)
+        submit(next(own), Resume([self._next_seed(env) for env in self._ids]))
+        for ticket, (request, data, _) in self._open.items():
+            submit(ticket, request, data)
         self._is_failing = False
         return True
 
@@ -120,14 +137,28 @@ class RestartingShard:
         if isinstance(request, Reset):
             seeds = zip(request.envs, request.seeds, strict=True)
             self._seeds.update((env, seed) for env, seed in seeds if seed is not None)
-        elif isinstance(request, Call) and request.command in SETTERS:
-            for env, arguments in zip(request.envs, request.arguments, strict=True):
-                key = env, request.command, *arguments[:-1]
-                self._settings.pop(key, None)  # So that they are made again in the same order.
-                self._settings[key] = Call([env], request.command, [arguments])
         elif isinstance(request, Attach):
             self._attach, buffers = request, request.buffers
             policy.last_good = policy.last_good or Buffers(buffers.tree.space, buffers.num_envs)
+
+    def _settings_in(self, call: Call) -> list[_Setting]:
+        if call.command not in SETTERS:
+            return []
+        pairs = zip(call.envs, call.arguments, strict=True)
+        singles = [Call([env], call.command, [arguments]) for env, arguments in pairs]
+        return [_Setting(single, self._shard.encode(single)) for single in singles]
+
+    def _remember_settings(self, settings: Sequence[_Setting], reply: Reply) -> None:
+        """Envs are called in order, so if one has raised, those before it took their settings."""
+        if type(reply) is Failed:
+            envs = [setting.call.envs[0] for setting in settings]
+            culprit = reply.error.env_index if isinstance(reply.error, WorkerError) else None
+            settings = settings[: envs.index(culprit) if culprit in envs else 0]
+        for setting in settings:
+            (env,), command, (arguments,), _ = setting.call
+            key = env, command, *arguments[:-1]
+            self._settings.pop(key, None)  # So that they are made again in the same order.
+            self._settings[key] = setting
 
     def _next_seed(self, env: int) -> int | None:
         """A seed that follows from the env's own, yet does not replay its first episodes."""

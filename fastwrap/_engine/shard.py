@@ -26,6 +26,16 @@ class Shard(Protocol):
         """Go on closing the envs, and say whether that is done. With ``force``, end at once."""
 
 
+class ReplaceableShard(Shard, Protocol):
+    """A shard whose requests can be put aside, and be given later to another for the same envs."""
+
+    def encode(self, request: Request) -> bytes:
+        """The request as it is now, whatever becomes of its values. Raises TypeError."""
+
+    def submit(self, ticket: int, request: Request, data: bytes | None = None) -> None:
+        """As for any shard. If there is ``data`` from ``encode``, that is what the envs get."""
+
+
 def close_all(shards: Iterable[Shard]) -> None:
     """Close shards side by side. None is left open, even if one raises or Ctrl-C comes."""
     remaining, errors = list(shards), []

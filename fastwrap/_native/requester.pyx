@@ -35,14 +35,18 @@ cdef class Requester:
         self.bell, self.clock = bell, clock
         self.step_type, self.stepped_type = step, stepped
 
-    def submit(self, ticket, request):
-        cdef Channel channel = self.channel
-        cdef double deadline
+    cpdef bytes encode(self, request):
         try:
             is_step = type(request) is self.step_type
-            data = self.codec.encode(request) if is_step else self._encode(request)
+            return self.codec.encode(request) if is_step else self._encode(request)
         except Unsendable as error:
             raise error.as_argument_error() from error
+
+    def submit(self, ticket, request, bytes data=None):
+        cdef Channel channel = self.channel
+        cdef double deadline
+        if data is None:
+            data = Requester.encode(self, request)  # Through the class, no override is looked for.
         if channel.unanswered:
             self.requests[ticket] = request
             channel.send(ticket, data)
