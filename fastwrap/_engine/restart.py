@@ -57,6 +57,8 @@ class RestartingShard:
         self._is_failing = False
         # By ticket: the request, its bytes, and the settings that it makes if it succeeds.
         self._open: dict[int, tuple[Request, bytes, Sequence[_Setting]]] = {}
+        # The reply to a call that a shard was lost in, until the replacement is there.
+        self._fatal_call: tuple[int, Reply] | None = None
         # The engine's tickets are positive. These are for the requests that set up a replacement.
         self._own_tickets = itertools.count(-1, -1)
         self._attach: Attach | None = None
@@ -71,18 +73,19 @@ class RestartingShard:
 
     def poll(self) -> tuple[int, Reply] | None:
         while not self._is_failing or self._replace():
+            if self._fatal_call:
+                failure, self._fatal_call = self._fatal_call, None
+                return failure
             answer = self._shard.poll()
             if answer is None:
                 break
             ticket, reply = answer
             request, _, settings = self._open.get(ticket, (None, b"", ()))
             if type(reply) is Failed and (reply.is_lost or type(request) is not Call):
-                if not self._give_up_on(reply.error):
+                if not self._give_up_on(ticket, request, reply.error):
                     return ticket, Failed(reply.error, is_lost=True)
             elif request is not None:
-                while (oldest := next(iter(self._open))) != ticket:  # Ctrl-C took these replies.
-                    del self._open[oldest]
-                del self._open[ticket]
+                self._forget_up_to(ticket)
                 if type(request) is Call:
                     self._remember_settings(settings, reply)
                 else:
@@ -93,11 +96,15 @@ class RestartingShard:
     def close(self, *, force: bool = False) -> bool:
         return self._shard.close(force=force)
 
-    def _give_up_on(self, error: Exception) -> bool:
+    def _give_up_on(self, ticket: int, request: Request | None, error: Exception) -> bool:
         """Decide to replace the shard, if it ever worked and a restart is left."""
         policy = self._policy
         if self._attach is None or policy.used >= policy.allowed:
             return False
+        if type(request) is Call and self._shard.has_begun():
+            # The call may be the cause, and would then end each replacement in turn.
+            self._forget_up_to(ticket)
+            self._fatal_call = ticket, Failed(error)
         policy.used += 1
         self._is_failing = True
         message = f"replacing a worker (restart {policy.used} of {policy.allowed}): {error}"
@@ -127,10 +134,15 @@ class RestartingShard:
         self._is_failing = False
         return True
 
+    def _forget_up_to(self, ticket: int) -> None:
+        while (oldest := next(iter(self._open))) != ticket:  # Ctrl-C took these replies.
+            del self._open[oldest]
+        del self._open[ticket]
+
     def _remember(self, request: Request) -> None:
         """Keep what a replacement would need of a request that has succeeded."""
         policy = self._policy
-        if isinstance(request, Step | Reset):
+        if type(request) is Step or type(request) is Reset:
             assert self._attach is not None
             assert policy.last_good is not None
             policy.last_good.copy_from(self._attach.buffers, request.envs)

@@ -35,6 +35,9 @@ class ReplaceableShard(Shard, Protocol):
     def submit(self, ticket: int, request: Request, data: bytes | None = None) -> None:
         """As for any shard. If there is ``data`` from ``encode``, that is what the envs get."""
 
+    def has_begun(self) -> bool:
+        """Whether the envs were set to work on the oldest request that has no reply."""
+
 
 def close_all(shards: Iterable[Shard]) -> None:
     """Close shards side by side. None is left open, even if one raises or Ctrl-C comes."""

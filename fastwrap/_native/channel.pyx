@@ -105,6 +105,14 @@ cdef class Channel:
         """For the end that asks: whether the oldest request, or its reply, is partly across."""
         return len(self.parts) > 0 or 0 < len(self.unsent) == self.unanswered
 
+    cdef Py_ssize_t unread(self) except -1:
+        """How many of the messages sent the other end has not yet read to their end."""
+        cdef Py_ssize_t i, count = len(self.unsent)
+        for i in range(SLOTS):
+            if fw_load(&self.outgoing[i].is_full) and self.outgoing[i].flags & LAST_PART:
+                count += 1
+        return count
+
     def wait_for_message(self, Bell own not None, double seconds):
         """``receive``, once all is sent. If nothing is here, wait once for this end's bell."""
         cdef uint32_t rings = own.count()

@@ -86,6 +86,10 @@ cdef class Requester:
         cdef list requests = list(self.requests.items())
         return requests[max(0, len(requests) - self.channel.unanswered)]
 
+    def has_begun(self):
+        """Whether the worker has read the oldest request. It reads one only to carry it out."""
+        return self.channel.unread() < self.channel.unanswered
+
     cdef inline void note_headway(self) noexcept:
         """Start the oldest request's time anew: a worker is not to blame for a message's journey."""
         self.headway = self.channel.headway
