@@ -9,6 +9,7 @@ from gymnasium.error import ResetNeeded
 
 from fastwrap._checks import whole_number
 from fastwrap._core import Batch, State
+from fastwrap._engine.calls import SETTERS
 from fastwrap._engine.engine import RESETTING, STEPPING, Engine, PendingCall
 from fastwrap._engine.layout import Layout
 from fastwrap._engine.messages import Convention
@@ -49,6 +50,8 @@ class Spares(LockStep):
         # A same step whose ended rows still lack their first observations, and those rows.
         self._unfinished: tuple[Batch, list[int]] | None = None
         self._background_calls: deque[PendingCall] = deque()
+        # The spares that a call has reached since their reset, which so may be out of date.
+        self._called: set[int] = set()
 
     @property
     def pending(self) -> State | None:
@@ -60,6 +63,8 @@ class Spares(LockStep):
         engine, given = self.engine, [seed for seed in seeds if seed is not None]
         self._unfinished = None
         if not given and self._has_spares_on_the_way():
+            for env in sorted(self._called.intersection(self._queue)):
+                self._reset_spare(env)
             if engine.can_step(self.rows):  # Rows whose game is over may then take a spare.
                 self.send_partial_reset(list(range(len(seeds))), seeds, options)
             else:
@@ -129,10 +134,7 @@ class Spares(LockStep):
             self.wait()
         call = super().send_call(command, rows, arguments)
         if rows is None:
-            spares, each = list(self._queue), arguments[:1] * len(self._queue)
-            self._background_calls.append(
-                self.engine.send_call(command, spares, each, wants_results=False)
-            )
+            self._call_spares(command, arguments[0])
         return call
 
     def set_default_options(self, options: list[Info | None] | Info | None) -> None:
@@ -152,8 +154,24 @@ class Spares(LockStep):
         if self.engine.states[self._queue[0]] is not RESETTING:
             raise ResetNeeded("before the first step, call reset(), for every env")
 
+    def _call_spares(self, command: str, arguments: tuple[Any, ...]) -> None:
+        spares = list(self._queue)
+        self._called.update(spares)
+        self._background_calls.append(
+            self.engine.send_call(command, spares, [arguments] * len(spares), wants_results=False)
+        )
+        # A spare enters its row with the result of a reset, so that must be the last to move it.
+        if command not in SETTERS and arguments[0] in ("reset", "step"):
+            keywords = arguments[-1]
+            for env in spares:
+                self._reset_spare(env, keywords.get("seed"), keywords.get("options"))
+
+    def _reset_spare(self, env: int, seed: int | None = None, options: Info | None = None) -> None:
+        self.engine.send_reset([env], [seed], [options])
+        self._called.discard(env)
+
     def _enqueue(self, env: int, seed: int | None = None) -> None:
-        self.engine.send_reset([env], [seed], [None])
+        self._reset_spare(env, seed)
         self._queue.append(env)
 
     def _replace_retired(self, rows: Iterable[int], state: State) -> list[int]:

@@ -13,7 +13,7 @@ import pytest
 import fastwrap
 from fastwrap import SubprocVecEnv, vector
 
-from envs import Counter, Faulty, Gated, Random, vector_space
+from envs import Counter, Faulty, Gated, Levelled, Random, vector_space
 from support import assert_same, wait_for
 
 pytestmark = pytest.mark.light
@@ -200,3 +200,34 @@ def test_a_reset_during_a_step_leaves_the_spares_in_line():
         venv.step_async([0])
         assert venv.reset().tolist() == [[0, 0]]
         assert [venv.step([0])[0].tolist() for _ in "ab"] == [[[0, 1]], [[1, 0]]]
+
+
+def call(env, name, *args, **kwargs):
+    (env.env_method if isinstance(env, SubprocVecEnv) else env.call)(name, *args, **kwargs)
+
+
+def first_observation_of_the_spare(env):
+    """Play the one row's episode of two steps, wherever it stands, until its next one begins."""
+    while (observation := env.step([0])[0][0].tolist())[1]:
+        pass
+    assert [*env.get_attr("tag"), *env.get_attr("t")] == observation
+    return observation
+
+
+@pytest.mark.parametrize("batch", [SubprocVecEnv, vector.AsyncVectorEnv])
+def test_a_spare_shows_the_state_that_a_call_has_left_it_in(batch):
+    with batch([partial(Levelled, 2)] * 2, spares=1) as env:
+        env.reset()
+        call(env, "reset", seed=7, options={"show_seed": True})
+        assert first_observation_of_the_spare(env) == [7, 0]
+        call(env, "step", 0)
+        assert first_observation_of_the_spare(env) == [0, 0]
+
+
+@pytest.mark.parametrize("batch", [SubprocVecEnv, vector.AsyncVectorEnv])
+def test_a_reset_brings_a_setting_to_the_spares_too(batch):
+    with batch([partial(Levelled, 2)] * 2, spares=1) as env:
+        env.reset()
+        call(env, "set_level", 5)
+        env.reset()
+        assert first_observation_of_the_spare(env) == [5, 0]
