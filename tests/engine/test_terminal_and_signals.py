@@ -234,6 +234,28 @@ def test_a_process_that_an_env_forks_takes_signals_as_usual(method):
     assert (result.returncode, result.stderr) == (0, "")
 
 
+@pytest.mark.parametrize("method", ["fork", "forkserver", "fresh"])
+def test_a_process_that_an_env_forks_is_interrupted_as_usual(method):
+    source = """
+        import os, signal, sys, fastwrap, envs
+        class Forking(envs.Counter):
+            def interrupt_a_child(self):
+                if (child := os.fork()) == 0:
+                    try:
+                        signal.raise_signal(signal.SIGINT)
+                    except KeyboardInterrupt:
+                        os._exit(5)
+                    os._exit(0)
+                return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        if __name__ == "__main__":
+            with fastwrap.SubprocVecEnv([Forking], sys.argv[1], restart=1) as venv:
+                print(*venv.env_method("interrupt_a_child"))
+                venv.processes[0].kill()
+                print(*venv.env_method("interrupt_a_child"))
+    """
+    assert run_script(source, method) == "5\n5\n"
+
+
 def test_suspended_time_does_not_count():
     source = """
         import fastwrap, envs, time
@@ -337,3 +359,36 @@ def test_an_envs_child_does_not_outlive_a_killed_caller(when, closes_in):
             for each in family:
                 with suppress(psutil.NoSuchProcess):
                     each.kill()
+
+
+STOPPED_AND_ORPHANED = """
+    import ctypes, os, signal, sys, psutil, fastwrap, envs, support
+    if __name__ == "__main__":
+        method, adopts = sys.argv[1], sys.argv[2] == "True"
+        # As the shell that is a container's first process does, adopt orphans in this session.
+        ctypes.CDLL(None).prctl(36, adopts, 0, 0, 0)  # PR_SET_CHILD_SUBREAPER
+        if (caller := os.fork()) == 0:
+            venv = fastwrap.SubprocVecEnv([envs.Counter], method, restart=1)
+            venv.processes[0].kill()
+            worker = psutil.Process(*venv.env_method("pid"))
+            worker.suspend()
+            support.wait_for(lambda: worker.status() == psutil.STATUS_STOPPED)
+            signal.raise_signal(signal.SIGSTOP)
+        os.waitpid(caller, os.WUNTRACED)
+        family = psutil.Process(caller).children(recursive=True)
+        os.kill(caller, signal.SIGKILL)
+        try:
+            support.wait_for(lambda: all(support.is_gone(each.pid) for each in family), 10)
+        finally:
+            for each in family:
+                if not support.is_gone(each.pid):
+                    each.kill()
+"""
+
+
+@pytest.mark.parametrize(
+    ("method", "portable"), [("fork", "0"), ("fork", "1"), ("forkserver", "0"), ("forkserver", "1")]
+)
+def test_a_stopped_worker_does_not_outlive_a_killed_caller(method, portable, monkeypatch):
+    monkeypatch.setenv("FASTWRAP_PORTABLE_IPC", portable)
+    run_script(STOPPED_AND_ORPHANED, method, str(portable == "0"), start_new_session=True)

@@ -56,6 +56,17 @@ def leave_if_unguarded() -> None:
         os._exit(UNGUARDED_STATUS)
 
 
+def let_fork_server_go() -> None:
+    """In a worker: let the server end with the caller, though it would wait for its children too.
+
+    Job control continues a stopped worker only once its parent, the server, is gone.
+    """
+    server: Any = forkserver._forkserver  # type: ignore[attr-defined]
+    if server._forkserver_pid is None and server._forkserver_alive_fd is not None:
+        os.close(server._forkserver_alive_fd)
+        server._forkserver_alive_fd = None
+
+
 @contextmanager
 def launching(method: str) -> Iterator[Callable[..., BaseProcess]]:
     """Gives ``start(target, *arguments)``. Ctrl-C is put off until the block ends.

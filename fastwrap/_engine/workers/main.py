@@ -1,6 +1,7 @@
 """The life of a worker process."""
 
 import multiprocessing
+import os
 import signal
 import sys
 import threading
@@ -26,7 +27,7 @@ from fastwrap._engine.messages import (
 )
 from fastwrap._engine.runner import Runner
 from fastwrap._engine.system import clear_mpi_env_vars, process_status
-from fastwrap._engine.workers import mailbox, registry, signals, wire
+from fastwrap._engine.workers import launch, mailbox, registry, signals, wire
 from fastwrap._engine.workers.mailbox import Link, Phase
 from fastwrap._engine.workers.pickling import Pickling
 from fastwrap._types import EnvFactory
@@ -76,7 +77,9 @@ class _Worker:
         if sys.platform == "win32":
             lifeline = multiprocessing.parent_process().sentinel
         else:
-            lifeline = self._link.lifeline.fileno()
+            lifeline = os.dup(self._link.lifeline.fileno())  # The thread outlasts the link.
+            signals.continue_when_closed(lifeline)
+            launch.let_fork_server_go()
         box = self._mailbox
         clock = box.clock if self._link.keeps_time else None
         arguments = lifeline, box.is_orphaned, box.has_closed, clock

@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from fastwrap import _core
+from fastwrap._engine.system import portable_only
 
 if sys.platform != "win32":
     import fcntl
@@ -90,6 +91,20 @@ def detach(on_sigterm: Callable[..., None], start_thread: Callable[[], None]) ->
     if sys.platform != "win32":
         _restore_in_forks(ours, usual)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _HELD)
+
+
+def continue_when_closed(lifeline: int) -> None:
+    """Have Linux send SIGCONT when the caller is gone, which a stopped process cannot see itself.
+
+    Elsewhere that is left to job control, which continues a group once it has been orphaned.
+    """
+    if sys.platform == "linux" and not portable_only():
+        with suppress(OSError):  # There is no /proc.
+            # An open file has one owner, so the pipe that every worker shares is opened anew.
+            own = os.open(f"/proc/self/fd/{lifeline}", os.O_RDONLY | os.O_NONBLOCK)
+            fcntl.fcntl(own, fcntl.F_SETOWN, os.getpid())
+            fcntl.fcntl(own, fcntl.F_SETSIG, signal.SIGCONT)
+            fcntl.fcntl(own, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
 
 
 def _restore_in_forks(ours: _Handlers, usual: _Handlers) -> None:
