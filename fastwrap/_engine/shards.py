@@ -10,7 +10,7 @@ from fastwrap._engine.layout import Layout
 from fastwrap._engine.local import LocalShard
 from fastwrap._engine.restart import RestartingShard, RestartPolicy
 from fastwrap._engine.shard import Shard, close_all
-from fastwrap._engine.workers.pool import Pool
+from fastwrap._engine.workers.pool import Pool, Share
 from fastwrap._engine.workers.shard import WorkerShard
 from fastwrap._types import Array, Env, EnvFactory
 
@@ -89,11 +89,12 @@ class Shards:
         return vars(self)
 
     def _start_workers(self, env_fns: list[EnvFactory]) -> None:
-        pool = self._pool = Pool(self._layout, len(self._worker_shares))
+        shares = [Share(index, ids, env_fns) for index, ids in enumerate(self._worker_shares)]
+        pool = self._pool = Pool(self._layout, shares)
         # This also runs when the env is collected, and at exit before multiprocessing's join.
         self._close_pool = multiprocessing.util.Finalize(self, pool.close, exitpriority=10)
         policy = RestartPolicy(self._layout.restart)
-        for index, share in enumerate(self._worker_shares):
-            start = partial(pool.start, index, list(share), [env_fns[env] for env in share])
-            shard = RestartingShard(list(share), start, policy) if policy.allowed else start()
-            self.shares.append((shard, share))
+        for share, ids in zip(shares, self._worker_shares, strict=True):
+            start = partial(pool.start, share)
+            shard = RestartingShard(share.ids, start, policy) if policy.allowed else start()
+            self.shares.append((shard, ids))

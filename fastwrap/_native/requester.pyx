@@ -91,7 +91,7 @@ cdef class Requester:
         return self.channel.unread() < self.channel.unanswered
 
     cdef inline void note_headway(self) noexcept:
-        """Start the oldest request's time anew: a worker is not to blame for a message's journey."""
+        """Start the oldest request's time anew, as no env is to blame for a message's journey."""
         self.headway = self.channel.headway
         if self.channel.unanswered:
             self.next_patrol, self.has_patrolled = fw_now() + PATROL_INTERVAL, False

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from multiprocessing import forkserver, resource_tracker, spawn
+from multiprocessing.context import get_spawning_popen
 from multiprocessing.process import BaseProcess
 from typing import Any
 
@@ -16,7 +17,7 @@ from fastwrap._engine.workers import signals
 from fastwrap._engine.workers.pickling import Pickling
 from fastwrap._types import EnvFactory
 
-_WORKER_NAME = "fastwrap-worker"
+WORKER_NAME = "fastwrap-worker"
 
 #: The exit status of a worker that found itself running its parent's unguarded script.
 UNGUARDED_STATUS = 87
@@ -52,7 +53,7 @@ def default_start_method() -> str:
 def leave_if_unguarded() -> None:
     """In a worker that is still importing the main script, exit quietly: the parent explains."""
     process = multiprocessing.current_process()
-    if process.name == _WORKER_NAME and getattr(process, "_inheriting", False):
+    if process.name == WORKER_NAME and getattr(process, "_inheriting", False):
         os._exit(UNGUARDED_STATUS)
 
 
@@ -61,7 +62,7 @@ def let_fork_server_go() -> None:
 
     Job control continues a stopped worker only once its parent, the server, is gone.
     """
-    server: Any = forkserver._forkserver  # type: ignore[attr-defined]
+    server: Any = forkserver._forkserver
     if server._forkserver_pid is None and server._forkserver_alive_fd is not None:
         os.close(server._forkserver_alive_fd)
         server._forkserver_alive_fd = None
@@ -76,7 +77,7 @@ def launching(method: str) -> Iterator[Callable[..., BaseProcess]]:
     context: Any = multiprocessing.get_context("spawn" if method == "fresh" else method)
 
     def start(target: Callable[..., None], *arguments: Any) -> BaseProcess:
-        process: BaseProcess = context.Process(None, target, _WORKER_NAME, arguments, daemon=True)
+        process: BaseProcess = context.Process(None, target, WORKER_NAME, arguments, daemon=True)
         try:
             process.start()
         except (EOFError, ConnectionError) as error:
@@ -99,18 +100,21 @@ def launching(method: str) -> Iterator[Callable[..., BaseProcess]]:
 
 
 @contextmanager
-def _for_this_thread(module: Any, name: str, ours: Callable[..., Any]) -> Iterator[None]:
+def _for_this_thread(owner: Any, name: str, ours: Callable[..., Any]) -> Iterator[None]:
     """Turn this thread's calls of a function of multiprocessing into ``ours(theirs, ...)``."""
-    theirs, thread = getattr(module, name), threading.get_ident()
+    theirs, thread, is_own = getattr(owner, name), threading.get_ident(), name in vars(owner)
 
     def either(*arguments: Any) -> Any:
         return ours(theirs, *arguments) if threading.get_ident() == thread else theirs(*arguments)
 
-    setattr(module, name, either)
+    setattr(owner, name, either)
     try:
         yield
     finally:
-        setattr(module, name, theirs)
+        if is_own:
+            setattr(owner, name, theirs)
+        else:
+            delattr(owner, name)
 
 
 def _without_script(get_data: Callable[[str], dict[str, Any]], name: str) -> dict[str, Any]:
@@ -130,16 +134,33 @@ class Parcel:
     channel, where neither their size nor a failure to load them can hang the start.
     """
 
-    def __init__(self, env_fns: Sequence[EnvFactory], pickling: Pickling) -> None:
-        self._env_fns, self._pickling = env_fns, pickling
+    def __init__(self, env_fns: Sequence[EnvFactory]) -> None:
+        self._env_fns, self.pickling = env_fns, Pickling()
         self.pickled: bytes | None = None
+        self._holds_descriptors = False
+
+    def for_next_start(self) -> "Parcel":
+        """The same bytes, as the factories' values may have changed since they were given.
+
+        But a descriptor is handed to one process by pickling it, and so must be pickled again.
+        """
+        return Parcel(self._env_fns) if self._holds_descriptors else self
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self.pickled is None:
+            self.pickled = self._pickle()
+        return pickle.loads, (pickle.dumps(None),)
+
+    def _pickle(self) -> bytes:
+        def hand_over(duplicate: Callable[[int], int], descriptor: int) -> int:
+            self._holds_descriptors = True
+            return duplicate(descriptor)
+
         try:
-            self.pickled = self._pickling.dumps_first(self._env_fns)
+            with _for_this_thread(get_spawning_popen(), "duplicate_for_child", hand_over):
+                return self.pickling.dumps_first(self._env_fns)
         except Exception as error:
             raise TypeError(
                 f"an env factory cannot be sent to a worker ({error}). Have it create what it "
                 "needs when it is called, or pass start_method='fork'"
             ) from error
-        return pickle.loads, (pickle.dumps(None),)

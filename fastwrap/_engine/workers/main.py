@@ -12,6 +12,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from fastwrap import _core
 from fastwrap._engine import failure
 from fastwrap._engine.buffers import Buffers
@@ -21,6 +23,7 @@ from fastwrap._engine.messages import (
     Close,
     MapBuffers,
     Raised,
+    Resume,
     Step,
     Stepped,
     Unpack,
@@ -156,6 +159,8 @@ class _Worker:
             allocate = partial(self._link.file.map, request.offset)
             self._buffers = Buffers(request.space, request.num_envs, allocate)
             return Attach(self._buffers, request.convention)
+        if type(request) is Resume:  # An env that draws from here would replay its first episodes.
+            np.random.seed(request.seeds[0])
         return request
 
     def _describe(self, error: BaseException) -> Raised:

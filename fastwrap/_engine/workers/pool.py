@@ -3,11 +3,13 @@
 import multiprocessing
 import os
 import socket
+import warnings
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 from typing import Any
 
 from fastwrap import _core
@@ -20,6 +22,7 @@ from fastwrap._engine.workers.memory import SharedFile
 from fastwrap._engine.workers.pickling import Pickling
 from fastwrap._engine.workers.process import WorkerProcess
 from fastwrap._engine.workers.shard import WorkerShard
+from fastwrap._engine.workers.template import Template
 from fastwrap._types import Array, EnvFactory
 
 # Long enough to outlast the spread between two Atari shares, as waking a core is slow and erratic.
@@ -43,12 +46,25 @@ def spin_seconds(n_workers: int) -> float:
     return _SPIN_SECONDS if n_workers + 1 <= usable_cores() else 0.0
 
 
+class Share:
+    """The envs of one worker, and of its replacements.
+
+    A pool keeps none of these. It lives until it is closed, and a factory may lead back to the
+    batch, which must be free to become garbage and so close the pool.
+    """
+
+    def __init__(self, index: int, ids: range, env_fns: Sequence[EnvFactory]) -> None:
+        self.index, self.ids = index, list(ids)
+        self.env_fns = [env_fns[env] for env in ids]
+        self.parcel = launch.Parcel(self.env_fns)
+
+
 class Pool:
     """Owns the shared memory, the caller's bell and the workers. ``close`` releases them all."""
 
-    def __init__(self, layout: Layout, n_workers: int) -> None:
+    def __init__(self, layout: Layout, shares: list[Share]) -> None:
         launch.leave_if_unguarded()
-        self._layout, self._n_workers, self._spin = layout, n_workers, spin_seconds(n_workers)
+        self._layout, self._n_workers, self._spin = layout, len(shares), spin_seconds(len(shares))
         self.start_method = layout.start_method or launch.default_start_method()
         self._pickling = Pickling.before_fork() if self.start_method == "fork" else Pickling()
         self._registry = b"" if self.start_method == "fork" else registry.pack()
@@ -57,16 +73,22 @@ class Pool:
         #: By index, the latest worker.
         self.workers: dict[int, WorkerShard] = {}
         self._worker_wires: dict[int, socket.socket | None] = {}
+        self._template: Template | None = None
         with ExitStack() as stack:
             self._file = SharedFile.create()
             stack.callback(self._file.close)
-            self._memory = self.allocate(mailbox.bytes_for(n_workers))
+            self._memory = self.allocate(mailbox.bytes_for(len(shares)))
             self._lifeline, held = map(stack.enter_context, multiprocessing.Pipe(duplex=False))
             _held_lifelines.add(held)
             listening, self._ringing = self._wires()
             stack.callback(_close, listening, self._ringing)
             #: Rings once for each reply.
             self.bell = _core.Bell(mailbox.callers_bell(self._memory), listening, self._spin)
+            if self.start_method == "fork" and layout.restart:
+                with launch.launching("fork") as start:
+                    works = [partial(self._work_in_fork, share) for share in shares]
+                    self._template = Template(start, works, self._lifeline)
+                    stack.callback(self._template.close)
             self._resources = stack.pop_all()
 
     def allocate(self, size: int) -> Array:
@@ -74,29 +96,32 @@ class Pool:
         self._last_offset = self._file.reserve(size)
         return self._file.map(self._last_offset, size)
 
-    def start(self, index: int, ids: list[int], env_fns: Sequence[EnvFactory]) -> WorkerShard:
-        """Start the worker with this index, or its replacement."""
+    def start(self, share: Share) -> WorkerShard:
+        """Start the worker for this share, or its replacement."""
+        index, ids = share.index, share.ids
         box = mailbox.Mailbox(self._memory, index)
         if index in self.workers:
             self.workers[index].close(force=True)
             _close(self._worker_wires[index])
             box.clear()
         box.current_env[0] = ids[0]
-        is_forked = self.start_method == "fork"
-        pickling = self._pickling if is_forked else Pickling()
-        parcel = launch.Parcel(env_fns, pickling)
+        parcel = share.parcel = share.parcel.for_next_start()
         with launch.launching(self.start_method) as start:
             listening, ringing = self._wires()
             self._worker_wires[index] = ringing
-            link = self._link(index, ids, listening)
             try:
-                handle = start(main.main, link, (env_fns, pickling) if is_forked else parcel)
+                if self.start_method == "fork":
+                    handle, pickling = self._fork(start, share, listening), self._pickling
+                else:
+                    handle = start(main.main, self._link(share, listening), parcel)
+                    pickling = parcel.pickling
             finally:
                 _close(listening)
+            process, layout = WorkerProcess(handle), self._layout
             channel = _core.Channel(box.requests, box.replies, _core.Bell(box.bell, ringing))
             translate = partial(self._translate, parcel.pickled)
             self.workers[index] = WorkerShard(
-                ids, WorkerProcess(handle), box, channel, self.bell, pickling, translate, self._layout
+                ids, process, box, channel, self.bell, pickling, translate, layout
             )
         return self.workers[index]
 
@@ -112,11 +137,30 @@ class Pool:
             self._resources.callback(_close, *self._worker_wires.values())
             close_all(workers.values())
 
-    def _link(self, index: int, ids: list[int], own_wire: socket.socket | None) -> mailbox.Link:
+    def _fork(
+        self, start: Callable[..., BaseProcess], share: Share, wire: socket.socket | None
+    ) -> BaseProcess:
+        if self._template and share.index in self.workers:
+            try:
+                return self._template.fork(share.index, wire)
+            except (EOFError, ConnectionError):
+                self._template = None
+                warnings.warn(
+                    "the process that replacements are forked from has been killed. They are now "
+                    "forked from the script, so their factories see whatever it has changed",
+                    RuntimeWarning,
+                    stacklevel=2,
+                )
+        return start(self._work_in_fork, share, wire)
+
+    def _work_in_fork(self, share: Share, wire: socket.socket | None) -> None:
+        main.main(self._link(share, wire), (share.env_fns, self._pickling))
+
+    def _link(self, share: Share, own_wire: socket.socket | None) -> mailbox.Link:
         return mailbox.Link(
             self._file,
-            (index, self._n_workers),
-            ids,
+            (share.index, self._n_workers),
+            share.ids,
             self._pid,
             self._lifeline,
             self._ringing,
