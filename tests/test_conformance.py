@@ -4,6 +4,7 @@ Each batch is reduced to the episodes that its envs played, which must be those 
 play. So wrapping and then batching must equal batching and then wrapping.
 """
 
+import multiprocessing
 from contextlib import closing
 from copy import deepcopy
 from functools import partial
@@ -24,6 +25,7 @@ pytestmark = pytest.mark.light
 
 ENVS, STEPS = 3, 40
 WORKERS = {"n_workers": 1, "caller_steps": True}
+QUICKEST_START = "fork" if "fork" in multiprocessing.get_all_start_methods() else "spawn"
 MODES = ["NextStep", "SameStep", "Disabled"]
 
 
@@ -249,7 +251,7 @@ def start_vec_env(venv):
 @pytest.mark.parametrize("pair", [*VEC_ENV_PAIRS, "reused"])
 def test_the_caller_owns_what_a_vec_env_returns(pair, in_workers):
     make, _, wrap = VEC_ENV_PAIRS.get(pair, (Counter, None, lambda env: env))
-    cls = partial(fastwrap.SubprocVecEnv, start_method="fork", **WORKERS)
+    cls = partial(fastwrap.SubprocVecEnv, start_method=QUICKEST_START, **WORKERS)
     cls = cls if in_workers else fastwrap.DummyVecEnv
     assert_owned(*(wrap(cls([make] * ENVS)) for _ in "ab"), start_vec_env)
 
