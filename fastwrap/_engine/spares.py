@@ -9,7 +9,6 @@ from gymnasium.error import ResetNeeded
 
 from fastwrap._checks import whole_number
 from fastwrap._core import Batch, State
-from fastwrap._engine.calls import SETTERS
 from fastwrap._engine.engine import RESETTING, STEPPING, Engine, PendingCall
 from fastwrap._engine.layout import Layout
 from fastwrap._engine.messages import Convention
@@ -134,7 +133,7 @@ class Spares(LockStep):
             self.wait()
         call = super().send_call(command, rows, arguments)
         if rows is None:
-            self._call_spares(command, arguments[0])
+            self._call_spares(command, arguments[0], call)
         return call
 
     def set_default_options(self, options: list[Info | None] | Info | None) -> None:
@@ -154,15 +153,17 @@ class Spares(LockStep):
         if self.engine.states[self._queue[0]] is not RESETTING:
             raise ResetNeeded("before the first step, call reset(), for every env")
 
-    def _call_spares(self, command: str, arguments: tuple[Any, ...]) -> None:
+    def _call_spares(self, command: str, arguments: tuple[Any, ...], of_rows: PendingCall) -> None:
         spares = list(self._queue)
         self._called.update(spares)
         self._background_calls.append(
             self.engine.send_call(command, spares, [arguments] * len(spares), wants_results=False)
         )
         # A spare enters its row with the result of a reset, so that must be the last to move it.
-        if command not in SETTERS and arguments[0] in ("reset", "step"):
-            keywords = arguments[-1]
+        if command in ("method", "get_or_call") and arguments[0] in ("reset", "step"):
+            # Keywords that the envs refuse fail only the call, but would fail a reset for good.
+            self.engine.wait(of_rows.missing)
+            keywords = {} if of_rows.errors() else arguments[-1]
             for env in spares:
                 self._reset_spare(env, keywords.get("seed"), keywords.get("options"))
 

@@ -231,3 +231,12 @@ def test_a_reset_brings_a_setting_to_the_spares_too(batch):
         call(env, "set_level", 5)
         env.reset()
         assert first_observation_of_the_spare(env) == [5, 0]
+
+
+@pytest.mark.filterwarnings("ignore:a call failed in a spare")
+def test_a_call_of_reset_that_fails_leaves_the_spares_usable():
+    with SubprocVecEnv(counters(2, 2), spares=1) as venv:
+        venv.reset()
+        with pytest.raises(fastwrap.WorkerError, match="Seed"):
+            venv.env_method("reset", seed=-1)
+        assert first_observation_of_the_spare(venv) == [1, 0]
