@@ -89,6 +89,10 @@ class ActionsError(ValueError, TypeError):
     """The actions are not one for each env. Gymnasium raises TypeError for a single action."""
 
 
+class RefusalError(ValueError, TypeError):
+    """A vector env cannot do what it was asked, and has moved none of its envs."""
+
+
 class LoadMonitorResultsError(ValueError):
     """There is no monitor log to load, or under ``strict=True`` a log is damaged."""
 

@@ -2,6 +2,7 @@
 
 import signal
 from functools import partial
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -169,3 +170,30 @@ def test_ctrl_c_between_the_halves_of_a_step_asks_for_a_reset(monkeypatch):
         venv.step([0, 0])
     venv.reset()
     assert venv.step([0, 0])[0].tolist() == [[0, 0, 0, 1]] * 2
+
+
+@pytest.mark.parametrize("base", [gym.vector.SyncVectorEnv, vector.SyncVectorEnv])
+@pytest.mark.parametrize("call", ["step", "reset"])
+def test_an_env_that_raised_after_others_had_moved_asks_for_a_reset(base, call):
+    env = base([Counter, partial(Faulty, "raise")])
+    env = vector.RecordEpisodeStatistics(vector.FrameStackObservation(env, 3))
+    env.reset()
+    Path("once").touch()
+    with pytest.raises(ValueError, match="boom"):
+        env.step([0, 3]) if call == "step" else env.reset(options={"fail_once": "once"})
+    for layer in (env, env.env):
+        with pytest.raises(ResetNeeded):
+            layer.step([0, 0])
+    env.reset()
+    assert env.step([0, 0])[0][0, :, 1].tolist() == [0, 0, 1]
+
+
+def test_a_peers_refusal_needs_no_reset():
+    env = vector.RecordEpisodeStatistics(gym.vector.AsyncVectorEnv([Counter]))
+    env.reset()
+    env.unwrapped.call_async("pid")
+    with pytest.raises(gym.error.AlreadyPendingCallError):
+        env.step([0])
+    env.unwrapped.call_wait()
+    assert [env.step([0])[2].all() for _ in range(3)] == [False, False, True]
+    env.close()

@@ -33,7 +33,7 @@ from fastwrap._vector.base import (
     whole_batch,
 )
 from fastwrap._vector.engine_env import EngineVectorEnv
-from fastwrap._vector.guard import is_refusal
+from fastwrap._vector.guard import counter_of, has_missed_a_move
 
 _OF_SEPARATE_ENVS = (EngineVectorEnv, SyncVectorEnv, AsyncVectorEnv)
 _QUERIES = ("get_wrapper_attr", "has_wrapper_attr", "compute_reward")
@@ -78,7 +78,7 @@ class _AsVecEnv(VecEnv):
         #: How many steps after an episode's end only reset the env. Scores leaves them out.
         self._reset_steps = int(self._mode is AutoresetMode.NEXT_STEP and not is_safe)
         self._actions: list[Any] = []
-        self._needs_reset = False
+        self._needs_reset, self._counter = False, counter_of(env)
         super().__init__(env.num_envs, env.single_observation_space, env.single_action_space)
 
     def reset(self) -> Any:
@@ -108,10 +108,11 @@ class _AsVecEnv(VecEnv):
     def step_wait(self) -> VecStep:
         if not self._actions:
             raise NotSteppingError
+        moves = self._counter._moves
         try:
             return self._step(self._actions.pop())
         except BaseException as error:  # Envs whose episodes ended may not have been reset.
-            self._needs_reset = not is_refusal(error, self.env.unwrapped)
+            self._needs_reset = has_missed_a_move(error, self._counter, moves)
             raise
 
     def _step(self, actions: Any) -> VecStep:

@@ -8,6 +8,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
 from fastwrap import _core
+from fastwrap._errors import RefusalError
 from fastwrap._spaces import Tree
 from fastwrap._statistics.chain import VectorChain
 from fastwrap._types import Array, Info, Mask, Reset, Space, VectorStep
@@ -79,6 +80,8 @@ class MaskedWrapper(Closing, VectorChain, VectorWrapper):
     With a ``batch_size``, a reset is ``_forget`` for all envs, and then steps that nobody acted in.
     """
 
+    _foreign: Any = None
+
     def __init__(self, env: AnyVectorEnv) -> None:
         if not isinstance(env, VectorEnv):
             raise TypeError(
@@ -97,7 +100,7 @@ class MaskedWrapper(Closing, VectorChain, VectorWrapper):
     def reset(self, *, seed: Any = None, options: Info | None = None) -> Reset:
         mask, _ = split_reset_mask(options, self.num_envs)
         if not mask.all() and type(self.env.unwrapped).__module__.startswith("gymnasium.envs."):
-            raise ValueError(
+            raise RefusalError(
                 f"{self.env.unwrapped} ignores a reset_mask, and would reset every env"
             )
         # Gymnasium's envs take the mask out of the dict that they are given.
@@ -162,7 +165,7 @@ class MaskedWrapper(Closing, VectorChain, VectorWrapper):
 
     def _inner(self, method: str) -> Any:
         if not self.batch_size:
-            raise ValueError(f"{method} is for envs that were made with a batch_size")
+            raise RefusalError(f"{method} is for envs that were made with a batch_size")
         return getattr(self.env, method)
 
     def _follow(self, step: VectorStep) -> VectorStep:

@@ -32,6 +32,8 @@ class EngineVectorEnv(Closing, VectorChain, VectorEnv[Any, Any, Any]):
     """Its results are the same in every layout. ``seed`` is for each env's first reset."""
 
     _convention = Convention("", reset_keywords=("seed", "options"))
+    #: How often results have been taken. By this a wrapper can tell that it has missed some.
+    _moves = 0
 
     def __init__(
         self,
@@ -323,6 +325,7 @@ class EngineVectorEnv(Closing, VectorChain, VectorEnv[Any, Any, Any]):
             self._check_pending(what)
         if timeout is not None and not schedule.wait(timeout):
             raise _timed_out(what, timeout)
+        self._moves += 1
         # Shared memory is never handed out: a kept view would change under the caller's hands.
         batch = schedule.finish(copy=self.copy or bool(self._engine.shards.allocate))
         leaves, infos = batch.observations, batch.infos
@@ -338,6 +341,10 @@ class EngineVectorEnv(Closing, VectorChain, VectorEnv[Any, Any, Any]):
             columns["_env_id"] = columns["env_id"] >= 0
         observations = self._engine.tree.build(leaves)
         return observations, batch.rewards, batch.terminated, batch.truncated, columns
+
+    def _has_moved_since(self, moves: int) -> bool:
+        """Envs that are broken refuse to go on by themselves, and say why."""
+        return self._moves != moves and self._engine.is_usable
 
     def _partial_batches(self, method: str) -> PartialBatches:
         if not isinstance(self._schedule, PartialBatches):

@@ -1,14 +1,45 @@
 """Refusing to step on after an exception or Ctrl-C has left a step half done."""
 
-import traceback
+import multiprocessing
+from collections.abc import Callable
 from typing import Any
 
-from gymnasium.error import ResetNeeded
-from gymnasium.vector import SyncVectorEnv
+from gymnasium import error as errors
 
-from fastwrap._errors import MISSED_STEP
+from fastwrap._chains.reading import schedule_of
+from fastwrap._errors import MISSED_STEP, RefusalError
 from fastwrap._types import Info, Reset, VectorStep
-from fastwrap._vector.base import MaskedWrapper, split_reset_mask
+from fastwrap._vector.base import AnyVectorEnv, MaskedWrapper, split_reset_mask
+
+# Whoever raises one of these has moved no env, or has kept the results for a later call.
+_REFUSALS = (
+    RefusalError,
+    errors.AlreadyPendingCallError,
+    errors.ClosedEnvironmentError,
+    errors.NoAsyncCallError,
+    multiprocessing.TimeoutError,
+)
+
+
+class Uncounted:
+    """Stands for another library's base, which may have moved some envs before any error."""
+
+    _moves = 0
+
+    def _has_moved_since(self, moves: int) -> bool:
+        return True
+
+
+def counter_of(env: AnyVectorEnv) -> Any:
+    """What has ``_moves`` and ``_has_moved_since`` for the envs under ``env``."""
+    return env.unwrapped if schedule_of(env.unwrapped) else Uncounted()
+
+
+def has_missed_a_move(error: BaseException, counter: Any, moves: int) -> bool:
+    """Whether envs may have moved unseen in a call that began at ``moves`` and raised ``error``."""
+    if not isinstance(error, Exception):  # Ctrl-C can come anywhere.
+        return True
+    return not isinstance(error, _REFUSALS) and bool(counter._has_moved_since(moves))
 
 
 class GuardedWrapper(MaskedWrapper):
@@ -17,63 +48,53 @@ class GuardedWrapper(MaskedWrapper):
     _needs_reset = False
     #: Whether the state is still right after ``_after_step`` has raised an exception.
     _survives_own_errors = False
+    _counter: Any = Uncounted()
+
+    def __init__(self, env: AnyVectorEnv) -> None:
+        super().__init__(env)
+        self._counter = counter_of(env)
 
     def reset(self, seed: Any = None, options: Info | None = None) -> Reset:
         mask, _ = split_reset_mask(options, self.num_envs)
-        try:
-            result = super().reset(seed=seed, options=options)
-        except BaseException as error:
-            self._needs_reset |= not raised_in(error, self.unwrapped, "reset")
-            raise
-        if mask.all():
-            self._needs_reset = False
+        result: Reset = self._guarded(super().reset, seed=seed, options=options)
+        self._needs_reset &= not mask.all()
         return result
 
     def async_reset(self, *args: Any, **kwargs: Any) -> None:
-        try:
-            super().async_reset(*args, **kwargs)
-        except BaseException as error:
-            self._needs_reset |= not raised_in(error, self.unwrapped, "async_reset")
-            raise
+        self._guarded(super().async_reset, *args, **kwargs)
         self._needs_reset = False
 
     def step(self, actions: Any, env_id: Any = None) -> VectorStep:
         if self._needs_reset and not self.closed:
-            raise ResetNeeded(MISSED_STEP)
+            raise errors.ResetNeeded(MISSED_STEP)
+        env: Any = self._foreign or self.env
+        moves, step = self._counter._moves, None
         try:
-            return MaskedWrapper.step(self, actions, env_id)
+            step = env.step(actions) if env_id is None else env.step(actions, env_id)
+            return self._follow(step)
         except BaseException as error:
-            self._step_failed(error)
+            self._failed(error, moves, is_own=step is not None)
             raise
 
     def recv(self, *args: Any, **kwargs: Any) -> VectorStep:
         if self._needs_reset and not self.closed:
-            raise ResetNeeded(MISSED_STEP)
+            raise errors.ResetNeeded(MISSED_STEP)
+        receive, moves, step = self._inner("recv"), self._counter._moves, None
         try:
-            return super().recv(*args, **kwargs)
+            step = receive(*args, **kwargs)
+            return self._follow(step)
         except BaseException as error:
-            self._step_failed(error)
+            self._failed(error, moves, is_own=step is not None)
             raise
 
-    def _step_failed(self, error: BaseException) -> None:
-        is_survived = self._survives_own_errors and raised_in(error, self, "_after_step")
-        self._needs_reset |= not (is_survived or is_refusal(error, self.unwrapped))
+    def _guarded(self, reset: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        moves = self._counter._moves
+        try:
+            return reset(*args, **kwargs)
+        except BaseException as error:
+            self._failed(error, moves)
+            raise
 
-
-def is_refusal(error: BaseException, base: object) -> bool:
-    """Whether the base env raised ``error`` without moving any env, or will refuse to go on."""
-    if isinstance(base, SyncVectorEnv) and raised_in(error, base, "step_wait"):
-        return False  # One of our envs in this process raised it, after others had stepped.
-    return raised_in(error, base, "step") or raised_in(error, base, "recv")
-
-
-def raised_in(error: BaseException, owner: object, method: str) -> bool:
-    """Whether ``error`` is an Exception, and so no Ctrl-C, that came out of ``owner.method``.
-
-    Its type cannot tell a step that the base env refused, which moved no env, from one that a
-    wrapper dropped. Its traceback can, and costs nothing until there is an error.
-    """
-    return isinstance(error, Exception) and any(
-        frame.f_code.co_name == method and frame.f_locals.get("self") is owner
-        for frame, _ in traceback.walk_tb(error.__traceback__)
-    )
+    def _failed(self, error: BaseException, moves: int, *, is_own: bool = False) -> None:
+        if not (is_own and self._survives_own_errors and isinstance(error, Exception)):
+            self._needs_reset |= has_missed_a_move(error, self._counter, moves)
