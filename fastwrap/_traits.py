@@ -25,6 +25,8 @@ class Trait(enum.Flag):
     NORMALIZES_REWARDS = enum.auto()
     #: It passes frames on unseen. A subclass with a ``step`` or ``reset`` of its own loses this.
     BLIND = enum.auto()
+    #: It plays an Atari game's frames in the compiled step.
+    FUSED = enum.auto()
     #: A reset of some envs is refused, or wipes what it holds for all of them.
     RESETS_ALL = enum.auto()
 

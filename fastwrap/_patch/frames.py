@@ -18,6 +18,8 @@ from fastwrap._wrappers import preprocessing, skipping
 from fastwrap._wrappers.emulator import find_emulator
 from fastwrap._wrappers.fused_resize import FusedResize, first_to_see_frames
 
+_ONLY_IMAGES = "fastwrap's takes only uint8 images"
+
 
 class StaleSkip(skipping.MaxAndSkipEnv):
     """Its screens take in the same frames as the peer's buffer, and also outlast a reset."""
@@ -114,11 +116,11 @@ def for_images(ours: type, *, rgb: bool) -> Chooser:
     """Choose ``ours`` for what the image kernels take. The peers also take floats, for one."""
     channels = [(3,)] if rgb else [(), (1,), (3,)]
 
-    def choose(given: dict[str, Any]) -> type | None:
+    def choose(given: dict[str, Any]) -> type | str:
         env = given["env"]
         space = getattr(env, "single_observation_space", getattr(env, "observation_space", None))
-        if not isinstance(space, spaces.Box) or space.dtype != np.uint8:
-            return None
-        return ours if len(space.shape) > 1 and space.shape[2:] in channels else None
+        is_bytes = isinstance(space, spaces.Box) and space.dtype == np.uint8
+        shape = getattr(space, "shape", ()) if is_bytes else ()
+        return ours if len(shape) > 1 and shape[2:] in channels else _ONLY_IMAGES
 
     return choose

@@ -7,7 +7,9 @@ from weakref import WeakKeyDictionary
 
 import gymnasium as gym
 
+from fastwrap._chains.reading import chain_of, has
 from fastwrap._layers import is_from, layers, own_attribute
+from fastwrap._traits import Trait
 from fastwrap._types import Env
 from fastwrap.replay import ReplayBuffer
 
@@ -27,7 +29,7 @@ class Record:
         self._chains_in_workers: Counter[str] = Counter()
         # Each Atari game has a key, under which an outer wrapper's chain replaces an inner one's.
         self._keys: WeakKeyDictionary[Env, object] = WeakKeyDictionary()
-        self._atari_chains: dict[object, str] = {}
+        self._atari_chains: dict[object, tuple[str, bool]] = {}  # With whether it is fused.
 
     def note_built(self, instance: Any) -> None:
         """One of our classes has been built in a peer's place."""
@@ -40,7 +42,10 @@ class Record:
             for description in engine.descriptions:
                 self._chains_in_workers[description.text] += 1
                 if description.module.partition(".")[0] == "ale_py":
-                    self._atari_chains[object()] = description.text
+                    self._atari_chains[object()] = (
+                        description.text,
+                        has(description.chain, Trait.FUSED),
+                    )
         else:
             for env in engine.shards.local_envs:
                 self._note_env(env)
@@ -55,25 +60,21 @@ class Record:
     def _note_env(self, env: Any) -> None:
         *_, base = layers(env, "env")
         if is_from(base, "ale_py") and isinstance(base, gym.Env):
-            self._atari_chains[self._keys.setdefault(base, object())] = str(env)
+            is_fused = has(chain_of(env), Trait.FUSED)
+            self._atari_chains[self._keys.setdefault(base, object())] = str(env), is_fused
 
     def _lines(self) -> Iterator[str]:
         yield f"replaced {', '.join(sorted(self._built))}" if self._built else _NOTHING
         yield from _by_chain("workers ran", self._chains_in_workers)
         games = list(self._atari_chains.values())
-        if fused := sum(map(_is_fused, games)):
+        if fused := sum(is_fused for _, is_fused in games):
             yield f"the Atari step was fused in {_envs(fused)}"
-        unfused = Counter(chain for chain in games if not _is_fused(chain))
+        unfused = Counter(chain for chain, is_fused in games if not is_fused)
         yield from _by_chain("the Atari step was not fused in", unfused)
         for name, reason in sorted(self._reasons_to_keep.items()):
             yield f"left {name} as it is: {reason}"
         if self._has_built_a_buffer:
             yield "a saved replay buffer needs fastwrap to load, though a saved model does not"
-
-
-def _is_fused(chain: str) -> bool:
-    """Whether an Atari env that prints as ``chain`` plays its frames in the compiled step."""
-    return "[fused]" in chain or "<FusedSkipAndWarp<" in chain
 
 
 def _by_chain(opening: str, counts: Counter[str]) -> Iterator[str]:

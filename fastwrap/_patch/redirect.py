@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, TypeAlias
 from fastwrap._patch.record import Record
 
 #: Takes a constructor's arguments by name. Returns the class to build, or the reason to keep the
-#: peer's own. None keeps it too, for the reason that ours does not take those arguments.
-Chooser: TypeAlias = Callable[[dict[str, Any]], type | str | None]
+#: peer's own.
+Chooser: TypeAlias = Callable[[dict[str, Any]], type | str]
 
 
 class _Redirection(NamedTuple):
@@ -78,7 +78,7 @@ def _by_name(signature: inspect.Signature, args: Any, kwargs: Any) -> dict[str, 
 
 
 def _choice(original: type, choose: Chooser, given: dict[str, Any]) -> type | str:
-    ours = choose(given) or "fastwrap's does not take the arguments that it was given"
+    ours = choose(given)
     if isinstance(ours, type):
         for base in original.__mro__:
             if (base is original or base not in ours.__mro__) and _is_customised(base):

@@ -10,6 +10,7 @@ from fastwrap import _core
 from fastwrap._chains import peers
 from fastwrap._simulators.ale import check_action, own_frame_skip
 from fastwrap._spaces import shape_of
+from fastwrap._traits import Trait
 from fastwrap._transforms.frames import plan_resize, side
 from fastwrap._types import Array, Env, Reset, Step
 from fastwrap._wrappers.atari import draw_noops
@@ -48,8 +49,6 @@ class AtariPreprocessing(Wrapper, theirs.AtariPreprocessing):
     ValueError
         If both the env and this wrapper would skip frames.
     """
-
-    _traits = property(peers.atari_preprocessing)
 
     def __init__(
         self,
@@ -130,8 +129,13 @@ class AtariPreprocessing(Wrapper, theirs.AtariPreprocessing):
         return self._finish(fused.screens.observe(self._shape)), reward, terminated, truncated, info
 
     def __str__(self) -> str:
-        path = "fused" if self.frame_skip > 1 and find_emulator(self.env) else "general"
+        path = "fused" if Trait.FUSED in self._traits else "general"
         return f"<{type(self).__name__}[{path}]{self.env}>"
+
+    @property
+    def _traits(self) -> Trait:
+        is_fused = self.frame_skip > 1 and find_emulator(self.env)
+        return peers.atari_preprocessing(self) | Trait.FUSED.when(is_fused)
 
     def _step_each_frame(self, action: Any) -> Step:
         total = 0.0

@@ -10,6 +10,7 @@ from gymnasium import wrappers as theirs
 from fastwrap import _core
 from fastwrap._checks import fraction, whole_number
 from fastwrap._errors import ShapelessSpaceError
+from fastwrap._traits import Trait
 from fastwrap._types import Array, Env, Reset, Step
 from fastwrap._wrappers.base import Wrapper, frame_count, is_wrapped
 from fastwrap._wrappers.emulator import FusedStep, find_emulator
@@ -88,6 +89,10 @@ class MaxAndSkipEnv(Wrapper):
 
     def __str__(self) -> str:
         return f"<{type(self).__name__}{'[fused]' * self._is_fused()}{self.env}>"
+
+    @property
+    def _traits(self) -> Trait:
+        return Trait.FUSED.when(self._is_fused())
 
     def _is_fused(self) -> bool:
         return self._skip > 1 and find_emulator(self.env) is not None

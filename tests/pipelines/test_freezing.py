@@ -157,3 +157,11 @@ def test_sb3s_callbacks_sync_and_save_a_vector_envs_statistics(algorithm, recwar
     assert not any("no data" in str(each.message) for each in recwarn)
     if isinstance(model, SAC):  # It learns from what the vector env gave.
         np.testing.assert_equal(model.replay_buffer.next_observations[63], model._last_obs)
+
+
+def test_under_the_patch_such_an_assignment_stays_idle_as_in_sb3():
+    with fastwrap.patch():
+        venv = sb3.VecFrameStack(sb3.VecNormalize(sb3.DummyVecEnv([Counter])), 2)
+    venv.norm_reward = False
+    assert isinstance(venv, fastwrap.VecFrameStack)
+    assert venv.venv.norm_reward

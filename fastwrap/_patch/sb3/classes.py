@@ -13,9 +13,8 @@ from fastwrap._patch.record import Record
 from fastwrap._patch.redirect import Chooser, always, redirect
 from fastwrap._patch.sb3 import atari, buffers, statistics
 from fastwrap._patch.sb3.subproc import SubprocVecEnv
+from fastwrap._patch.sb3.wrappers import VecExtractDictObs, VecFrameStack, VecTransposeImage
 from fastwrap._vec_env.envs import DummyVecEnv
-from fastwrap._vec_env.frames import VecExtractDictObs, VecTransposeImage
-from fastwrap._vec_env.stacking import VecFrameStack
 from fastwrap._wrappers.monitor import Monitor
 
 _CHOOSERS: dict[type, Chooser] = {

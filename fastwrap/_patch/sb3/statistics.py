@@ -82,6 +82,8 @@ def load(load_path: str, venv: Any) -> Any:
 class VecMonitor(monitor.VecMonitor):
     """Sums returns in float32. Some algorithms, such as ARS, learn from them."""
 
+    _passes_settings_on = False
+
     def step_wait(self) -> VecStep:
         result = super().step_wait()
         self.episode_returns = self.episode_returns.astype(np.float32)
