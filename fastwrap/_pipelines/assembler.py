@@ -81,6 +81,7 @@ def assemble(
         folder = None if log_dir is None else LogFolder.prepare(log_dir, resume=resume)
         logs = {"folder": folder, "info_keywords": keywords(info_keywords)}
         env = _start(api, recipe, envs, layout, mode, _fill(inner, Monitor, **logs))
+        env._is_resumed = resume  # For the reporters that are put around it later.
         for stage in _fill(outer, Monitor, **logs):
             with closed_on_error(env):
                 env = api.on_batch[type(stage)](env, stage)

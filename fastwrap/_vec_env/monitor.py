@@ -2,6 +2,7 @@
 
 import numbers
 import os
+import time
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +13,8 @@ from fastwrap._chains.scores import (
     check_recorder,
 )
 from fastwrap._checks import Fallback, alias, array_alias, require, whole_number
-from fastwrap._layers import env_id_of
+from fastwrap._layers import env_id_of, layers, own_attribute
+from fastwrap._logs.board import last_step
 from fastwrap._logs.writer import EpisodeLog
 from fastwrap._traits import Trait
 from fastwrap._transforms.episodes import EpisodeTracker
@@ -122,16 +124,29 @@ class VecTensorboardMonitor(StatefulVecEnvWrapper, EpisodeLog):
         The folder for the event files.
     info_keywords : sequence of str
         Numbers in each episode's last info, to be written too.
+    resume : bool, optional
+        Whether the x value goes on from the last one in ``logdir``. By default it does if ``venv``
+        was made with ``resume=True``.
     """
 
     def __init__(
-        self, venv: VecEnvLike, logdir: StrPath, info_keywords: Sequence[str] = ()
+        self,
+        venv: VecEnvLike,
+        logdir: StrPath,
+        info_keywords: Sequence[str] = (),
+        *,
+        resume: bool | None = None,
     ) -> None:
         StatefulVecEnvWrapper.__init__(self, venv)
         EpisodeLog.__init__(self, None, None, info_keywords)
         self._scores = Scores(venv)
-        self.writer = require("tensorboardX", "tensorboard").SummaryWriter(os.fspath(logdir))
-        self.num_steps = 0
+        if resume is None:
+            resume = any(own_attribute(layer, "_is_resumed") for layer in layers(venv))
+        self.num_steps = last_step(logdir, "episode/return") if resume else 0
+        # A file is named by the second, so a quick restart would overwrite the one before.
+        self.writer = require("tensorboardX", "tensorboard").SummaryWriter(
+            os.fspath(logdir), filename_suffix=f".{time.time_ns()}"
+        )
 
     def _after_reset(self, observations: Any) -> Any:
         self._scores.restart()

@@ -79,3 +79,15 @@ def test_a_damaged_record_is_not_believed():
 def test_a_remote_folder_is_not_silently_taken_for_empty():
     with pytest.warns(UserWarning, match="s3://bucket/run.*start at 0"):
         assert last_step("s3://bucket/run", TAG) == 0
+
+
+@pytest.mark.parametrize("resume", [True, False])
+@pytest.mark.filterwarnings("ignore:.*already had logs")
+def test_the_tensorboard_monitor_goes_on_with_a_resumed_run(resume):
+    for _ in range(2):
+        venv = fastwrap.make(Counter, pipeline="raw", log_dir="logs", resume=resume)
+        with fastwrap.VecTensorboardMonitor(venv, "board") as venv:
+            venv.reset()
+            for _ in range(3):
+                venv.step([0])
+    assert last_step("board", "episode/return") == (6 if resume else 3)
