@@ -1,6 +1,5 @@
 """A Gymnasium vector env as a VecEnv."""
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +8,6 @@ from gymnasium.error import ResetNeeded
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
-from numpy.lib import NumpyVersion
 
 from fastwrap import _core
 from fastwrap._adapters.as_vec_normalize import PosesAsVecNormalize
@@ -20,6 +18,7 @@ from fastwrap._chains.scores import (
 from fastwrap._errors import MISSED_STEP, AlreadySteppingError, NotSteppingError
 from fastwrap._layers import is_from
 from fastwrap._sb3 import class_key, find_layer
+from fastwrap._simulators import ale, envpool
 from fastwrap._spaces import Tree
 from fastwrap._traits import Trait
 from fastwrap._types import Array, Info, Mask, VecStep
@@ -67,6 +66,7 @@ class _AsVecEnv(VecEnv):
             raise TypeError(f"expected a Gymnasium VectorEnv; got {type(env).__name__}")
         if batch_size_of(env):
             raise ValueError("a VecEnv steps all its envs together, so it cannot have a batch_size")
+        envpool.check_has_one_player(env.unwrapped)
         self.env, self.metadata = env, dict(env.metadata)
         self._mode, self._tree = autoreset_mode_of(env), Tree(env.single_observation_space)
         # After a lost life EnvPool's reset would end the game. Only its next step goes on with it.
@@ -77,6 +77,7 @@ class _AsVecEnv(VecEnv):
         )
         #: How many steps after an episode's end only reset the env. Scores leaves them out.
         self._reset_steps = int(self._mode is AutoresetMode.NEXT_STEP and not is_safe)
+        self._lost_lives = ale.LostLives() if is_from(env.unwrapped, "ale_py") else None
         self._actions: list[Any] = []
         self._needs_reset, self._counter = False, counter_of(env)
         super().__init__(env.num_envs, env.single_observation_space, env.single_action_space)
@@ -87,6 +88,8 @@ class _AsVecEnv(VecEnv):
         self._actions, self._needs_reset = [], True
         observations, infos = self.env.reset(seed=self._seeds[0], options=self._options[0] or None)
         self.reset_infos = split_infos(infos, self.num_envs)
+        if self._lost_lives:
+            self._lost_lives.forget()
         self._reset_seeds()
         self._reset_options()
         self._needs_reset = False
@@ -132,8 +135,11 @@ class _AsVecEnv(VecEnv):
             if dones[row] and final is not None:
                 info["terminal_observation"] = final
             info["TimeLimit.truncated"] = bool(truncated[row] and not terminated[row])
-        if self._resets_by_mask and dones.any():
-            observations = self._restart(dones, observations)
+        over = dones
+        if self._lost_lives and self._resets_by_mask:
+            over = dones & ~self._lost_lives.going_on(terminated, truncated, batched)
+        if self._resets_by_mask and over.any():
+            observations = self._restart(over, observations)
         return observations, np.array(rewards, np.float32), dones, infos
 
     def _restart(self, dones: Mask, previous: Any) -> Any:
@@ -195,8 +201,7 @@ class _AsVecEnv(VecEnv):
         return [results[row] for row in rows]
 
     def get_images(self) -> Sequence[Array | None]:
-        frames: Any = self.env.render()
-        return list(frames)
+        return list(envpool.render_all(self.env))
 
     def _describe(self) -> list[str]:
         return [repr(self.env)]
@@ -210,6 +215,6 @@ def _survives_partial_resets(env: Any) -> bool:
     """Many envs ignore a reset_mask. Gymnasium's stateful wrappers refuse one, or wipe all."""
     base = env.unwrapped
     honours_mask = isinstance(base, _OF_SEPARATE_ENVS) or is_from(base, "envpool")
-    if is_from(base, "ale_py"):  # Before 0.12.1, a reset_mask makes it raise or hang.
-        honours_mask = NumpyVersion(sys.modules["ale_py"].__version__) >= "0.12.1"
+    if is_from(base, "ale_py"):
+        honours_mask = ale.takes_reset_mask()
     return honours_mask and not has(chain_of(env), Trait.RESETS_ALL)

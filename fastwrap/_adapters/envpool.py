@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector.utils import batch_space
 
-from fastwrap._simulators.envpool import pool_games
+from fastwrap._simulators.envpool import pool_games, render_all
 from fastwrap._traits import Trait
 from fastwrap._types import Array, Info, VecStep, VectorStep
 from fastwrap._vec_env.monitor import VecMonitor
@@ -15,28 +15,17 @@ from fastwrap._vector.monitor import Monitor
 
 
 class BatchedSpaces(MaskedWrapper):
-    """EnvPool gives one env's spaces where Gymnasium's API has the batch's.
-
-    With a ``batch_size``, actions are by default for the batch last received, as with our envs.
-    EnvPool would take them for all its envs, and abort the process.
-    """
-
-    _received: Array | None = None
+    """EnvPool gives one env's spaces and frame where Gymnasium's API has the batch's."""
 
     def __init__(self, env: AnyVectorEnv) -> None:
         super().__init__(env)
         self._observe_space(env.single_observation_space)
         self.action_space = batch_space(env.single_action_space, self.batch_size or self.num_envs)
 
-    def step(self, actions: Any, env_id: Any = None) -> VectorStep:
-        return super().step(actions, self._received if env_id is None else env_id)
-
-    def send(self, actions: Any, env_id: Any = None) -> None:
-        super().send(actions, self._received if env_id is None else env_id)
+    def render(self) -> Any:
+        return render_all(self.env)
 
     def _after_step(self, step: VectorStep, masks: Masks) -> VectorStep:
-        if masks.rows is not None:
-            self._received = masks.rows.astype(np.int32)
         return step
 
 

@@ -23,7 +23,7 @@ def atari_preprocessing(layer: Any) -> Trait:
 
 def _vector_recorder(layer: Any) -> Trait:
     """Without autoreset each episode begins with a partial reset, which zeroes every total."""
-    is_manual = layer.metadata.get("autoreset_mode") is AutoresetMode.DISABLED
+    is_manual = getattr(layer, "_autoreset_mode", None) is AutoresetMode.DISABLED
     return recorder(layer) | Trait.RESETS_ALL | Trait.MISCOUNTS.when(is_manual)
 
 

@@ -6,15 +6,17 @@ and the wrappers step the env as they would any other.
 
 import importlib.util
 import re
+import sys
 from collections.abc import Mapping
 from typing import Any
 
 from gymnasium.vector import VectorEnv
+from numpy.lib import NumpyVersion
 
 from fastwrap._checks import require
 from fastwrap._simulators.source import Needs, Source
 from fastwrap._traits import Trait
-from fastwrap._types import Env
+from fastwrap._types import Env, Info, Mask
 
 # What the fused step calls on the emulator, and the info that it builds.
 _METHODS = (
@@ -46,6 +48,40 @@ class Atari(Source):
 
     def usual_recipe(self, env_kwargs: Mapping[str, Any]) -> str:
         return "standard" if env_kwargs.get("obs_type") == "ram" else "atari"
+
+
+class LostLives:
+    """Tells which games of ALE's next-step vector env go on, although it reports them ended.
+
+    They do after a lost life under ``life_loss_info``, and restart under ``episodic_life``. It
+    shows neither setting, so the first lost life is left to it, and the next step tells which.
+    """
+
+    def __init__(self) -> None:
+        self._goes_on: bool | None = None
+        self.forget()
+
+    def forget(self) -> None:
+        """Every env has been reset."""
+        self._lives: Any = 0
+        #: An env that has just lost a life, and its frame number then.
+        self._watched: tuple[int, int] | None = None
+
+    def going_on(self, terminated: Mask, truncated: Mask, infos: Info) -> Mask:
+        lives, frames = infos["lives"], infos["episode_frame_number"]
+        if self._watched is not None:
+            row, frame = self._watched
+            self._goes_on, self._watched = bool(frames[row] > frame), None
+        lost: Mask = terminated & ~truncated & (lives > 0) & (lives < self._lives)
+        self._lives = lives.copy()
+        if self._goes_on is None and lost.any():
+            self._watched = int(lost.argmax()), int(frames[lost.argmax()])
+        return lost & (self._goes_on is not False)
+
+
+def takes_reset_mask() -> bool:
+    """Before 0.12.1, one makes its vector env raise or hang."""
+    return bool(NumpyVersion(sys.modules["ale_py"].__version__) >= "0.12.1")
 
 
 def plain_actions(game: Any) -> list[int] | None:

@@ -1,11 +1,13 @@
 """EnvPool, which steps its own batch in threads and is a vector env."""
 
+import secrets
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from fastwrap._checks import require
+from fastwrap._layers import is_from
 from fastwrap._simulators.source import Source, check_known
 from fastwrap._traits import Trait
 from fastwrap._types import Array, Info, Mask
@@ -37,9 +39,28 @@ class EnvPool(Source):
         return "standard"
 
     def make_batch(self, num_envs: int, seed: int | None, env_kwargs: Mapping[str, Any]) -> Any:
-        kwargs = env_kwargs if seed is None else {"seed": seed, **env_kwargs}
+        # Its own default is one fixed seed.
+        kwargs = {"seed": secrets.randbits(30) if seed is None else seed, **env_kwargs}
         envpool = require("envpool", "envpool")
-        return envpool.make(self.target, "gymnasium", num_envs=num_envs, **kwargs)
+        pool = envpool.make(self.target, "gymnasium", num_envs=num_envs, **kwargs)
+        check_has_one_player(pool)
+        return pool
+
+
+def check_has_one_player(env: Any) -> None:
+    if is_from(env, "envpool") and (players := env.config.get("max_num_players", 1)) > 1:
+        raise ValueError(
+            f"this EnvPool gives rows for up to {players} players in each env, where a batch has "
+            "one row for each env; only single-player envs can be used"
+        )
+
+
+def render_all(env: Any) -> Any:
+    """Each env's frame. A pool draws only its first env, unless it is asked for more."""
+    base = env.unwrapped
+    if is_from(base, "envpool") and base.render_mode == "rgb_array":
+        return base.render(env_ids=base.all_env_ids)
+    return env.render()
 
 
 def pool_games(infos: list[Info]) -> tuple[Array, Mask]:

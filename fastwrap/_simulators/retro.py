@@ -1,6 +1,7 @@
 """stable-retro, which allows one emulator in a process."""
 
 import re
+from dataclasses import dataclass
 from typing import Any
 
 from fastwrap._checks import require
@@ -14,7 +15,11 @@ _ID = re.compile(
 )
 
 
+@dataclass(frozen=True)
 class Retro(Source):
+    #: The folders of the caller's own integrations, of which a worker has not been told.
+    custom_paths: tuple[str, ...] = ()
+
     name, package = "retro", "stable_retro"
     needs = Needs(3e-4, own_process=True)
 
@@ -22,9 +27,14 @@ class Retro(Source):
     def find(cls, module: str, name: str) -> Source | None:
         if not _ID.fullmatch(name):
             return None
-        check_known(name, name in require("stable_retro", "retro").data.list_games(), "Retro")
-        return cls(name)
+        data = require("stable_retro", "retro").data
+        check_known(name, name in data.list_games(data.Integrations.ALL), "Retro")
+        return cls(name, tuple(data.Integrations.CUSTOM_ONLY.paths))
 
     def make(self, **kwargs: Any) -> Env:
         retro = require("stable_retro", "retro")
+        integrations = retro.data.Integrations
+        for path in self.custom_paths:
+            if path not in integrations.CUSTOM_ONLY.paths:
+                integrations.add_custom_path(path)
         return as_gymnasium(retro.make(self.target, **{"render_mode": "rgb_array", **kwargs}))

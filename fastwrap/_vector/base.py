@@ -9,9 +9,11 @@ from gymnasium.vector.utils import batch_space
 
 from fastwrap import _core
 from fastwrap._errors import RefusalError
+from fastwrap._layers import is_from, own_attribute
 from fastwrap._spaces import Tree
 from fastwrap._statistics.chain import VectorChain
 from fastwrap._types import Array, Info, Mask, Reset, Space, VectorStep
+from fastwrap._vector.foreign import ForeignBatches
 
 _Self = TypeVar("_Self")
 AnyVectorEnv = VectorEnv[Any, Any, Any]
@@ -28,6 +30,10 @@ class Closing:
 
 
 def autoreset_mode_of(env: AnyVectorEnv) -> AutoresetMode:
+    base = env.unwrapped
+    # ALE writes its mode into metadata that all its instances share.
+    if env.metadata is base.metadata and (own := own_attribute(base, "autoreset_mode")):
+        return AutoresetMode(own)
     return AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
 
 
@@ -80,6 +86,7 @@ class MaskedWrapper(Closing, VectorChain, VectorWrapper):
     With a ``batch_size``, a reset is ``_forget`` for all envs, and then steps that nobody acted in.
     """
 
+    #: What is called in place of ``env``, if that is another library's and has a batch_size.
     _foreign: Any = None
 
     def __init__(self, env: AnyVectorEnv) -> None:
@@ -93,6 +100,8 @@ class MaskedWrapper(Closing, VectorChain, VectorWrapper):
         self.autoreset_mode, self.batch_size = autoreset_mode_of(env), batch_size_of(env)
         if self.batch_size and not hasattr(env, "recv"):
             raise ValueError(f"{type(env).__name__} cannot wrap an env that has a batch_size")
+        if self.batch_size and (is_from(env, "envpool") or is_from(env, "ale_py")):
+            self._foreign = ForeignBatches(env, self.batch_size)
         self._tree = Tree(env.single_observation_space)
         self._ended = np.zeros(env.num_envs, bool)
         self._latest: Any = None
@@ -104,7 +113,8 @@ class MaskedWrapper(Closing, VectorChain, VectorWrapper):
                 f"{self.env.unwrapped} ignores a reset_mask, and would reset every env"
             )
         # Gymnasium's envs take the mask out of the dict that they are given.
-        observations, infos = self.env.reset(seed=seed, options=options and dict(options))
+        env = self._foreign or self.env
+        observations, infos = env.reset(seed=seed, options=options and dict(options))
         self._forget(mask)
         if self.batch_size:
             self._ended[:], no = True, np.zeros(self.batch_size, bool)
@@ -117,7 +127,7 @@ class MaskedWrapper(Closing, VectorChain, VectorWrapper):
         return self._after_reset(self._latest, mask), infos
 
     def step(self, actions: Any, env_id: Any = None) -> VectorStep:
-        env: Any = self.env
+        env: Any = self._foreign or self.env
         return self._follow(env.step(actions) if env_id is None else env.step(actions, env_id))
 
     def async_reset(self, *args: Any, **kwargs: Any) -> None:
@@ -166,7 +176,7 @@ class MaskedWrapper(Closing, VectorChain, VectorWrapper):
     def _inner(self, method: str) -> Any:
         if not self.batch_size:
             raise RefusalError(f"{method} is for envs that were made with a batch_size")
-        return getattr(self.env, method)
+        return getattr(self._foreign or self.env, method)
 
     def _follow(self, step: VectorStep) -> VectorStep:
         observations, _, terminated, truncated, infos = step
