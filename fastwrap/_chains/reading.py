@@ -4,6 +4,7 @@ import functools
 import operator
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import gymnasium as gym
@@ -26,6 +27,14 @@ class Layer(NamedTuple):
 
 #: Layers from the outermost to the innermost.
 Chain: TypeAlias = tuple[Layer, ...]
+
+_UNNAMED = (
+    Layer("a wrapper that changes them", Trait.CHANGES_REWARDS),
+    Layer("a wrapper that ends lives", Trait.ENDS_LIVES),
+    Layer("AtariPreprocessing", Trait.CUTS_GAMES),
+    Layer("a normaliser", Trait.NORMALIZES_OBSERVATIONS),
+    Layer("a normaliser", Trait.NORMALIZES_REWARDS),
+)
 
 
 def traits_of(layer: Any) -> Trait:
@@ -57,7 +66,8 @@ def chains_inside(env: Any) -> list[Chain]:
     if schedule := schedule_of(base):
         return [schedule.engine.descriptions[env_id].chain for env_id in schedule.rows]
     with suppress(Exception):  # Many a hand-made batch has only stubs for asking its envs.
-        return [_chain_in_peers_workers(base)]
+        is_sb3 = is_from(base, "stable_baselines3") and hasattr(base, "remotes")
+        return [_chain_in_sb3s_workers(base) if is_sb3 else _chain_in_other_workers(base)]
     return []
 
 
@@ -92,8 +102,31 @@ def call_in_peers_workers(base: Any, method: str, *arguments: Any) -> list[Any]:
     return list(getattr(base, "call" if is_vector_env else "env_method")(method, *arguments))
 
 
-def _chain_in_peers_workers(base: Any) -> Chain:
-    """Their workers run none of our code, and tell only which attributes their envs have.
+@dataclass
+class _Question:
+    """SB3's workers answer ``env_is_wrapped(question)`` by asking ``isinstance`` of each layer."""
+
+    trait: Trait
+    is_under_a_monitor: bool
+
+    def __instancecheck__(self, layer: Any) -> bool:
+        if self.is_under_a_monitor:
+            return Trait.RECORDS in traits_of(layer) and has(chain_of(layer, "env"), self.trait)
+        return self.trait in traits_of(layer)
+
+
+def _chain_in_sb3s_workers(base: Any) -> Chain:
+    """As much of the order as a score depends on: what lies outside the monitor, and inside."""
+
+    def found(is_inside: bool) -> list[Layer]:
+        return [x for x in _UNNAMED if any(base.env_is_wrapped(_Question(x.traits, is_inside)))]
+
+    records = all(base.env_is_wrapped(_Question(Trait.RECORDS, False)))
+    return (*found(False), *[Layer("a monitor", Trait.RECORDS)] * records, *found(True))
+
+
+def _chain_in_other_workers(base: Any) -> Chain:
+    """Gymnasium's workers run none of our code, and tell only which attributes their envs have.
 
     That does not give the order of the layers. A recorder is taken to be the innermost, which is
     where the peers' factories put it.
@@ -109,10 +142,8 @@ def _chain_in_peers_workers(base: Any) -> Chain:
 
     if all_have("_no_env_has_this"):
         return ()
-    if hasattr(base, "env_is_wrapped"):
-        changes_rewards = any(base.env_is_wrapped(gym.RewardWrapper))
-    else:  # Any env may keep a number called reward, but ALE's does not.
-        changes_rewards = all_have("reward") and (all_have("func") or all_have("ale"))
+    # Any env may keep a number called reward, but ALE's does not.
+    changes_rewards = all_have("reward") and (all_have("func") or all_have("ale"))
     records = all_have("get_episode_rewards") or value("_stats_key") == "episode"
     found = [
         *(Layer(f"the wrapper with {x}", peers.HELD[x]) for x in filter(all_have, peers.HELD)),
