@@ -1,5 +1,6 @@
 """Measuring a policy on an env of any API."""
 
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -9,13 +10,22 @@ import gymnasium as gym
 from fastwrap._adapters.as_vec_env import to_vec_env
 from fastwrap._chains.normalizers import frozen
 from fastwrap._checks import whole_number
+from fastwrap._logs.writer import keywords
 from fastwrap._spaces import Tree
 from fastwrap._vec_env.envs import DummyVecEnv
-from fastwrap._vec_env.evaluation import Evaluation, play_episodes
+from fastwrap._vec_env.evaluation import Evaluation, Player
 from fastwrap._vector.base import batch_size_of
 
 
-def evaluate(policy: Any, venv: Any, n_episodes: int, *, deterministic: bool = True) -> Evaluation:
+def evaluate(
+    policy: Any,
+    venv: Any,
+    n_episodes: int | None = None,
+    *,
+    deterministic: bool = True,
+    seeds: Iterable[int] | None = None,
+    info_keywords: Sequence[str] = (),
+) -> Evaluation:
     """Play whole episodes, with the normalisers frozen meanwhile.
 
     Where there is a monitor its records are used, so Atari scores are of whole games and unclipped.
@@ -34,15 +44,22 @@ def evaluate(policy: Any, venv: Any, n_episodes: int, *, deterministic: bool = T
         would favour short ones.
     deterministic
         Is passed on to ``predict``.
+    seeds
+        In place of ``n_episodes``: one episode is played from each, so a deterministic policy gets
+        the same results from any number of envs.
+    info_keywords
+        Entries of each episode's last info to return too, such as "is_success".
 
     Returns
     -------
     Evaluation
         A named tuple of ``returns`` (float64) and ``lengths`` (int64), each of shape
-        ``(n_episodes,)``, in the order that the episodes ended. Its ``mean`` and ``std`` are those
-        of the returns. Lengths are the monitor's, so under ``make``'s Atari recipe they are frames.
+        ``(n_episodes,)``, in the order of the seeds, or else in that in which the episodes ended.
+        Its ``mean`` and ``std`` are those of the returns, and its ``infos`` has an array for each
+        keyword. Lengths are the monitor's, so under ``make``'s Atari recipe they are frames.
     """
-    whole_number("n_episodes", n_episodes)
+    listed = None if seeds is None else _checked(seeds, n_episodes)
+    count = whole_number("n_episodes", n_episodes) if listed is None else len(listed)
     with frozen(venv), ExitStack() as stack:
         batch = venv
         if isinstance(venv, gym.vector.VectorEnv):
@@ -53,7 +70,19 @@ def evaluate(policy: Any, venv: Any, n_episodes: int, *, deterministic: bool = T
             batch = stack.enter_context(DummyVecEnv([partial(_LeftOpen, venv)]))
             if callable(policy) and not hasattr(policy, "predict"):
                 policy = partial(_act_in_batch_of_one, policy, Tree(venv.observation_space))
-        return play_episodes(policy, batch, n_episodes, deterministic)
+        player = Player(policy, batch, deterministic, keywords(info_keywords))
+        return player.play(count) if listed is None else player.play_seeds(listed)
+
+
+def _checked(seeds: Any, n_episodes: int | None) -> list[int]:
+    if not isinstance(seeds, Iterable) or isinstance(seeds, str | bytes):
+        raise TypeError(f"seeds must be a list of integers; got {seeds!r}")
+    listed = [whole_number(f"seeds[{place}]", seed, 0) for place, seed in enumerate(seeds)]
+    if not listed or n_episodes not in (None, len(listed)):
+        raise ValueError(
+            f"seeds must list one for each episode; got {len(listed)} for n_episodes={n_episodes}"
+        )
+    return listed
 
 
 def _act_in_batch_of_one(policy: Any, tree: Tree, observations: Any) -> list[Any]:

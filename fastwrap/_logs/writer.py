@@ -251,14 +251,7 @@ class EpisodeLog:
 
     def _log_episode(self, total: Any, length: Any, info: Info, **known: Any) -> Info:
         record = {"r": total, "l": length, "t": round(time.time() - self.t_start, 6)}
-        for key in self.info_keywords:
-            if key not in info:
-                raise KeyError(
-                    f"the info keyword {key!r} is missing at the end of an episode; "
-                    f"the info has {list(info)}"
-                )
-            record[key] = info[key]
-        record.update(known)
+        record.update(last_values(info, self.info_keywords), **known)
         if self.results_writer is not None:
             self.results_writer.write_row(record)
         return record
@@ -266,6 +259,17 @@ class EpisodeLog:
     def _close_log(self) -> None:
         if self.results_writer is not None:
             self.results_writer.close()
+
+
+def last_values(info: Info, info_keywords: Sequence[str]) -> Info:
+    """The entries of an episode's last info that were asked for."""
+    for key in info_keywords:
+        if key not in info:
+            raise KeyError(
+                f"the info keyword {key!r} is missing at the end of an episode; "
+                f"the info has {list(info)}"
+            )
+    return {key: info[key] for key in info_keywords}
 
 
 def keywords(names: Sequence[str]) -> tuple[str, ...]:

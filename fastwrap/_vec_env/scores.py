@@ -71,9 +71,13 @@ class Scores:
                 scores[row] = record
             elif not has(chain, Trait.RECORDS):
                 scores[row] = summed
-            elif not has(chain, Trait.ENDS_LIVES):
+            elif not self.has_lives(row):
                 warnings.warn(UNSEEN_ENDING, stacklevel=3)
         return scores
+
+    def has_lives(self, row: int) -> bool:
+        """Whether an episode of this env may end while its game goes on."""
+        return has(self._chains[row], Trait.ENDS_LIVES)
 
     def _choose_sources(self) -> None:
         #: The chains whose monitor is to be passed over.
