@@ -88,7 +88,7 @@ from fastwrap._wrappers.frames import (
 )
 from fastwrap._wrappers.monitor import Monitor
 from fastwrap._wrappers.rewards import AllowBacktracking, ClipRewardEnv, RewardScaler
-from fastwrap._wrappers.skipping import MaxAndSkipEnv, SkipWrapper, StochasticFrameSkip
+from fastwrap._wrappers.skipping import ActionChunk, MaxAndSkipEnv, SkipWrapper, StochasticFrameSkip
 from fastwrap._wrappers.stacking import FrameStack, LazyFrames, PartialFrameStack
 from fastwrap.results_plotter import (
     EPISODES_WINDOW,
@@ -109,6 +109,7 @@ __all__ = [
     "X_EPISODES",
     "X_TIMESTEPS",
     "X_WALLTIME",
+    "ActionChunk",
     "ActionSubset",
     "AddRandomStateToInfo",
     "AllowBacktracking",

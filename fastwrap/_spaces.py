@@ -1,6 +1,8 @@
 """Facts about spaces, and the one place that knows how Dict and Tuple nest."""
 
+import functools
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -24,6 +26,11 @@ def is_image(space: Space) -> bool:
         and space.dtype == np.uint8
         and bool(np.all(space.low == 0) and np.all(space.high == 255))
     )
+
+
+def is_vector(space: Space) -> bool:
+    """Whether ``space`` is a Box that could not be a picture."""
+    return isinstance(space, spaces.Box) and not (space.dtype == "uint8" and len(space.shape) > 1)
 
 
 def is_channels_first(space: Space) -> bool:
@@ -86,6 +93,10 @@ class Tree:
         self.leaves = [leaf for _, leaf in found]
         self.is_leaf = self.paths == [()]
 
+    @functools.cached_property
+    def _are_arrays(self) -> list[bool]:
+        return [is_array(leaf) or leaf.shape is not None for leaf in self.leaves]
+
     def flatten(self, value: Any) -> list[Any]:
         """The parts of a member of the space, or of a batch of members, in leaf order."""
         if self.is_leaf:
@@ -109,7 +120,12 @@ class Tree:
 
     def row(self, batch: Any, index: Any) -> Any:
         """``batch[index]``, leaf by leaf. Index None turns one member into a batch of one."""
-        return self.build([np.asarray(part)[index] for part in self.flatten(batch)])
+        if self.is_leaf and self._are_arrays[0]:
+            return np.asarray(batch)[index]
+        parts = zip(self.flatten(batch), self._are_arrays, strict=True)
+        return self.build(
+            [np.asarray(x)[index] if is_array else _row(x, index) for x, is_array in parts]
+        )
 
     def set_row(self, batch: Any, index: Any, value: Any) -> None:
         """``batch[index] = value``, leaf by leaf."""
@@ -117,7 +133,15 @@ class Tree:
             column[index] = part
 
     def copy(self, batch: Any) -> Any:
-        return self.build([np.array(part) for part in self.flatten(batch)])
+        parts = zip(self.flatten(batch), self._are_arrays, strict=True)
+        return self.build([np.array(x) if is_array else _objects(x) for x, is_array in parts])
+
+    def join(self, batches: list[Any]) -> Any:
+        """One batch after another. What is no array comes as a tuple, as in a vector env."""
+        columns = zip(zip(*map(self.flatten, batches), strict=True), self._are_arrays, strict=True)
+        return self.build(
+            [np.concatenate(x) if is_array else tuple(chain(*x)) for x, is_array in columns]
+        )
 
     def layout(self) -> list[tuple[Any, ...]]:
         """What must agree for members of two spaces to share a batch."""
@@ -125,6 +149,15 @@ class Tree:
             (path, leaf.shape, leaf.dtype) if is_array(leaf) else (path,)
             for path, leaf in zip(self.paths, self.leaves, strict=True)
         ]
+
+
+def _objects(values: Iterable[Any]) -> Any:
+    """A batch of values that are no arrays. NumPy would give texts one width, and cut others."""
+    return np.fromiter(values, object)
+
+
+def _row(values: Any, index: Any) -> Any:
+    return _objects([values]) if index is None else _objects(values)[index]
 
 
 def _walk(space: Space, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Space]]:

@@ -9,9 +9,10 @@ from gymnasium import spaces
 
 from fastwrap import _core
 from fastwrap._checks import env_count, fraction, number, require
+from fastwrap._keys import Entries, Keys
 from fastwrap._pipelines import torch_envs
 from fastwrap._pipelines.sources import resolve
-from fastwrap._spaces import Tree, shape_of
+from fastwrap._spaces import is_array, shape_of
 from fastwrap._transforms.stack import stacked_space
 from fastwrap._types import Array, Info, StrPath, VecEnvLike, VecStep
 from fastwrap._vec_env.base import VecEnv, VecEnvWrapper, map_terminals
@@ -32,6 +33,7 @@ class VecPyTorch(VecEnvWrapper):
     """Takes actions as tensors, and gives observations and rewards as float32 tensors.
 
     Rewards have the shape (N, 1), and Discrete actions may. Terminal observations are tensors too.
+    Entries of a Dict that are no arrays, such as Text, stay as they are.
     Data crosses to the device in its own dtype, so frames go as uint8.
 
     Parameters
@@ -45,7 +47,7 @@ class VecPyTorch(VecEnvWrapper):
     def __init__(self, venv: VecEnvLike, device: "torch.device | str") -> None:
         super().__init__(venv)
         self.device = torch.device(device)
-        self._tree = Tree(self.observation_space)
+        self._arrays = Entries(self.observation_space, default=is_array)
 
     def reset(self) -> Any:
         return self._tensors(self.venv.reset())
@@ -63,7 +65,7 @@ class VecPyTorch(VecEnvWrapper):
         return self._tensors(observations), self._tensor(rewards)[:, None], dones, infos
 
     def _tensors(self, observations: Any) -> Any:
-        return self._tree.build([self._tensor(part) for part in self._tree.flatten(observations)])
+        return self._arrays.map(self._tensor, observations)
 
     def _tensor(self, values: Any) -> torch.Tensor:
         array = np.asarray(values)  # A last observation is the env's own, and may be a number.
@@ -84,37 +86,57 @@ class VecPyTorchFrameStack(StatefulVecEnvWrapper):
         How many observations.
     device : torch.device or str, optional
         Where the stack is kept. By default, on that of ``venv``.
+    keys : list, optional
+        For Dict observations, the names or paths of the entries to stack. By default, all.
     """
 
     def __init__(
-        self, venv: VecEnvLike, nstack: int, device: "torch.device | str | None" = None
+        self,
+        venv: VecEnvLike,
+        nstack: int,
+        device: "torch.device | str | None" = None,
+        *,
+        keys: Keys = None,
     ) -> None:
         super().__init__(venv)
         self.nstack = frame_count("nstack", nstack)
-        self._width = shape_of(self.observation_space)[0]
-        self.observation_space = stacked_space(self.observation_space, nstack, "first")
-        shape = (self.num_envs, *shape_of(self.observation_space))
-        self.stacked_obs = torch.zeros(shape, device=device or getattr(venv, "device", "cpu"))
+        entries = self._entries = Entries(self.observation_space, keys)
+        stacks = entries.plan(partial(stacked_space, depth=nstack, axis="first"))
+        self.observation_space = entries.space_with(stacks)
+        place = device or getattr(venv, "device", "cpu")
+        zeros = [torch.zeros((self.num_envs, *shape_of(each)), device=place) for each in stacks]
+        nothing = entries.tree.build([None] * len(entries.tree.leaves))
+        self.stacked_obs: Any = entries.put(nothing, zeros)
 
-    def _after_reset(self, observations: Any) -> torch.Tensor:
-        self.stacked_obs = torch.zeros_like(self.stacked_obs)
+    def _after_reset(self, observations: Any) -> Any:
+        self.stacked_obs = self._entries.map(torch.zeros_like, self.stacked_obs)
         return self._push(observations)
 
     def _after_step(
         self, observations: Any, rewards: Array, dones: Array, infos: list[Info]
     ) -> VecStep:
         infos = map_terminals(infos, dones, self._after)
-        self.stacked_obs[_core.rows_where(dones)] = 0
+        for stack in self._entries.take(self.stacked_obs):
+            stack[_core.rows_where(dones)] = 0
         return self._push(observations), rewards, dones, infos
 
-    def _after(self, row: int, frame: Any) -> torch.Tensor:
-        kept = self.stacked_obs[row, self._width :]
-        return torch.cat([kept, torch.as_tensor(frame).to(kept.device).float()])
+    def _after(self, row: int, final: Any) -> Any:
+        stacks = [stack[row] for stack in self._entries.take(self.stacked_obs)]
+        return self._entries.put(final, self._shifted(stacks, final, 0))
 
-    def _push(self, frames: Any) -> torch.Tensor:
-        kept = self.stacked_obs[:, self._width :]
-        self.stacked_obs = torch.cat([kept, torch.as_tensor(frames).to(kept.device).float()], dim=1)
-        return self.stacked_obs.clone()
+    def _push(self, observations: Any) -> Any:
+        stacks = self._shifted(self._entries.take(self.stacked_obs), observations, 1)
+        self.stacked_obs = self._entries.put(self.stacked_obs, stacks)
+        return self._entries.put(observations, [stack.clone() for stack in stacks])
+
+    def _shifted(self, stacks: list[torch.Tensor], new: Any, axis: int) -> list[torch.Tensor]:
+        """Each stack without its oldest frame, and with its part of ``new``."""
+        shifted = []
+        for stack, part in zip(stacks, self._entries.take(new), strict=True):
+            frame = torch.as_tensor(part).to(stack.device).float()
+            _, kept = stack.tensor_split([frame.shape[axis]], axis)
+            shifted.append(torch.cat([kept, frame], axis))
+        return shifted
 
 
 def make_vec_envs(

@@ -43,6 +43,7 @@ from fastwrap._wrappers.normalize import NormalizeObservation, NormalizeReward
 from fastwrap._wrappers.preprocessing import AtariPreprocessing
 from fastwrap._wrappers.rewards import AllowBacktracking, ClipRewardEnv, RewardScaler
 from fastwrap._wrappers.skipping import (
+    ActionChunk,
     MaxAndSkipEnv,
     MaxAndSkipObservation,
     SkipWrapper,
@@ -56,6 +57,7 @@ from fastwrap._wrappers.stacking import (
 )
 
 __all__ = [
+    "ActionChunk",
     "ActionSubset",
     "AddRandomStateToInfo",
     "AllowBacktracking",

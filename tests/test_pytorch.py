@@ -117,3 +117,19 @@ def test_a_torch_stack_that_missed_a_step_asks_for_a_reset():
         venv.step([0])
     with pytest.raises(ResetNeeded):
         venv.step([0])
+
+
+def test_chosen_entries_are_stacked_and_text_is_left():
+    space = gym.spaces.Dict(a=vector_space(2), b=vector_space(3), text=gym.spaces.Text(5))
+    plain = partial(fastwrap.DummyVecEnv, [partial(Random, space)] * 2)
+    ours = VecPyTorchFrameStack(VecPyTorch(plain(), "cpu"), 3, keys=["a"])
+    theirs = fastwrap.VecFrameStack(plain(), 3, keys=["a"])
+    ours.seed(0), theirs.seed(0), ours.reset(), theirs.reset()
+    for _ in range(20):
+        got, expected = (
+            [step[0], *(x["terminal_observation"] for x in step[3] if "terminal_observation" in x)]
+            for step in (ours.step(np.zeros(2, int)), theirs.step(np.zeros(2, int)))
+        )
+        for one, other in zip(got, expected, strict=True):
+            assert all(np.array_equal(one[key], other[key]) for key in space)
+            assert isinstance(one["b"], torch.Tensor)

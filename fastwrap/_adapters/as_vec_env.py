@@ -1,6 +1,7 @@
 """A Gymnasium vector env as a VecEnv."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -86,7 +87,9 @@ class _AsVecEnv(VecEnv):
         if not all(data_equivalence(each, self._options[0], exact=True) for each in self._options):
             raise ValueError("a Gymnasium vector env takes one dict of options for all its envs")
         self._actions, self._needs_reset = [], True
-        observations, infos = self.env.reset(seed=self._seeds[0], options=self._options[0] or None)
+        observations, infos = self.env.reset(
+            seed=self._seed_argument(), options=self._options[0] or None
+        )
         self.reset_infos = split_infos(infos, self.num_envs)
         if self._lost_lives:
             self._lost_lives.forget()
@@ -94,6 +97,13 @@ class _AsVecEnv(VecEnv):
         self._reset_options()
         self._needs_reset = False
         return self._tree.copy(observations)
+
+    def _seed_argument(self) -> Any:
+        """One number where that will do, since many a vector env takes nothing else."""
+        first = self._seeds[0]
+        if first is None or self._seeds == list(range(first, first + self.num_envs)):
+            return first
+        return np.array(self._seeds) if is_from(self.env.unwrapped, "ale_py") else self._seeds
 
     def step_async(self, actions: Any) -> None:
         if self._actions:
@@ -131,7 +141,7 @@ class _AsVecEnv(VecEnv):
                 record = {"episode": info["episode"]} if is_record(info.get("episode")) else {}
                 info.update({**last_info, **record})
             elif dones[row]:
-                final = self._tree.copy(self._tree.row(observations, row))
+                final = deepcopy(self._tree.row(observations, row))
             if dones[row] and final is not None:
                 info["terminal_observation"] = final
             info["TimeLimit.truncated"] = bool(truncated[row] and not terminated[row])

@@ -56,7 +56,8 @@ def read(path: StrPath) -> dict[str, Any]:
         state[subclass.KEY] = _attributes_as_entry(name, attributes)
     # A pickle can name one long list many times over.
     by_key = state.get("obs_rms_by_key")
-    entries = by_key.values() if isinstance(by_key, dict) else ()
+    entries = [*by_key.values()] if isinstance(by_key, dict) else []
+    entries += by_path if isinstance(by_path := state.get("obs_rms_by_path"), list) else []
     means: list[Any] = [entry.get("mean") for entry in entries if isinstance(entry, dict)]
     if sum(len(mean) for mean in means if hasattr(mean, "__len__")) > len(data):
         raise ValueError("it claims more statistics than a file of its size can hold")

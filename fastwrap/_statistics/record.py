@@ -57,7 +57,7 @@ def capture(found: list[Normalizer], raw_limit: float | None = None) -> dict[str
     for each, suffix in sorted(numbered(found), key=lambda pair: pair[0].kind.value):
         name, *settings = KEYS[each.kind]
         if isinstance(rms := each.rms, dict):
-            state[f"obs_rms_by_key{suffix}"] = map_values(moments.to_plain, rms)
+            state |= _by_key_and_path(rms, suffix)
         # Gymnasium's wrappers keep their own name for the statistics of the returns.
         name = "return_rms" if each.attribute(name) == "return_rms" else name
         state[name + suffix] = None if isinstance(rms, dict | None) else moments.to_plain(rms)
@@ -89,7 +89,8 @@ def parse(state: Any) -> Record:
         elif name == "obs_rms":
             record.setdefault(key, None if value is None else moments.from_plain(value))
         elif name == "obs_rms_by_key" and isinstance(value, dict):
-            record[f"obs_rms{suffix}"] = map_values(moments.from_plain, value)
+            nested = _nested_entries(state.get(f"obs_rms_by_path{suffix}", []))
+            record[f"obs_rms{suffix}"] = map_values(moments.from_plain, {**value, **nested})
         elif name.removeprefix("reward_") in (*DEFAULTS, *_FLAGS, RAW_LIMIT):
             record[key] = _checked(name.removeprefix("reward_"), value)
     if has_settings:
@@ -103,6 +104,24 @@ def has_statistics(record: Record) -> bool:
 
 def map_values(change: Any, mapping: Any) -> dict[Any, Any]:
     return {key: change(value) for key, value in mapping.items()}
+
+
+def _by_key_and_path(rms: dict[Any, Any], suffix: str) -> dict[str, Any]:
+    """A path cannot be a key in JSON, so the entries of inner Dicts are listed apart."""
+    plain = map_values(moments.to_plain, rms)
+    paths = [key for key in plain if isinstance(key, tuple)]
+    nested = [{"path": list(path), **plain.pop(path)} for path in paths]
+    return {
+        f"obs_rms_by_key{suffix}": plain,
+        **({f"obs_rms_by_path{suffix}": nested} if nested else {}),
+    }
+
+
+def _nested_entries(listed: Any) -> dict[Any, Any]:
+    try:
+        return {tuple(entry["path"]): entry for entry in listed}
+    except (LookupError, TypeError):
+        raise ValueError("the statistics are damaged: an entry has no path") from None
 
 
 def _split(key: str) -> tuple[str, str]:

@@ -24,6 +24,8 @@ def to_instance(state: dict[str, Any], wrapper: Any) -> Instance:
     attributes = {name: record[name] for name in names if record.get(name) is not None}
     by_key = attributes.get("obs_rms")
     attributes["norm_obs_keys"] = list(by_key) if type(by_key) is dict else None
+    if "obs_rms_by_path" in state:
+        raise ValueError("SB3 cannot normalise a Dict inside a Dict; save without portable=True")
     for name in attributes.keys() & {"obs_rms", "ret_rms"}:
         rms = attributes[name]
         attributes[name] = map_values(_as_theirs, rms) if type(rms) is dict else _as_theirs(rms)

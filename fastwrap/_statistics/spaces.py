@@ -1,69 +1,66 @@
 """How a normaliser's statistics and its observation space follow from the env's."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from fastwrap._keys import Entries, Keys, as_key, as_path, subscripts
 from fastwrap._spaces import float_box, is_image, shape_of
 from fastwrap._transforms.moments import RunningMeanStd
 from fastwrap._types import Space
 
 
-def new_statistics(space: Space, keys: Sequence[str] | None) -> Any:
-    """A RunningMeanStd for a Box. For a Dict, one for each of ``keys``, by default all."""
+def new_statistics(space: Space, keys: Keys, option: str) -> Any:
+    """A RunningMeanStd for a Box. For a Dict, one for each entry in ``keys``, by default all."""
+    paths = Entries(space, keys, option=option).paths
     if not isinstance(space, spaces.Dict):
-        if keys is not None:
-            raise ValueError(f"norm_obs_keys needs a Dict space; got {space}")
-        return RunningMeanStd(shape=_box_shape(space, "observations"))
-    return {
-        key: RunningMeanStd(shape=_box_shape(space.spaces.get(key), f"observations[{key!r}]"))
-        for key in (space.spaces if keys is None else keys)
-    }
+        return RunningMeanStd(shape=_box_shape(space, (), option))
+    return {as_key(path): RunningMeanStd(shape=_box_shape(space, path, option)) for path in paths}
+
+
+def map_scaled(space: Space, obs_rms: Any, change: Callable[[Space], Space]) -> Space:
+    """``space``, with ``change`` made to what ``obs_rms`` scales."""
+    entries = Entries(space, list(obs_rms) if isinstance(obs_rms, dict) else None)
+    return entries.space_with(entries.plan(change))
 
 
 def scaled_space(space: Space, obs_rms: Any, clip: float | None, keep_integer: bool) -> Space:
-    """The space of what is scaled by ``obs_rms``."""
-    if isinstance(space, spaces.Dict):
-        parts = [
-            (key, scaled_space(part, None, clip, keep_integer) if key in obs_rms else part)
-            for key, part in space.spaces.items()
-        ]
-        return spaces.Dict(parts)
-    # A float Box keeps its bounds, wrong as they are, or SB3 would refuse its saved models.
-    if np.dtype(space.dtype).kind == "f" or (keep_integer and not is_image(space)):
-        return space
-    return float_box(shape_of(space), np.inf if clip is None else clip)
+    """The space of a VecNormalize."""
 
+    def scaled(leaf: Space) -> Space:
+        # A float Box keeps its bounds, wrong as they are, or SB3 would refuse its saved models.
+        if np.dtype(leaf.dtype).kind == "f" or (keep_integer and not is_image(leaf)):
+            return leaf
+        return float_box(shape_of(leaf), np.inf if clip is None else clip)
 
-def _box_shape(space: Space | None, what: str) -> tuple[int, ...]:
-    if not isinstance(space, spaces.Box):
-        raise ValueError(
-            f"only a Box can be normalised, but {what} are {space or 'absent'}. Pass "
-            "norm_obs=False, or name the Box entries of a Dict in norm_obs_keys"
-        )
-    return space.shape
+    return map_scaled(space, obs_rms, scaled)
 
 
 def check_fit(obs_rms: Any, space: Space) -> None:
     """Raise ValueError unless ``obs_rms`` can be the statistics of ``space``."""
     if obs_rms is None:
         return
-    if isinstance(obs_rms, dict) != isinstance(space, spaces.Dict):
-        kind = f"the keys {list(obs_rms)}" if isinstance(obs_rms, dict) else "one array"
+    if (by_key := isinstance(obs_rms, dict)) != isinstance(space, spaces.Dict):
+        kind = f"the keys {list(obs_rms)}" if by_key else "one array"
         raise ValueError(f"the statistics are for {kind}, but the env's observations are {space}")
-    for what, rms, part in _pairs(obs_rms, space):
-        if np.shape(rms.mean) != _box_shape(part, what):
+    each = {as_path(key, space): rms for key, rms in obs_rms.items()} if by_key else {(): obs_rms}
+    for path, rms in each.items():
+        if np.shape(rms.mean) != (shape := _box_shape(space, path, "norm_obs_keys")):
             raise ValueError(
-                f"the statistics have shape {np.shape(rms.mean)}, but the env's {what} have "
-                f"shape {_box_shape(part, what)}"
+                f"the statistics have shape {np.shape(rms.mean)}, but the env's "
+                f"observations{subscripts(path)} have shape {shape}"
             )
 
 
-def _pairs(obs_rms: Any, space: Space) -> Iterator[tuple[str, RunningMeanStd, Space | None]]:
-    if isinstance(space, spaces.Dict):
-        for key, rms in obs_rms.items():
-            yield f"observations[{key!r}]", rms, space.spaces.get(key)
-    else:
-        yield "observations", obs_rms, space
+def _box_shape(space: Any, path: tuple[Any, ...], option: str) -> tuple[int, ...]:
+    for name in path:
+        space = space.spaces.get(name) if isinstance(space, spaces.Dict) else None
+    if not isinstance(space, spaces.Box):
+        raise ValueError(
+            f"only a Box can be normalised, but observations{subscripts(path)} are "
+            f"{space or 'absent'}. Name the Box entries of a Dict in {option}, or do not normalise "
+            "(norm_obs=False)"
+        )
+    return space.shape

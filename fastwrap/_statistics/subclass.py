@@ -16,7 +16,16 @@ _SCALARS = (type(None), bool, int, float, str)
 _SEQUENCES = {"list": list, "tuple": tuple, "set": set}
 #: What our VecNormalize holds that SB3's would not pickle.
 INTERNALS = {
-    *("venv", "_observations", "_rewards", "_hooks", "_shelved", "_needs_reset", "_freezes_all")
+    *(
+        "venv",
+        "_observations",
+        "_rewards",
+        "_hooks",
+        "_shelved",
+        "_needs_reset",
+        "_freezes_all",
+        "_as_shown",
+    )
 }
 # What VecNormalize itself holds, here or in SB3.
 _BASE_ATTRIBUTES = INTERNALS | {

@@ -10,11 +10,13 @@ from gymnasium import spaces
 
 from fastwrap import _core
 from fastwrap._checks import whole_number
-from fastwrap._spaces import Tree, box_like, shape_of
+from fastwrap._keys import Entries, Keys, look_up
+from fastwrap._spaces import Tree, box_like, is_image, is_vector, shape_of
 from fastwrap._types import Array, Space
 
 #: The longest side of an image that the kernels take.
 MAX_SIDE = 16384
+_MOST_COLOURS = 4
 _LUMA_WEIGHTS = np.array([0.2125, 0.7154, 0.0721])
 
 
@@ -123,21 +125,56 @@ def drop_channel(space: Space) -> FrameMap:
     return FrameMap(_bytes_box(height, width), operator.itemgetter((..., 0)))
 
 
-def entry(space: Space, key: str) -> FrameMap:
-    """One entry of a Dict."""
-    if not isinstance(space, spaces.Dict) or key not in space.spaces:
-        raise ValueError(f"expected a Dict space with the key {key!r}; got {space}")
-    return FrameMap(space[key], operator.itemgetter(key))
+def entry(space: Space, key: Any) -> FrameMap:
+    """One entry of a Dict, by its name or its path."""
+    Entries(space, [key], option="key")
+    return FrameMap(look_up(space, key), partial(look_up, key=key))
 
 
-def on_leaves(space: Space, plan: Callable[[tuple[Any, ...], Space], FrameMap | None]) -> FrameMap:
-    """Map the parts of a nested space for which ``plan(path, part)`` gives a map."""
-    tree = Tree(space)
-    maps = [plan(path, leaf) for path, leaf in zip(tree.paths, tree.leaves, strict=True)]
-    if tree.is_leaf and maps[0] is not None:
+def on_images(
+    space: Space, plan: Callable[[Space], FrameMap], keys: Keys = None, *, may_be_none: bool = False
+) -> FrameMap:
+    """``plan`` for an array. For a nested space, for the entries in ``keys`` or else each image."""
+    entries = Entries(space, keys, is_image)
+    if not (entries.paths or may_be_none):
+        raise NotAnImageError(f"expected uint8 images, or keys that name the entries; got {space}")
+    return on_entries(entries, plan)
+
+
+def on_entries(entries: Entries, plan: Callable[[Space], FrameMap]) -> FrameMap:
+    maps = entries.plan(plan)
+    if entries.tree.is_leaf:
         return maps[0]
-    leaves = [leaf if m is None else m.space for m, leaf in zip(maps, tree.leaves, strict=True)]
-    return FrameMap(tree.build_space(leaves), partial(_apply_to_leaves, tree, maps))
+    by_path = dict(zip(entries.paths, maps, strict=True))
+    apply = partial(_apply_to_leaves, entries.tree, list(map(by_path.get, entries.tree.paths)))
+    return FrameMap(entries.space_with(each.space for each in maps), apply)
+
+
+def unchanged(space: Space) -> FrameMap:
+    return FrameMap(space, _identity)
+
+
+def is_camera(space: Space) -> bool:
+    return isinstance(space, spaces.Box) and not is_vector(space) and len(space.shape) <= 3
+
+
+def camera(space: Space, size: Sequence[int] | None, gray: bool) -> FrameMap:
+    """Any uint8 image as (H, W, C), with OpenCV's gray and area resize. None keeps the size."""
+    shape = image_shape(space, 2, 3)
+    if len(shape) == 2:
+        image = FrameMap(_bytes_box(*shape, 1), partial(np.expand_dims, axis=-1))
+    elif shape[0] <= _MOST_COLOURS < shape[2]:
+        image = FrameMap(
+            _bytes_box(*shape[1:], shape[0]), partial(np.moveaxis, source=-3, destination=-1)
+        )
+    else:
+        image = unchanged(_bytes_box(*shape))
+    *own_size, colours = shape_of(image.space)
+    return image.then(partial(resize, size=size or own_size, gray=gray and colours > 1))
+
+
+def _identity(value: Any) -> Any:
+    return value
 
 
 def _bytes_box(*shape: int) -> spaces.Box:

@@ -5,7 +5,9 @@ that needs several updates makes all of them or none. ``rows`` lists the env tha
 batch belongs to; None means every env, in order.
 """
 
+import copy
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -13,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from fastwrap import _core
+from fastwrap._keys import as_key, as_path, look_up, subscripts
 from fastwrap._transforms import moments
 from fastwrap._transforms.moments import Commit, RunningMeanStd
 from fastwrap._types import Array, Mask
@@ -32,7 +35,7 @@ class Normalizer:
 
 
 class ObservationNormalizer(Normalizer):
-    """Centres and scales. ``rms`` is a RunningMeanStd, or a dict of them for some of a Dict."""
+    """Centres and scales. ``rms`` is a RunningMeanStd, or a dict of them by name or path."""
 
     def update(self, batch: Any, counted: Mask | None = None, rows: Array | None = None) -> None:
         """Learn from the ``counted`` observations (default: all), under every key or under none."""
@@ -43,20 +46,31 @@ class ObservationNormalizer(Normalizer):
             return
         commits = []
         for key, rms in self.rms.items():
-            what = f"observation[{key!r}]"
-            commits.append(moments.propose(rms, batch[key], counted, self.on_nonfinite, what, rows))
+            what, part = f"observation{subscripts(as_path(key, batch))}", look_up(batch, key)
+            commits.append(moments.propose(rms, part, counted, self.on_nonfinite, what, rows))
         for commit in commits:
             commit()
 
-    def scale(self, values: Array, rms: RunningMeanStd | None = None) -> Array:
-        """One array, with any leading axes, as float32. A Dict's entry comes with its ``rms``."""
-        if rms is None:
-            rms = self.rms
+    def scale(self, values: Any, rms: Any = None) -> Any:
+        """With any leading axes, as float32. One entry of a Dict comes with its ``rms``."""
+        if rms is None and type(rms := self.rms) is dict:
+            return by_key(self.scale, values, rms)
         clip = math.inf if self.clip is None else self.clip
         return _core.standardize(values, rms.mean, rms.var, self.epsilon, clip)
 
     def unscale(self, values: Array, rms: RunningMeanStd) -> Any:
         return values * np.sqrt(rms.var + self.epsilon) + rms.mean
+
+
+def by_key(
+    change: Callable[[Any, Any], Any], value: Any, rms: dict[Any, Any], path: tuple[Any, ...] = ()
+) -> Any:
+    """``change(entry, its statistics)`` for the entries that have some. The rest are copied."""
+    if (key := as_key(path)) in rms:
+        return change(value, rms[key])
+    if not isinstance(value, Mapping):
+        return copy.deepcopy(value)
+    return {name: by_key(change, part, rms, (*path, name)) for name, part in value.items()}
 
 
 @dataclass(eq=False)

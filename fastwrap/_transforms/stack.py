@@ -9,6 +9,7 @@ from gymnasium.vector.utils import batch_space
 
 from fastwrap import _core
 from fastwrap._checks import whole_number
+from fastwrap._keys import Entries, Keys, naming
 from fastwrap._spaces import Tree, box_like, is_array, shape_of
 from fastwrap._types import Array, Mask, Space
 
@@ -18,7 +19,8 @@ class Stacker:
 
     ``axis_of(path, leaf)`` gives "first" or "last" to join a leaf's frames along that axis, or
     "new" for a leading axis. ``padding`` is the observation that stands before an episode's first;
-    None repeats that first one. Every result is a new array.
+    None repeats that first one. Every stack is a new array. Entries that ``keys`` leaves out are
+    passed through.
     """
 
     def __init__(
@@ -28,18 +30,21 @@ class Stacker:
         depth: int,
         axis_of: Callable[[tuple[Any, ...], Space], str],
         padding: Any,
+        keys: Keys = None,
     ) -> None:
         depth = whole_number("the number of frames to stack", depth)
-        tree = self.tree = Tree(space)
-        paddings = [None] * len(tree.leaves) if padding is None else tree.flatten(padding)
+        entries = self.entries = Entries(space, keys)
+        self.tree = entries.tree
+        paddings = [None] * len(entries.leaves) if padding is None else entries.take(padding)
         self._rings, stacked = [], []
-        for path, leaf, pad in zip(tree.paths, tree.leaves, paddings, strict=True):
-            axis = axis_of(path, leaf)
-            stacked.append(stacked_space(leaf, depth, axis))
+        for path, leaf, pad in zip(entries.paths, entries.leaves, paddings, strict=True):
+            with naming(path):
+                axis = axis_of(path, leaf)
+                stacked.append(stacked_space(leaf, depth, axis))
             self._rings.append(
                 _core.FrameRing(num_envs, depth, shape_of(leaf), leaf.dtype, axis, pad)
             )
-        self.space = tree.build_space(stacked)
+        self.space = entries.space_with(stacked)
 
     def push(
         self, batch: Any, starts: Mask | None, fresh: Mask | None = None, rows: Array | None = None
@@ -50,18 +55,22 @@ class Stacker:
         """
         if self.tree.is_leaf:
             return self._rings[0].push(batch, starts, fresh, rows)
-        parts = zip(self._rings, self.tree.flatten(batch), strict=True)
-        return self.tree.build([ring.push(part, starts, fresh, rows) for ring, part in parts])
+        parts = zip(self._rings, self.entries.take(batch), strict=True)
+        return self.entries.put(batch, [ring.push(x, starts, fresh, rows) for ring, x in parts])
 
     def finish(self, row: int, final: Any) -> Any:
         """The stack that ends one env's episode with ``final``. Call it before ``push``."""
-        parts = zip(self._rings, self.tree.flatten(final), strict=True)
-        return self.tree.build([ring.peek(row, part) for ring, part in parts])
+        parts = zip(self._rings, self.entries.take(final), strict=True)
+        return self.entries.put(final, [ring.peek(row, part) for ring, part in parts])
 
     def current(self, num_envs: int) -> Any:
-        """The stacks that the last ``push`` returned."""
-        rows = range(num_envs)
-        return self.tree.build([np.stack([ring.peek(row) for row in rows]) for ring in self._rings])
+        """The stacks that the last ``push`` returned. An entry that is not stacked is None."""
+        stacks = [np.stack([ring.peek(row) for row in range(num_envs)]) for ring in self._rings]
+        return self.entries.put(self.tree.build([None] * len(self.tree.leaves)), stacks)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickle may be of a stacker that stacked every entry, and had no list of them.
+        vars(self).update({"entries": Entries(state["tree"].space), **state})
 
 
 def zeros(space: Space) -> Any:
@@ -69,14 +78,16 @@ def zeros(space: Space) -> Any:
     return tree.build([np.zeros(leaf.shape or (), leaf.dtype) for leaf in tree.leaves])
 
 
-def gymnasium_stacker(space: Space, num_envs: int, depth: int, padding_type: Any) -> Stacker:
+def gymnasium_stacker(
+    space: Space, num_envs: int, depth: int, padding_type: Any, keys: Keys = None
+) -> Stacker:
     """Stacks on a new axis, padded with "reset" (the first frame), "zero" or a given frame."""
     tree = Tree(space)
     padding = padding_type
     if is_named_padding(padding_type, space):
         nearest_zero = tree.build([_nearest_zero(leaf) for leaf in tree.leaves])
         padding = nearest_zero if padding_type == "zero" else None
-    return Stacker(space, num_envs, depth, lambda _path, _leaf: "new", padding)
+    return Stacker(space, num_envs, depth, lambda _path, _leaf: "new", padding, keys)
 
 
 def is_named_padding(padding_type: Any, space: Space) -> bool:
@@ -101,7 +112,10 @@ def stacked_space(leaf: Space, depth: int, axis: str) -> Space:
     if axis == "new" and is_array(leaf):
         return batch_space(leaf, depth)
     if not isinstance(leaf, spaces.Box):
-        raise TypeError(f"cannot stack observations of {leaf}; they must be in a Box")
+        raise TypeError(
+            f"cannot stack observations of {leaf}; they must be in a Box. To leave an entry of a "
+            "Dict out, name the others in keys, or in stack_keys for make"
+        )
     # Bounds repeat element by element, though the data goes frame by frame. That is SB3's way, and
     # saved models would fail its space check otherwise.
     along = 0 if axis == "first" else -1

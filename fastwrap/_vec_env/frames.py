@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from fastwrap._spaces import Tree, is_channels_first, is_image, modernize
+from fastwrap._keys import Keys
+from fastwrap._spaces import is_channels_first, is_image, modernize
 from fastwrap._transforms import frames
 from fastwrap._transforms.frames import FrameMap
 from fastwrap._types import Array, Space, VecEnvLike
@@ -26,11 +27,8 @@ class _VecMap(VecEnvObservationWrapper):
         return self._apply(observation)  # A FrameMap needs no batch axis.
 
 
-def _on_images(plan: Callable[[Space], FrameMap], space: Space) -> FrameMap:
-    """``plan`` for a Box, or for each image in a Dict or Tuple."""
-    if Tree(space).is_leaf:
-        return plan(space)
-    return frames.on_leaves(space, lambda _, leaf: plan(leaf) if is_image(leaf) else None)
+def _on_images(plan: Callable[[Space], FrameMap], keys: Keys) -> Callable[[Space], FrameMap]:
+    return partial(frames.on_images, plan=plan, keys=keys, may_be_none=True)
 
 
 class VecTransposeImage(_VecMap):
@@ -45,12 +43,13 @@ class VecTransposeImage(_VecMap):
         The batch to wrap, which may be fastwrap's or another library's.
     skip : bool
         Whether to change nothing, which keeps SB3 from adding a transpose of its own.
+    keys : list, optional
+        For Dict observations, the names or paths of the entries to change. By default, each image.
     """
 
-    def __init__(self, venv: VecEnvLike, skip: bool = False) -> None:
+    def __init__(self, venv: VecEnvLike, skip: bool = False, *, keys: Keys = None) -> None:
         self.skip = skip
-        unchanged = partial(frames.on_leaves, plan=lambda _path, _leaf: None)
-        super().__init__(venv, unchanged if skip else partial(_on_images, _transposed))
+        super().__init__(venv, frames.unchanged if skip else _on_images(_transposed, keys))
 
     @staticmethod
     def transpose_space(observation_space: spaces.Box, key: str = "") -> Space:
@@ -100,11 +99,11 @@ class VecExtractDictObs(_VecMap):
     ----------
     venv : VecEnv
         The batch to wrap, which may be fastwrap's or another library's.
-    key : str
-        The entry to keep.
+    key : str or tuple
+        The name or the path of the entry to keep.
     """
 
-    def __init__(self, venv: VecEnvLike, key: str) -> None:
+    def __init__(self, venv: VecEnvLike, key: str | tuple[Any, ...]) -> None:
         self.key = key
         super().__init__(venv, partial(frames.entry, key=key))
 
@@ -120,13 +119,21 @@ class VecWarpFrame(_VecMap):
         The size of the result, in pixels.
     grayscale : bool
         False keeps the colours.
+    keys : list, optional
+        For Dict observations, the names or paths of the entries to change. By default, each image.
     """
 
     def __init__(
-        self, venv: VecEnvLike, width: int = 84, height: int = 84, grayscale: bool = True
+        self,
+        venv: VecEnvLike,
+        width: int = 84,
+        height: int = 84,
+        grayscale: bool = True,
+        *,
+        keys: Keys = None,
     ) -> None:
         warp = partial(frames.warp, height=height, width=width, grayscale=grayscale)
-        super().__init__(venv, partial(_on_images, warp))
+        super().__init__(venv, _on_images(warp, keys))
 
 
 class VecScaledFloatFrame(_VecMap):
@@ -138,8 +145,10 @@ class VecScaledFloatFrame(_VecMap):
         The batch to wrap, which may be fastwrap's or another library's.
     dtype : float32 or float16
         The dtype of the result.
+    keys : list, optional
+        For Dict observations, the names or paths of the entries to change. By default, each image.
     """
 
-    def __init__(self, venv: VecEnvLike, dtype: Any = np.float32) -> None:
+    def __init__(self, venv: VecEnvLike, dtype: Any = np.float32, *, keys: Keys = None) -> None:
         scale = partial(frames.unit_float, dtype=np.dtype(dtype).type)
-        super().__init__(venv, partial(_on_images, scale))
+        super().__init__(venv, _on_images(scale, keys))

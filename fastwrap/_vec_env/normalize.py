@@ -2,7 +2,6 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,10 +9,12 @@ import numpy as np
 from fastwrap import _core
 from fastwrap._chains.normalizers import KEYS, normalizers, normalizers_of, warn_if_blank
 from fastwrap._checks import UNSET, either, fraction, not_negative, one_of
+from fastwrap._keys import Keys
 from fastwrap._spaces import modernize
 from fastwrap._statistics import file, loading, record, spaces, subclass
 from fastwrap._statistics.chain import is_ours
 from fastwrap._transforms.moments import RunningMeanStd
+from fastwrap._transforms.normalize import by_key
 from fastwrap._types import Array, StrPath, VecEnvLike, VecStep
 from fastwrap._vec_env.base import VecEnvWrapper, map_terminals
 from fastwrap._vec_env.normalize_attributes import NormalizerAttributes
@@ -41,7 +42,7 @@ class VecNormalize(NormalizerAttributes):
     epsilon
         Is added to each variance.
     norm_obs_keys
-        The entries of a Dict to scale; by default all.
+        The names or paths of the entries of a Dict to scale; by default all.
     on_nonfinite
         With "raise", NaN or infinity in an update raises ValueError and changes nothing. "skip"
         leaves that env's row out.
@@ -55,6 +56,9 @@ class VecNormalize(NormalizerAttributes):
     """
 
     keep_integer_space = False
+    #: What ``make`` does to observations outside this, without a state. SB3 stores the originals
+    #: in a buffer that has the outermost space.
+    _as_shown: Any = staticmethod(lambda observations: observations)
     #: The hooks that a subclass or a patch overrides. They are looked for at each reset.
     _hooks: tuple[str, ...] = ("_obfilt",)
 
@@ -69,7 +73,7 @@ class VecNormalize(NormalizerAttributes):
         clip_reward: float | None = UNSET,
         gamma: float = 0.99,
         epsilon: float = 1e-8,
-        norm_obs_keys: Sequence[str] | None = None,
+        norm_obs_keys: Keys = None,
         on_nonfinite: str = "raise",
         ob: bool = UNSET,
         ret: bool = UNSET,
@@ -92,10 +96,14 @@ class VecNormalize(NormalizerAttributes):
         if not ret:
             self.ret_rms = None
         self.on_nonfinite = one_of("on_nonfinite", on_nonfinite, "raise", "skip")
-        self.norm_obs_keys = None if norm_obs_keys is None else list(norm_obs_keys)
+        self.norm_obs_keys = (
+            norm_obs_keys if isinstance(norm_obs_keys, str | None) else list(norm_obs_keys)
+        )
         super().__init__(venv)
         if self.norm_obs:
-            self.obs_rms = spaces.new_statistics(self.observation_space, self.norm_obs_keys)
+            self.obs_rms = spaces.new_statistics(
+                self.observation_space, self.norm_obs_keys, "norm_obs_keys"
+            )
         self._attach(venv)
 
     def train(self) -> None:
@@ -171,7 +179,7 @@ class VecNormalize(NormalizerAttributes):
         rms = self._observations.rms
         if type(rms) is not dict:
             return self._normalize_obs(obs, rms)
-        return _by_key(self._normalize_obs, obs, rms)
+        return by_key(self._normalize_obs, obs, rms)
 
     def unnormalize_obs(self, obs: Any) -> Any:
         """Undo ``normalize_obs``, apart from its clipping.
@@ -186,10 +194,11 @@ class VecNormalize(NormalizerAttributes):
         rms = self._observations.rms
         if type(rms) is not dict:
             return self._unnormalize_obs(obs, rms)
-        return _by_key(self._unnormalize_obs, obs, rms)
+        return by_key(self._unnormalize_obs, obs, rms)
 
     def _normalize_obs(self, obs: Array, obs_rms: RunningMeanStd) -> Array:
-        return self._observations.scale(obs, obs_rms)
+        scaled: Array = self._observations.scale(obs, obs_rms)
+        return scaled
 
     def _unnormalize_obs(self, obs: Array, obs_rms: RunningMeanStd) -> Any:
         return self._observations.unscale(obs, obs_rms)
@@ -218,7 +227,7 @@ class VecNormalize(NormalizerAttributes):
 
     def get_original_obs(self) -> Any:
         """A copy of the latest observations, unscaled."""
-        return copy.deepcopy(self.old_obs)
+        return self._as_shown(copy.deepcopy(self.old_obs))
 
     def get_original_reward(self) -> Array:
         """A copy of the latest rewards, unscaled."""
@@ -300,7 +309,7 @@ class VecNormalize(NormalizerAttributes):
     def __getstate__(self) -> dict[str, Any]:
         """As in SB3, a pickle or a copy leaves the env behind."""
         state = self.state_dict()
-        left_out = {"venv", "_observations", "_rewards", *state}
+        left_out = {"venv", "_as_shown", "_observations", "_rewards", *state}
         state["attributes"] = {k: v for k, v in vars(self).items() if k not in left_out}
         return state
 
@@ -344,10 +353,6 @@ _HOOKS = {
 def _overridden_hooks(wrapper: VecNormalize) -> tuple[str, ...]:
     methods = {name: getattr(getattr(wrapper, name), "__func__", None) for name in _HOOKS}
     return tuple(name for name, method in methods.items() if method is not _HOOKS[name])
-
-
-def _by_key(change: Callable[[Any, Any], Any], obs: Any, rms: dict[str, Any]) -> dict[str, Any]:
-    return {k: change(v, rms[k]) if k in rms else copy.deepcopy(v) for k, v in obs.items()}
 
 
 def _limit(name: str, value: float | None) -> float | None:

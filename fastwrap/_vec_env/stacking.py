@@ -10,6 +10,7 @@ from gymnasium import spaces
 from fastwrap import _core
 from fastwrap._checks import UNSET, Fallback, alias, either
 from fastwrap._errors import ChannelsOrderError
+from fastwrap._keys import Keys
 from fastwrap._spaces import is_channels_first, modernize, shape_of
 from fastwrap._transforms.stack import Stacker, zeros
 from fastwrap._types import Array, Info, Space, VecEnvLike, VecStep
@@ -33,6 +34,8 @@ class StackedObservations:
     channels_order : "first", "last" or dict, optional
         The axis on which to join, or one for each key of a Dict. By default that is the first for
         channels-first images, and otherwise the last.
+    keys : list, optional
+        For Dict observations, the names or paths of the entries to stack. By default, all.
     """
 
     def __init__(
@@ -41,6 +44,8 @@ class StackedObservations:
         n_stack: int,
         observation_space: Space,
         channels_order: ChannelsOrder = None,
+        *,
+        keys: Keys = None,
     ) -> None:
         space = self.observation_space = modernize(observation_space)
         if isinstance(channels_order, Mapping) and not isinstance(space, spaces.Dict):
@@ -52,6 +57,7 @@ class StackedObservations:
             n_stack,
             lambda path, leaf: _axis(leaf, self._order(path)),
             zeros(space),
+            keys,
         )
         self.stacked_observation_space = self._stacker.space
 
@@ -84,14 +90,16 @@ class StackedObservations:
 
     @stacked_obs.setter
     def stacked_obs(self, stacks: Any) -> None:
-        tree = self._stacker.tree
+        entries = self._stacker.entries
         frames = []
-        for path, leaf, part in zip(tree.paths, tree.leaves, tree.flatten(stacks), strict=True):
+        for path, leaf, part in zip(
+            entries.paths, entries.leaves, entries.take(stacks), strict=True
+        ):
             _, axis, shape, _ = self.compute_stacking(self.n_stack, leaf, self._order(path))
             whole = np.broadcast_to(part, (self._num_envs, *shape))
             frames.append(np.split(whole, self.n_stack, axis))
         for parts in zip(*frames, strict=True):
-            self._stacker.push(tree.build(list(parts)), None)
+            self._stacker.push(entries.put(stacks, parts), None)
 
     channels_first = Fallback(lambda self: self._stacking()[0])
     stack_dimension = Fallback(lambda self: self._stacking()[1])
@@ -159,6 +167,8 @@ class VecFrameStack(StatefulVecEnvWrapper):
         As for StackedObservations.
     nstack : int
         baselines' name for ``n_stack``.
+    keys : list, optional
+        For Dict observations, the names or paths of the entries to stack. By default, all.
 
     Examples
     --------
@@ -174,11 +184,12 @@ class VecFrameStack(StatefulVecEnvWrapper):
         channels_order: ChannelsOrder = None,
         *,
         nstack: int = UNSET,
+        keys: Keys = None,
     ) -> None:
         super().__init__(venv)
         self.n_stack = self.nstack = either(UNSET, n_stack=n_stack, nstack=nstack)
         self.stacked_obs = StackedObservations(
-            self.num_envs, self.n_stack, self.observation_space, channels_order
+            self.num_envs, self.n_stack, self.observation_space, channels_order, keys=keys
         )
         self.observation_space = self.stacked_obs.stacked_observation_space
 

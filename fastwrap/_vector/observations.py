@@ -1,6 +1,7 @@
 """Vector wrappers that change observations, ``final_obs`` included."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -8,12 +9,13 @@ import numpy as np
 from gymnasium.wrappers import vector as theirs
 
 from fastwrap._checks import alias
-from fastwrap._spaces import Tree, float_box, shape_of
+from fastwrap._keys import Entries, Keys
+from fastwrap._spaces import Tree
 from fastwrap._statistics.chain import VectorChain
 from fastwrap._transforms import frames
 from fastwrap._transforms.frames import FrameMap
 from fastwrap._transforms.stack import gymnasium_stacker, stacked_space
-from fastwrap._types import Array, Mask, Space, VectorStep
+from fastwrap._types import Mask, Space, VectorStep
 from fastwrap._vector.base import AnyVectorEnv, MaskedWrapper, Masks
 from fastwrap._vector.guard import GuardedWrapper
 from fastwrap._wrappers.normalize import ObservationNormalizerAttributes, observation_normalizer
@@ -22,9 +24,11 @@ from fastwrap._wrappers.normalize import ObservationNormalizerAttributes, observ
 class MapObservations(MaskedWrapper):
     """Passes each observation through a FrameMap."""
 
-    def __init__(self, env: AnyVectorEnv, plan: Callable[[Space], FrameMap]) -> None:
+    def __init__(
+        self, env: AnyVectorEnv, plan: Callable[[Space], FrameMap], keys: Keys = None
+    ) -> None:
         super().__init__(env)
-        space, self._apply = plan(env.single_observation_space)
+        space, self._apply = frames.on_images(env.single_observation_space, plan, keys)
         self._observe_space(space)
 
     def observations(self, observations: Any) -> Any:
@@ -60,10 +64,12 @@ class GrayscaleObservation(MapObservations, theirs.GrayscaleObservation):
         The batch to wrap.
     keep_dim : bool
         Whether to keep a channel axis of length 1.
+    keys : list, optional
+        For Dict observations, the names or paths of the entries to change. By default, each image.
     """
 
-    def __init__(self, env: AnyVectorEnv, keep_dim: bool = False) -> None:
-        super().__init__(env, partial(frames.grayscale, luma=True, keep_channel=keep_dim))
+    def __init__(self, env: AnyVectorEnv, keep_dim: bool = False, *, keys: Keys = None) -> None:
+        super().__init__(env, partial(frames.grayscale, luma=True, keep_channel=keep_dim), keys)
 
 
 class ResizeObservation(MapObservations, theirs.ResizeObservation):
@@ -75,10 +81,12 @@ class ResizeObservation(MapObservations, theirs.ResizeObservation):
         The batch to wrap.
     shape : (int, int)
         The height and the width of the result.
+    keys : list, optional
+        For Dict observations, the names or paths of the entries to change. By default, each image.
     """
 
-    def __init__(self, env: AnyVectorEnv, shape: tuple[int, int]) -> None:
-        super().__init__(env, partial(frames.resize, size=shape))
+    def __init__(self, env: AnyVectorEnv, shape: tuple[int, int], *, keys: Keys = None) -> None:
+        super().__init__(env, partial(frames.resize, size=shape), keys)
 
 
 class WarpFrame(MapObservations):
@@ -92,12 +100,22 @@ class WarpFrame(MapObservations):
         The size of the result, in pixels.
     grayscale : bool
         False keeps the colours.
+    keys : list, optional
+        For Dict observations, the names or paths of the entries to change. By default, each image.
     """
 
     def __init__(
-        self, env: AnyVectorEnv, width: int = 84, height: int = 84, grayscale: bool = True
+        self,
+        env: AnyVectorEnv,
+        width: int = 84,
+        height: int = 84,
+        grayscale: bool = True,
+        *,
+        keys: Keys = None,
     ) -> None:
-        super().__init__(env, partial(frames.warp, height=height, width=width, grayscale=grayscale))
+        super().__init__(
+            env, partial(frames.warp, height=height, width=width, grayscale=grayscale), keys
+        )
 
 
 class FrameStackObservation(GuardedWrapper):
@@ -111,21 +129,26 @@ class FrameStackObservation(GuardedWrapper):
         How many observations.
     padding_type : "reset", "zero" or an observation
         What stands before an episode's first observation: that one, zeros, or the one given.
+    keys : list, optional
+        For Dict observations, the names or paths of the entries to stack. By default, all.
     """
 
-    def __init__(self, env: AnyVectorEnv, stack_size: int, *, padding_type: Any = "reset") -> None:
+    def __init__(
+        self, env: AnyVectorEnv, stack_size: int, *, padding_type: Any = "reset", keys: Keys = None
+    ) -> None:
         super().__init__(env)
         self.stack_size, self.padding_type = stack_size, padding_type
         space = env.single_observation_space
-        self._stacker = gymnasium_stacker(space, self.num_envs, stack_size, padding_type)
+        self._stacker = gymnasium_stacker(space, self.num_envs, stack_size, padding_type, keys)
         self._observe_space(self._stacker.space)
 
     update_running_mean = alias("training")
 
     def _after_load(self) -> None:
-        tree = Tree(self.env.single_observation_space)
-        stacks = [stacked_space(leaf, self.stack_size, "new") for leaf in tree.leaves]
-        self._observe_space(tree.build_space(stacks))
+        keys = None if self._tree.is_leaf else self._stacker.entries.paths
+        entries = Entries(self.env.single_observation_space, keys)
+        stacks = [stacked_space(leaf, self.stack_size, "new") for leaf in entries.leaves]
+        self._observe_space(entries.space_with(stacks))
 
     def _after_reset(self, observations: Any, mask: Mask) -> Any:
         return self._stacker.push(observations, mask, mask)
@@ -158,6 +181,9 @@ class NormalizeObservation(
     on_nonfinite : "raise" or "skip"
         Whether NaN or infinity raises ValueError and changes nothing, or only leaves that env's
         value out of the statistics.
+    keys : list, optional
+        For Dict observations, the names or paths of the entries to normalise. By default, each
+        Box that is no image.
     """
 
     _survives_own_errors = True
@@ -170,11 +196,15 @@ class NormalizeObservation(
         *,
         clip: float | None = None,
         on_nonfinite: str = "raise",
+        keys: Keys = None,
     ) -> None:
         super().__init__(env)
         space = env.single_observation_space
-        self._normalizer = observation_normalizer(space, epsilon, clip, on_nonfinite)
-        self._observe_space(float_box(shape_of(space), clip or np.inf))
+        self._normalizer = observation_normalizer(space, epsilon, clip, on_nonfinite, keys)
+        self._after_load()
+
+    def _after_load(self) -> None:
+        self._observe_space(self._scaled_space(self.env.single_observation_space))
 
     @property
     def clip(self) -> float | None:
@@ -184,9 +214,9 @@ class NormalizeObservation(
     @clip.setter
     def clip(self, limit: float | None) -> None:
         self._normalizer.clip = limit
-        self._observe_space(float_box(shape_of(self.single_observation_space), limit or np.inf))
+        self._after_load()
 
-    def observations(self, observations: Array) -> Array:
+    def observations(self, observations: Any) -> Any:
         """Learn from a batch, unless frozen, and scale it."""
         self._normalizer.update(observations)
         return self._normalizer.scale(observations)
@@ -194,11 +224,11 @@ class NormalizeObservation(
     def _forget(self, mask: Mask) -> None:
         self._check_is_ready()
 
-    def _after_reset(self, observations: Array, mask: Mask) -> Array:
+    def _after_reset(self, observations: Any, mask: Mask) -> Any:
         if type(self).observations is NormalizeObservation.observations:
             self._normalizer.update(observations, mask)
             return self._normalizer.scale(observations)
-        fresh = self.observations(observations[mask])
+        fresh = self.observations(self._tree.row(observations, mask))
         if mask.all():
             return fresh
         learns, self._normalizer.learns = self._normalizer.learns, False
@@ -215,13 +245,16 @@ class NormalizeObservation(
                 return self.observations(observations), rewards, terminated, truncated, infos
             self._normalizer.update(observations, rows=masks.rows)
             return self._normalizer.scale(observations), rewards, terminated, truncated, infos
-        seen = np.concatenate([observations, list(finals.values())])
-        count = len(rewards)
+        tree, count = self._tree, len(rewards)
+        batches = [observations, *(tree.row(final, None) for final in finals.values())]
+        seen = tree.join(batches)
         if type(self).observations is not NormalizeObservation.observations:
             scaled = self.observations(seen)
         else:
             self._normalizer.update(seen, rows=masks.envs(np.array([*range(count), *finals])))
             scaled = self._normalizer.scale(seen)
-        copies = map(np.array, scaled[count:])  # A view would keep the whole batch alive.
+        # A view would keep the whole batch alive.
+        copies = [deepcopy(tree.row(scaled, count + place)) for place in range(len(finals))]
         infos = self._with_finals(infos, dict(zip(finals, copies, strict=True)))
-        return scaled[:count], rewards, terminated, truncated, infos
+        parts = [part[:count] for part in tree.flatten(scaled)]
+        return tree.build(parts), rewards, terminated, truncated, infos

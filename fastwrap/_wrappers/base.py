@@ -39,6 +39,8 @@ class Wrapper(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     """Records ``arguments``, so that ``gym.make(env.spec)`` can rebuild the wrapper."""
 
     def __init__(self, env: Env, **arguments: Any) -> None:
+        if arguments.get("keys", ()) is None:  # A peer's class may be the one that is rebuilt.
+            del arguments["keys"]
         RecordConstructorArgs.__init__(self, **arguments)
         gym.Wrapper.__init__(self, env)
 

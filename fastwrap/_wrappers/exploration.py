@@ -1,14 +1,16 @@
 """Helpers for exploration experiments."""
 
 import copy
+from functools import partial
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from fastwrap._checks import whole_number
+from fastwrap._keys import Entries, Keys
 from fastwrap._transforms.frames import image_shape
-from fastwrap._types import Array, Env, Reset, Step
+from fastwrap._types import Array, Env, Reset, Space, Step
 from fastwrap._wrappers.base import Wrapper
 
 _MONTEZUMA_RAM = {"room": 3, "x": 42, "y": 43}
@@ -113,6 +115,8 @@ class NoisyTVEnvWrapper(Wrapper):
         The top, left, height and width of the noise. By default, the bottom right quarter.
     idle_action : int
         What the env does while the agent changes the picture.
+    keys : list, optional
+        For Dict observations, the names or paths of the images that show the noise.
     """
 
     def __init__(
@@ -122,22 +126,21 @@ class NoisyTVEnvWrapper(Wrapper):
         *,
         region: tuple[int, int, int, int] | None = None,
         idle_action: int = 0,
+        keys: Keys = None,
     ) -> None:
-        super().__init__(env, tv_actions=tv_actions, region=region, idle_action=idle_action)
+        super().__init__(
+            env, tv_actions=tv_actions, region=region, idle_action=idle_action, keys=keys
+        )
         actions = env.action_space
         if not isinstance(actions, spaces.Discrete):
             raise TypeError(f"a TV needs Discrete actions; got {actions}")
-        rows, columns, *_ = image_shape(env.observation_space, 2, 3)
-        default = (rows // 2, columns // 2, rows - rows // 2, columns - columns // 2)
-        top, left, height, width = region or default
-        if not (0 <= top < top + height <= rows and 0 <= left < left + width <= columns):
-            raise ValueError(f"region {region} does not fit in a {rows}x{columns} frame")
-        self._screen = slice(top, top + height), slice(left, left + width)
+        self._entries = Entries(env.observation_space, keys)
+        self._screens = self._entries.plan(partial(_tv_screen, region=region))
         self._first_tv_action, self._idle_action = actions.start + actions.n, idle_action
         count = int(actions.n) + whole_number("tv_actions", tv_actions, maximum=2**31)
         self.action_space = spaces.Discrete(count, start=int(actions.start))
         self._rng = np.random.default_rng()
-        self._noise: Array | None = None
+        self._noise: list[Array] | None = None
 
     def reset(self, **kwargs: Any) -> Reset:
         if kwargs.get("seed") is not None:  # A stream apart from the one that the env draws from.
@@ -150,9 +153,20 @@ class NoisyTVEnvWrapper(Wrapper):
         frame, reward, terminated, truncated, info = self.env.step(
             self._idle_action if zap else action
         )
-        frame = np.array(frame)
+        images = list(map(np.array, self._entries.take(frame)))
+        screens = [image[screen] for image, screen in zip(images, self._screens, strict=True)]
         if zap:
-            self._noise = self._rng.integers(0, 256, frame[self._screen].shape, np.uint8)
-        if self._noise is not None:
-            frame[self._screen] = self._noise
+            self._noise = [self._rng.integers(0, 256, each.shape, np.uint8) for each in screens]
+        for screen, noise in zip(screens, self._noise or (), strict=False):
+            screen[...] = noise
+        frame = self._entries.put(frame, images)
         return frame, reward, terminated, truncated, info
+
+
+def _tv_screen(space: Space, region: tuple[int, int, int, int] | None) -> tuple[slice, slice]:
+    rows, columns, *_ = image_shape(space, 2, 3)
+    default = (rows // 2, columns // 2, rows - rows // 2, columns - columns // 2)
+    top, left, height, width = region or default
+    if not (0 <= top < top + height <= rows and 0 <= left < left + width <= columns):
+        raise ValueError(f"region {region} does not fit in a {rows}x{columns} frame")
+    return slice(top, top + height), slice(left, left + width)

@@ -9,13 +9,15 @@ import numpy as np
 from fastwrap._chains.normalizers import normalizers_of, set_learning, warn_if_blank
 from fastwrap._checks import alias, fraction, one_of, positive
 from fastwrap._errors import ShapelessSpaceError
-from fastwrap._spaces import float_box, shape_of
+from fastwrap._keys import Entries, Keys
+from fastwrap._spaces import Tree, float_box, is_vector, shape_of
 from fastwrap._statistics.loading import load
 from fastwrap._statistics.record import capture, parse
+from fastwrap._statistics.spaces import map_scaled, new_statistics
 from fastwrap._traits import SCALES_REWARDS, Trait
 from fastwrap._transforms.moments import RunningMeanStd
 from fastwrap._transforms.normalize import ObservationNormalizer, RewardNormalizer
-from fastwrap._types import Array, Env, Reset, Space, Step
+from fastwrap._types import Env, Reset, Space, Step
 from fastwrap._wrappers.base import Wrapper
 
 
@@ -76,6 +78,10 @@ class ObservationNormalizerAttributes(_NormalizerAttributes):
 
     obs_rms = alias("_normalizer.rms")
 
+    def _scaled_space(self, space: Space) -> Space:
+        limit = self._normalizer.clip or np.inf
+        return map_scaled(space, self.obs_rms, lambda leaf: float_box(shape_of(leaf), limit))
+
     def _check_is_ready(self) -> None:
         if not self._normalizer.learns:
             warn_if_blank(normalizers_of(self))
@@ -92,11 +98,17 @@ class RewardNormalizerAttributes(_NormalizerAttributes):
 
 
 def observation_normalizer(
-    space: Space, epsilon: float, clip: float | None, on_nonfinite: str
+    space: Space, epsilon: float, clip: float | None, on_nonfinite: str, keys: Keys
 ) -> ObservationNormalizer:
     settings = _settings(epsilon, clip, on_nonfinite)
+    if isinstance(space, gym.spaces.Dict) and keys is None:
+        keys = Entries(space, default=is_vector).paths or None
+    if keys is not None:
+        return ObservationNormalizer(new_statistics(space, keys, "keys"), **settings)
     if space.shape is None:
-        raise ShapelessSpaceError(f"only a space with a shape can be normalised; got {space}")
+        raise ShapelessSpaceError(
+            f"without keys, only a space with a shape is normalised; got {space}"
+        )
     return ObservationNormalizer(RunningMeanStd(shape=space.shape), **settings)
 
 
@@ -131,6 +143,9 @@ class NormalizeObservation(
     on_nonfinite
         With "raise", NaN or infinity raises ValueError and changes nothing. "skip" leaves it out of
         the statistics.
+    keys
+        For Dict observations, the names or paths of the entries to normalise. By default, each
+        Box that is no image.
     """
 
     def __init__(
@@ -140,11 +155,11 @@ class NormalizeObservation(
         *,
         clip: float | None = None,
         on_nonfinite: str = "raise",
+        keys: Keys = None,
     ) -> None:
-        super().__init__(env, epsilon=epsilon, clip=clip, on_nonfinite=on_nonfinite)
+        super().__init__(env, epsilon=epsilon, clip=clip, on_nonfinite=on_nonfinite, keys=keys)
         space = env.observation_space
-        self._normalizer = observation_normalizer(space, epsilon, clip, on_nonfinite)
-        self.observation_space = space
+        self._normalizer = observation_normalizer(space, epsilon, clip, on_nonfinite, keys)
         self._after_load()
 
     def reset(self, **kwargs: Any) -> Reset:
@@ -152,9 +167,12 @@ class NormalizeObservation(
         return super().reset(**kwargs)
 
     def _after_load(self) -> None:
-        self.observation_space = float_box(shape_of(self.observation_space), self.clip or np.inf)
+        self.observation_space = self._scaled_space(self.env.observation_space)
 
-    def observation(self, observation: Any) -> Array:
+    def observation(self, observation: Any) -> Any:
+        if type(self._normalizer.rms) is dict:
+            self._normalizer.update(Tree(self.env.observation_space).row(observation, None))
+            return self._normalizer.scale(observation)
         values = np.asarray(observation)
         if values.ndim == 0:  # A number will do for a Box of one.
             values = values.reshape(shape_of(self.observation_space))

@@ -6,12 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import wrappers as theirs
+from gymnasium.vector.utils import batch_space
 
 from fastwrap import _core
 from fastwrap._checks import fraction, whole_number
-from fastwrap._errors import ShapelessSpaceError
+from fastwrap._errors import ActionsError, ShapelessSpaceError
+from fastwrap._keys import Entries, Keys, subscripts
+from fastwrap._spaces import Tree
 from fastwrap._traits import Trait
-from fastwrap._types import Array, Env, Reset, Step
+from fastwrap._types import Array, Env, Reset, Space, Step
 from fastwrap._wrappers.base import Wrapper, frame_count, is_wrapped
 from fastwrap._wrappers.emulator import FusedStep, find_emulator
 
@@ -22,6 +25,14 @@ class LastTwo:
     def __init__(self, shape: tuple[int, ...], dtype: Any) -> None:
         self.older, self.newest = np.zeros(shape, dtype), np.zeros(shape, dtype)
 
+    @classmethod
+    def of(cls, space: Space) -> "LastTwo":
+        if space.shape is None:
+            raise ShapelessSpaceError(
+                f"only arrays can be pooled, so name some in keys; got {space}"
+            )
+        return cls(space.shape, space.dtype)
+
     def add(self, frame: Any) -> None:
         if np.shape(frame) != self.newest.shape:
             raise ValueError(f"the env gave shape {np.shape(frame)}, not {self.newest.shape}")
@@ -31,6 +42,21 @@ class LastTwo:
     def maximum(self) -> Array:
         pool = _core.maximum if self.newest.dtype == np.uint8 else np.maximum
         return pool(self.older, self.newest)
+
+
+class _LastTwoOfEach:
+    """LastTwo for some entries of a nested observation."""
+
+    def __init__(self, entries: Entries) -> None:
+        self._entries, self._each = entries, entries.plan(LastTwo.of)
+
+    def add(self, observation: Any) -> None:
+        self.newest = observation
+        for seen, frame in zip(self._each, self._entries.take(observation), strict=True):
+            seen.add(frame)
+
+    def maximum(self) -> Any:
+        return self._entries.put(self.newest, [seen.maximum() for seen in self._each])
 
 
 class View(NamedTuple):
@@ -57,17 +83,17 @@ class MaxAndSkipEnv(Wrapper):
         An env whose observations are arrays.
     skip : int
         The number of frames in a step.
+    keys : list, optional
+        For Dict observations, the names or paths of the entries to pool. The others are the last
+        frame's.
     """
 
-    def __init__(self, env: Env, skip: int = 4) -> None:
-        Wrapper.__init__(self, env, skip=skip)
-        self._skip = frame_count("skip", skip)
-        shape = env.observation_space.shape
-        if shape is None:
-            raise ShapelessSpaceError(f"only arrays can be pooled; got {env.observation_space}")
-        self._seen = LastTwo(shape, env.observation_space.dtype)
+    def __init__(self, env: Env, skip: int = 4, *, keys: Keys = None) -> None:
+        Wrapper.__init__(self, env, skip=skip, keys=keys)
+        self._skip, space = frame_count("skip", skip), env.observation_space
+        self._seen = LastTwo.of(space) if keys is None else _LastTwoOfEach(Entries(space, keys))
         self._fused = FusedStep()
-        self._view = View(shape)
+        self._view = View(space.shape or ())
 
     def reset(self, **kwargs: Any) -> Reset:
         observation, info = self.env.reset(**kwargs)
@@ -105,7 +131,7 @@ class MaxAndSkipEnv(Wrapper):
             total += float(reward)
             if terminated or truncated:
                 break
-        pooled = self._seen.maximum() if self._skip > 1 else self._seen.newest.copy()
+        pooled = self._seen.maximum() if self._skip > 1 else copy.deepcopy(self._seen.newest)
         return self._view.of(pooled), total, terminated, truncated, info
 
 
@@ -118,10 +144,13 @@ class MaxAndSkipObservation(MaxAndSkipEnv, theirs.MaxAndSkipObservation[Any, Any
         The env to wrap.
     skip : int
         How many frames each action is repeated for. It must be 2 or more.
+    keys : list, optional
+        For Dict observations, the names or paths of the entries to pool. The others are the last
+        frame's.
     """
 
-    def __init__(self, env: Env, skip: int = 4) -> None:
-        super().__init__(env, frame_count("skip", skip, 2))
+    def __init__(self, env: Env, skip: int = 4, *, keys: Keys = None) -> None:
+        super().__init__(env, frame_count("skip", skip, 2), keys=keys)
 
 
 class SkipWrapper(Wrapper):
@@ -159,6 +188,42 @@ class SkipWrapper(Wrapper):
         )
         self.stepcount += count
         return observation, total, terminated, truncated, {**info, "skip.stepcount": self.stepcount}
+
+
+class ActionChunk(Wrapper):
+    """Takes ``n`` actions as one step, as a policy that predicts chunks of actions gives them.
+
+    The rewards are summed, and the observation and the info are the last step's. If the episode
+    ends, the rest of the chunk is dropped.
+
+    Parameters
+    ----------
+    env : gymnasium.Env
+        The env to wrap.
+    n : int
+        How many actions a chunk has. Each array of the action space gets a leading axis this long.
+
+    Examples
+    --------
+    >>> import gymnasium
+    >>> env = ActionChunk(gymnasium.make("Pendulum-v1"), 8)
+    >>> env.action_space.shape
+    (8, 1)
+    """
+
+    def __init__(self, env: Env, n: int) -> None:
+        super().__init__(env, n=n)
+        self.n, self._tree = frame_count("n", n), Tree(env.action_space)
+        self._chunks = [batch_space(leaf, self.n) for leaf in self._tree.leaves]
+        self.action_space = self._tree.build_space(self._chunks)
+
+    def step(self, action: Any) -> Step:
+        parts = self._tree.flatten(action)
+        for path, part, space in zip(self._tree.paths, parts, self._chunks, strict=True):
+            if space.shape is not None and tuple(np.shape(part)) != space.shape:
+                name = f"actions{subscripts(path)}"
+                raise ActionsError(f"expected {name} of shape {space.shape}; got {np.shape(part)}")
+        return _repeat(self.env, [self._tree.build(list(x)) for x in zip(*parts, strict=True)])[1:]
 
 
 class StochasticFrameSkip(Wrapper):

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterable
 from copy import deepcopy
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,11 @@ from gymnasium.wrappers.utils import create_zero_array
 
 from fastwrap import _core
 from fastwrap._checks import whole_number
-from fastwrap._spaces import Tree, box_like, is_array
+from fastwrap._keys import Entries, Keys
+from fastwrap._spaces import Tree, box_like, is_array, is_image
 from fastwrap._transforms.frames import image_shape
 from fastwrap._transforms.stack import Stacker, gymnasium_stacker, is_named_padding
-from fastwrap._types import Array, Env, Reset, Step
+from fastwrap._types import Array, Env, Reset, Space, Step
 from fastwrap._wrappers.base import Wrapper, frame_count
 
 _START = np.ones(1, bool)
@@ -80,26 +82,41 @@ class FrameStack(Wrapper):
         The env to wrap.
     k : int
         How many frames.
+    keys : list, optional
+        For Dict observations, the names or paths of the entries to stack. By default, all.
     """
 
-    def __init__(self, env: Env, k: int) -> None:
-        super().__init__(env, k=k)
-        space = env.observation_space
-        if not isinstance(space, spaces.Box) or not space.shape:
-            raise TypeError(f"FrameStack needs a Box with at least one axis; got {space}")
+    #: None if the observation is one array.
+    _entries: Entries | None = None
+
+    def __init__(self, env: Env, k: int, *, keys: Keys = None) -> None:
+        def plan(space: Space) -> Space:
+            if not isinstance(space, spaces.Box) or not space.shape:
+                raise TypeError(f"FrameStack needs a Box with at least one axis; got {space}")
+            return box_like(space, np.tile(space.low, k), np.tile(space.high, k))
+
+        super().__init__(env, k=k, keys=keys)
         self.k = frame_count("k", k)
-        self.frames: deque[Array] = deque(maxlen=k)
-        self.observation_space = box_like(space, np.tile(space.low, k), np.tile(space.high, k))
+        self.frames: deque[Any] = deque(maxlen=k)
+        entries = Entries(env.observation_space, keys)
+        self.observation_space = entries.space_with(entries.plan(plan))
+        self._entries = None if entries.tree.is_leaf else entries
 
     def reset(self, **kwargs: Any) -> Reset:
         observation, info = self.env.reset(**kwargs)
-        self.frames.extend([np.array(observation)] * self.k)
-        return LazyFrames(self.frames), info
+        return self._push(observation, self.k), info
 
     def step(self, action: Any) -> Step:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        self.frames.append(np.array(observation))  # The env may reuse its array.
-        return LazyFrames(self.frames), reward, terminated, truncated, info
+        return self._push(observation, 1), reward, terminated, truncated, info
+
+    def _push(self, observation: Any, times: int) -> Any:
+        if (entries := self._entries) is None:
+            self.frames.extend([np.array(observation)] * times)  # The env may reuse its array.
+            return LazyFrames(self.frames)
+        self.frames.extend([entries.map(np.array, observation)] * times)
+        each = zip(*map(entries.take, self.frames), strict=True)
+        return entries.put(observation, map(LazyFrames, each))
 
 
 class _StackedBatchOfOne(Wrapper):
@@ -114,8 +131,11 @@ class _StackedBatchOfOne(Wrapper):
         return self._push(observation, None), reward, terminated, truncated, info
 
     def _push(self, observation: Any, starts: Array | None) -> Any:
-        tree = self._stacker.tree
-        return tree.row(self._stacker.push(tree.row(observation, None), starts), 0)
+        if self._stacker.tree.is_leaf:
+            return self._stacker.push(np.asarray(observation)[None], starts)[0]
+        entries = self._stacker.entries
+        batch = entries.map(lambda part: np.asarray(part)[None], observation)
+        return entries.map(itemgetter(0), self._stacker.push(batch, starts))
 
 
 class FrameStackObservation(_StackedBatchOfOne, theirs.FrameStackObservation[Any, Any, Any]):
@@ -132,10 +152,14 @@ class FrameStackObservation(_StackedBatchOfOne, theirs.FrameStackObservation[Any
     padding_type : str or observation
         What stands before an episode's first observation: "reset" to repeat it, "zero", or the
         observation given. ``padding_value`` holds it.
+    keys : list, optional
+        For Dict observations, the names or paths of the entries to stack. By default, all.
     """
 
-    def __init__(self, env: Env, stack_size: int, *, padding_type: Any = "reset") -> None:
-        super().__init__(env, stack_size=stack_size, padding_type=padding_type)
+    def __init__(
+        self, env: Env, stack_size: int, *, padding_type: Any = "reset", keys: Keys = None
+    ) -> None:
+        super().__init__(env, stack_size=stack_size, padding_type=padding_type, keys=keys)
         space, depth = env.observation_space, frame_count("stack_size", stack_size)
         is_named = is_named_padding(padding_type, space)
         self.stack_size, self.padding_type = depth, padding_type  # type: ignore[misc]
@@ -143,8 +167,10 @@ class FrameStackObservation(_StackedBatchOfOne, theirs.FrameStackObservation[Any
         self.padding_value = create_zero_array(space) if is_named else deepcopy(padding_type)
         self.observation_space = batch_space(space, depth)
         self._queue: deque[Any] | None = None
-        if all(map(is_array, Tree(space).leaves)):
-            self._stacker = gymnasium_stacker(space, 1, depth, "reset")
+        if keys is not None or all(map(is_array, Tree(space).leaves)):
+            self._stacker = gymnasium_stacker(space, 1, depth, "reset", keys)
+            if keys is not None:
+                self.observation_space = self._stacker.space
         else:
             self._queue = deque(maxlen=depth)
         self._push(self.padding_value, _START)
@@ -154,9 +180,9 @@ class FrameStackObservation(_StackedBatchOfOne, theirs.FrameStackObservation[Any
         """A copy of the observations in the stack, oldest first. Assign to it to change them."""
         if self._queue is not None:
             return deepcopy(self._queue)
-        tree = self._stacker.tree
-        stack = tree.row(self._stacker.current(1), 0)
-        return deque((tree.row(stack, i) for i in range(self.stack_size)), self.stack_size)
+        entries, stacks = self._stacker.entries, self._stacker.current(1)
+        each = (entries.map(itemgetter((0, age)), stacks) for age in range(self.stack_size))
+        return deque(each, self.stack_size)
 
     @obs_queue.setter
     def obs_queue(self, observations: Iterable[Any]) -> None:
@@ -192,17 +218,34 @@ class PartialFrameStack(_StackedBatchOfOne):
         How many frames, the newest included. Observations have ``C + k - 1`` channels.
     channel : int
         The channel to keep of the older frames.
+    keys : list, optional
+        For Dict observations, the names or paths of the entries to change. By default, each image.
     """
 
-    def __init__(self, env: Env, k: int, channel: int = 1) -> None:
-        super().__init__(env, k=k, channel=channel)
-        height, width, channels = image_shape(env.observation_space, 3)
-        self.k = frame_count("k", k)
-        self.channel = whole_number("channel", channel, 0, channels - 1)
-        plane = spaces.Box(0, 255, (height, width, 1), np.uint8)
-        self._stacker = Stacker(plane, 1, k, lambda _path, _leaf: "last", None)
-        self.observation_space = spaces.Box(0, 255, (height, width, channels + k - 1), np.uint8)
+    def __init__(self, env: Env, k: int, channel: int = 1, *, keys: Keys = None) -> None:
+        def plan(space: Space) -> tuple[Space, Space]:
+            height, width, channels = image_shape(space, 3)
+            whole_number("channel", channel, 0, channels - 1)
+            depths = 1, channels + k - 1
+            plane, stack = (spaces.Box(0, 255, (height, width, n), np.uint8) for n in depths)
+            return plane, stack
 
-    def _push(self, observation: Array, starts: Array | None) -> Array:
-        planes = super()._push(observation[..., self.channel, None], starts)
-        return np.concatenate([planes[..., :-1], observation], axis=-1)
+        super().__init__(env, k=k, channel=channel, keys=keys)
+        self.k, self.channel = frame_count("k", k), channel
+        entries = Entries(env.observation_space, keys, is_image)
+        if not entries.paths:
+            image_shape(env.observation_space, 3)
+        planes, stacks = zip(*entries.plan(plan), strict=True)
+        chosen = None if entries.tree.is_leaf else entries.paths
+        self._stacker = Stacker(entries.space_with(planes), 1, k, lambda *_: "last", None, chosen)
+        self.observation_space = entries.space_with(stacks)
+
+    def _push(self, observation: Any, starts: Array | None) -> Any:
+        entries = self._stacker.entries
+        planes = super()._push(
+            entries.map(itemgetter((..., self.channel, None)), observation), starts
+        )
+        pairs = zip(entries.take(planes), entries.take(observation), strict=True)
+        return entries.put(
+            observation, [np.concatenate([old[..., :-1], new], -1) for old, new in pairs]
+        )
