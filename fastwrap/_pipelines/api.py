@@ -1,6 +1,7 @@
 """What the assembler needs of a batch API, and the steps that both APIs take alike."""
 
 import math
+import sys
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -9,7 +10,9 @@ from typing import Any, NamedTuple
 from gymnasium import spaces
 from gymnasium.wrappers import ClipReward
 
+from fastwrap._keys import Entries, Keys, as_key
 from fastwrap._pipelines import stages
+from fastwrap._spaces import is_image, is_vector
 from fastwrap._statistics.loading import load, note_raw_limit
 from fastwrap._types import Env, Space
 from fastwrap._wrappers.monitor import Monitor
@@ -24,8 +27,26 @@ class Api(NamedTuple):
     prefers_envs: tuple[type, ...] = ()
 
 
-def is_vector(space: Space) -> bool:
-    return isinstance(space, spaces.Box) and not (space.dtype == "uint8" and len(space.shape) > 1)
+def _vectors(space: Space, stage: stages.Normalize, depth: int) -> list[Any]:
+    """The keys of a Dict's vectors, as far as ``depth`` unless the stage looks deeper."""
+    if not isinstance(space, spaces.Dict):
+        return []
+    found = Entries(space, default=is_vector)
+    pairs = zip(found.paths, found.leaves, strict=True)
+    if stage.is_deep:  # An array of three axes is then a camera's, such as a depth map.
+        return [as_key(path) for path, leaf in pairs if len(leaf.shape or ()) < 3]
+    return [as_key(path) for path, _ in pairs if len(path) <= depth]
+
+
+def _has_vectors(space: Space, stage: stages.Normalize, depth: int) -> bool:
+    return is_vector(space) or stage.keys is not None or bool(_vectors(space, stage, depth))
+
+
+def stacked_keys(space: Space, stage: stages.Stack) -> Keys:
+    if stage.keys is not None:
+        return Entries(space, stage.keys, option="stack_keys").paths
+    is_some = stage.only_images and isinstance(space, spaces.Dict | spaces.Tuple)
+    return Entries(space, default=is_image).paths if is_some else None
 
 
 def opening_log(stage: stages.Monitor, name: str) -> AbstractContextManager[str | None]:
@@ -40,24 +61,43 @@ def monitor_one(env: Env, stage: stages.Monitor, index: int) -> Env:
         return Monitor(env, path, info_keywords=stage.info_keywords)
 
 
-def clamp(env: Any, stage: stages.ClipReward, has_vectors: bool, wrap: Any = ClipReward) -> Any:
-    return env if stage.unless_vectors and has_vectors else wrap(env, -stage.limit, stage.limit)
+def clamp(
+    env: Any, stage: stages.ClipReward, space: Space, depth: int, wrap: Any = ClipReward
+) -> Any:
+    gives_way = stage.unless is not None and _has_vectors(space, stage.unless, depth)
+    return env if gives_way else wrap(env, -stage.limit, stage.limit)
 
 
 def normalize(
-    env: Any, stage: stages.Normalize, has_vectors: bool, wrap: Callable[[bool, bool], Any]
+    env: Any,
+    stage: stages.Normalize,
+    space: Space,
+    depth: int,
+    wrap: Callable[[bool, bool, Keys], Any],
 ) -> Any:
-    """``wrap(norm_obs, norm_reward)`` adds the API's normalisers to ``env``."""
+    """``wrap(norm_obs, norm_reward, keys)`` adds the API's normalisers to ``env``.
+
+    ``depth`` is how far into a Dict the API looks for the vectors that switch them on.
+    """
+    has_vectors = _has_vectors(space, stage, depth)
     norm_obs = has_vectors if stage.norm_obs is None else stage.norm_obs
     norm_reward = has_vectors if stage.norm_reward is None else stage.norm_reward
-    needs = ("clip_obs", "norm_obs", norm_obs), ("gamma", "norm_reward", norm_reward)
-    for option, switch, is_on in needs:
-        if getattr(stage, option) is not None and not is_on:
+    needs = [
+        ("clip_obs", stage.clip_obs, "norm_obs", norm_obs),
+        ("norm_obs_keys", stage.keys, "norm_obs", norm_obs),
+        ("gamma", stage.gamma, "norm_reward", norm_reward),
+    ]
+    for option, value, switch, is_on in needs:
+        if value is not None and not is_on:
             warnings.warn(f"{option} has no effect without {switch}=True", stacklevel=5)
     if not norm_reward and stage.clip_reward not in (None, math.inf):
         note_raw_limit(env, stage.clip_reward)
     if norm_obs or norm_reward:
-        env = wrap(norm_obs, norm_reward)
+        if stage.keys is None:
+            keys = _vectors(space, stage, depth) or _vectors(space, stage, sys.maxsize) or None
+        else:
+            keys = Entries(space, stage.keys, option="norm_obs_keys").paths
+        env = wrap(norm_obs, norm_reward, keys if norm_obs else None)
         env._freezes_all = True
     if stage.saved is not None:
         load(env, stage.saved, stage.given)

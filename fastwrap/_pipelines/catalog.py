@@ -15,6 +15,7 @@ _RECIPES: dict[str, type[recipes.Raw]] = {
     "cleanrl_atari": recipes.CleanRLAtari,
     "doom": recipes.Doom,
     "mujoco": recipes.Mujoco,
+    "pixels": recipes.Pixels,
     "procgen": recipes.Procgen,
     "raw": recipes.Raw,
     "retro": recipes.Retro,
@@ -22,6 +23,11 @@ _RECIPES: dict[str, type[recipes.Raw]] = {
 }
 NAMES = ("auto", *_RECIPES)
 _ONLY_FOR_VECTOR = ("autoreset_mode", "batch_size", "ordered")
+_NOTES = (
+    "``norm_obs_keys`` and ``stack_keys`` list the entries of a Dict to normalise and to stack, by "
+    "name or path. ``normalize_last=True`` puts the normaliser outside the stack, which SB3's "
+    "off-policy learners, such as SAC, need."
+)
 
 
 def available(*, vector: bool) -> dict[str, type[recipes.Raw]]:
@@ -52,7 +58,7 @@ def choose(pipeline: str, usual: str, options: dict[str, Any], *, vector: bool) 
         raise TypeError(
             f"the {name!r} pipeline has no option {unknown[0]!r}; it has {', '.join(sorted(known))}"
         )
-    check_options(options)
+    check_options(options, may_be_none=["screen_size"] * (recipe is recipes.Pixels))
     return recipe(**options)
 
 
@@ -68,4 +74,5 @@ def document(function: Any, *, vector: bool) -> None:
         options = (f"{key}={value!r}" for key, value in defaults(recipe, vector=vector).items())
         entry = f'"{name}": {", ".join(options)}'
         lines += textwrap.wrap(entry, 92, initial_indent="    - ", subsequent_indent="      ")
+    lines += ["", *textwrap.wrap(_NOTES, 92, initial_indent="    ", subsequent_indent="    ")]
     function.__doc__ = "\n".join(lines)

@@ -1,6 +1,6 @@
 """Checking the options of a recipe in the caller's process, before any env is made."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,8 @@ def _not_text(name: str, value: Any) -> None:
 
 
 def _sides(name: str, value: Any) -> None:
+    if isinstance(value, tuple | list) and len(value) != 2:
+        raise ValueError(f"{name} must be a number, or two for the two sides; got {value!r}")
     for each in value if isinstance(value, tuple | list) else [value]:
         side(name, each)
 
@@ -28,13 +30,14 @@ _CHECKS: dict[str, Callable[[str, Any], object]] = {
     "max_episode_steps": whole_number,
     "noop_max": partial(frame_count, minimum=0),
     "screen_size": _sides,
-    "states": lambda _name, _value: None,  # One name may stand for a list of them.
+    # One name may stand for a list of them.
+    **dict.fromkeys(("states", "norm_obs_keys", "stack_keys"), lambda _name, _value: None),
     "stickprob": fraction,
 }
 _MAY_BE_NONE = ("action_repeat_probability", "clip_obs", "frame_stack", "max_episode_steps")
 
 
-def check_options(options: Mapping[str, Any]) -> None:
+def check_options(options: Mapping[str, Any], may_be_none: Sequence[str] = ()) -> None:
     for name, value in options.items():
-        if value is not None or name not in _MAY_BE_NONE:
+        if value is not None or name not in (*_MAY_BE_NONE, *may_be_none):
             _CHECKS.get(name, _not_text)(name, value)

@@ -14,6 +14,7 @@ from gymnasium import spaces
 from gymnasium.wrappers import FlattenObservation
 
 from fastwrap._checks import positive
+from fastwrap._keys import Keys
 from fastwrap._pipelines.stages import (
     ClipReward,
     DropChannel,
@@ -25,9 +26,12 @@ from fastwrap._pipelines.stages import (
 )
 from fastwrap._simulators import ale, doom, retro
 from fastwrap._simulators.source import Needs, Source
+from fastwrap._spaces import Tree
+from fastwrap._transforms.frames import is_camera
 from fastwrap._types import Env
 from fastwrap._wrappers.actions import ClipActionsWrapper, Discretizer
 from fastwrap._wrappers.atari import EpisodicLifeEnv, FireResetEnv, NoopResetEnv
+from fastwrap._wrappers.cameras import Cameras, observe_render
 from fastwrap._wrappers.deepmind import AtariWrapper
 from fastwrap._wrappers.frames import ExtractDictObs, ResizeObservation, Rgb2gray, WarpFrame
 from fastwrap._wrappers.preprocessing import AtariPreprocessing
@@ -67,11 +71,18 @@ class Standard(Raw):
     clip_reward: float | None = None
     clip_actions: bool = False
     flatten: bool = False
+    norm_obs_keys: Keys = None
+    stack_keys: Keys = None
+    normalize_last: bool = False
+
+    _is_for_cameras: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         # The games' recipes take False too. A limit of 0 is not meant.
         if (limit := math.inf if self.clip_reward is False else self.clip_reward) is not None:
             object.__setattr__(self, "clip_reward", float(positive("clip_reward", limit)))
+        if self.stack_keys is not None and (self.frame_stack or 1) == 1:
+            raise ValueError("stack_keys needs a frame_stack above 1")
 
     def stages(self) -> Iterator[Stage]:
         if self.flatten:
@@ -79,12 +90,23 @@ class Standard(Raw):
         if self.clip_actions:
             yield each_env(ClipActionsWrapper)
         yield Monitor()
+        normalize = Normalize(
+            self.norm_obs,
+            self.norm_reward,
+            None if self.gamma == Standard.gamma else self.gamma,
+            self.clip_obs,
+            self.clip_reward,
+            self.norm_obs_keys,
+            is_deep=self._is_for_cameras,
+        )
         # A reward normaliser clips what it has scaled.
         if not self.norm_reward and self.clip_reward is not None and self.clip_reward < math.inf:
-            yield ClipReward(self.clip_reward, unless_vectors=self.norm_reward is None)
-        gamma = None if self.gamma == Standard.gamma else self.gamma
-        yield Normalize(self.norm_obs, self.norm_reward, gamma, self.clip_obs, self.clip_reward)
-        yield Stack(self.frame_stack or 1, self.channels_first)
+            yield ClipReward(
+                self.clip_reward, unless=normalize if self.norm_reward is None else None
+            )
+        depth = self.frame_stack or 1
+        stack = Stack(depth, self.channels_first, self.stack_keys, self._is_for_cameras)
+        yield from [stack, normalize] if self.normalize_last else [normalize, stack]
 
 
 @dataclass(frozen=True)
@@ -95,6 +117,32 @@ class Mujoco(Standard):
 @dataclass(frozen=True)
 class Procgen(Standard):
     norm_reward: bool | None = True
+
+
+@dataclass(frozen=True)
+class Pixels(Standard):
+    """Resizes every camera in its env, stacks only the images, and normalises only the vectors."""
+
+    normalize_last: bool = True
+    screen_size: int | Sequence[int] | None = 84
+    grayscale: bool = False
+    frame_skip: int = 1
+    render: bool = False
+
+    _is_for_cameras = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.flatten:
+            raise ValueError('flatten=True would leave no camera; use pipeline="standard"')
+
+    def stages(self) -> Iterator[Stage]:
+        if self.frame_skip > 1:
+            yield each_env(SkipWrapper, repeat_count=self.frame_skip - 1)
+        if self.render:
+            yield each_env(observe_render)
+        yield each_env(Cameras, screen_size=self.screen_size, grayscale=self.grayscale)
+        yield from super().stages()
 
 
 @dataclass(frozen=True)
@@ -229,7 +277,15 @@ class Doom(_Game):
 
 
 def _flatten_dict(env: Env) -> Env:
-    return FlattenObservation(env) if isinstance(env.observation_space, spaces.Dict) else env
+    if not isinstance(env.observation_space, spaces.Dict):
+        return env
+    if any(map(is_camera, Tree(env.observation_space).leaves)):
+        warnings.warn(
+            "a camera is flattened into the vector of observations. To keep it an image, pass "
+            'pipeline="pixels" or flatten=False',
+            stacklevel=1,
+        )
+    return FlattenObservation(env)
 
 
 def _fire_if_it_can(env: Env) -> Env:

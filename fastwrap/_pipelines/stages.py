@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from fastwrap._keys import Keys
 from fastwrap._logs.folder import LogFolder
 from fastwrap._statistics.record import Record
 from fastwrap._types import Env
@@ -39,8 +40,8 @@ class ClipReward(Stage):
     limit: float = 1
     #: Whether a VecEnv takes the sign, as SB3 does. Gymnasium always clamps.
     by_sign: bool = False
-    #: Whether it gives way to a reward normaliser that vector observations switch on.
-    unless_vectors: bool = False
+    #: The normaliser that it gives way to, if vector observations switch that on.
+    unless: "Normalize | None" = None
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,11 @@ class Normalize(Stage):
     gamma: float | None
     clip_obs: float | None
     clip_reward: float | None
+    #: The entries of a Dict to normalise. By default they are the vectors.
+    keys: Keys = None
+    #: Whether a Dict's vectors count at any depth and in either API. Otherwise only a VecEnv's
+    #: outermost ones switch the normalisers on.
+    is_deep: bool = False
     #: What to start from, and the settings that the user's options take precedence over.
     saved: Record | None = None
     given: frozenset[str] = frozenset()
@@ -75,3 +81,6 @@ class Stack(Stage):
     depth: int
     #: Whether a VecEnv's images end up channels first.
     channels_first: bool = False
+    #: The entries of a Dict to stack. By default they are all, or else the images.
+    keys: Keys = None
+    only_images: bool = False

@@ -4,6 +4,7 @@ from typing import Any
 
 from fastwrap._adapters.envpool import GameMonitor
 from fastwrap._chains.reading import chain_of, has
+from fastwrap._keys import Keys
 from fastwrap._pipelines import api, stages
 from fastwrap._traits import Trait
 from fastwrap._transforms import frames
@@ -19,6 +20,9 @@ from fastwrap._vector.observations import (
 from fastwrap._vector.rewards import ClipReward, NormalizeReward
 from fastwrap._wrappers import episodes
 
+# The vectors in a Dict do not switch the normalisers on.
+_DEPTH = 0
+
 
 def _monitor_one(env: Env, stage: stages.Monitor, index: int) -> Env:
     if stage.folder is None:
@@ -27,7 +31,7 @@ def _monitor_one(env: Env, stage: stages.Monitor, index: int) -> Env:
 
 
 def _clip_one(env: Env, stage: stages.ClipReward, _index: int) -> Any:
-    return api.clamp(env, stage, api.is_vector(env.observation_space))
+    return api.clamp(env, stage, env.observation_space, _DEPTH)
 
 
 def _monitor(env: AnyVectorEnv, stage: stages.Monitor) -> AnyVectorEnv:
@@ -39,17 +43,24 @@ def _monitor(env: AnyVectorEnv, stage: stages.Monitor) -> AnyVectorEnv:
         return Monitor(env, path, stage.info_keywords)
 
 
+def _clip(env: AnyVectorEnv, stage: stages.ClipReward) -> Any:
+    return api.clamp(env, stage, env.single_observation_space, _DEPTH, ClipReward)
+
+
 def _normalize(env: AnyVectorEnv, stage: stages.Normalize) -> Any:
-    def wrap(norm_obs: bool, norm_reward: bool) -> AnyVectorEnv:
-        inner = NormalizeObservation(env, clip=stage.clip_obs) if norm_obs else env
+    def wrap(norm_obs: bool, norm_reward: bool, keys: Keys) -> AnyVectorEnv:
+        inner = NormalizeObservation(env, clip=stage.clip_obs, keys=keys) if norm_obs else env
         gamma = 0.99 if stage.gamma is None else stage.gamma
         return NormalizeReward(inner, gamma, clip=stage.clip_reward) if norm_reward else inner
 
-    return api.normalize(env, stage, _has_vectors(env), wrap)
+    # On a new axis, a stack of vectors would pass for an image.
+    unstacked = env.env if isinstance(env, FrameStackObservation) else env
+    return api.normalize(env, stage, unstacked.single_observation_space, _DEPTH, wrap)
 
 
-def _has_vectors(env: AnyVectorEnv) -> bool:
-    return api.is_vector(env.single_observation_space)
+def _stack(env: AnyVectorEnv, stage: stages.Stack) -> AnyVectorEnv:
+    keys = api.stacked_keys(env.single_observation_space, stage)
+    return FrameStackObservation(env, stage.depth, keys=keys) if stage.depth > 1 else env
 
 
 VECTOR = api.Api(
@@ -57,10 +68,10 @@ VECTOR = api.Api(
     in_env={stages.Monitor: _monitor_one, stages.ClipReward: _clip_one},
     on_batch={
         stages.Monitor: _monitor,
-        stages.ClipReward: lambda env, x: api.clamp(env, x, _has_vectors(env), ClipReward),
+        stages.ClipReward: _clip,
         stages.CollectEpisodes: lambda env, x: CollectEpisodes(env, lifts=x.were_moved),
         stages.Normalize: _normalize,
         stages.DropChannel: lambda env, _: MapObservations(env, frames.drop_channel),
-        stages.Stack: lambda env, x: FrameStackObservation(env, x.depth) if x.depth > 1 else env,
+        stages.Stack: _stack,
     },
 )

@@ -37,11 +37,14 @@ class Robot(Counter):
 
     def __init__(self):
         super().__init__()
-        self.action_space = spaces.Box(-1, 1, (1,))
+        self.action_space, self.render_mode = spaces.Box(-1, 1, (1,)), "rgb_array"
 
     def step(self, action):
         self.tag = float(action[0])
         return super().step(action)
+
+    def render(self):
+        return np.zeros((9, 9, 3), np.uint8)
 
 
 def with_camera():
@@ -76,6 +79,7 @@ def paying(env):
 ENVS = {
     "atari": ("BreakoutNoFrameskip-v4", short_game),
     "cleanrl_atari": ("BreakoutNoFrameskip-v4", short_game),
+    "pixels": (with_camera, None),
     "doom": ("VizdoomBasic-v1", paying),
     "retro": ("Airstriker-Genesis-v0", paying),
 }
@@ -84,7 +88,8 @@ CASES = [
     for is_vector in (False, True)
     for name, recipe in catalog.available(vector=is_vector).items()
     for option, default in catalog.defaults(recipe, vector=is_vector).items()
-    if option != "states"
+    if option not in ("states", "norm_obs_keys", "stack_keys", "normalize_last")  # Tested apart.
+    and (name, option) != ("pixels", "flatten")
 ]
 
 
