@@ -150,10 +150,9 @@ class _Worker:
     def _local_form(self, request: Any) -> Any:
         if type(request) is Unpack:
             if request.factories is not None:
-                self._runner.env_fns = [
-                    partial(registry.with_registry, env_fn, request.registry, self._pickling.loads)
-                    for env_fn in self._pickling.loads_first(request.factories)
-                ]
+                env_fns = self._pickling.loads_first(request.factories)
+                specs = registry.CallersRegistry(request.registry, self._pickling.loads)
+                self._runner.env_fns = [partial(specs.call, env_fn) for env_fn in env_fns]
             return Build(request.is_replacement)
         if type(request) is MapBuffers:
             allocate = partial(self._link.file.map, request.offset)

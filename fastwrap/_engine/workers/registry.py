@@ -1,7 +1,8 @@
-"""Giving a worker the env ids that only the caller has registered."""
+"""Giving a worker the caller's env registry: the ids that it added, and the specs it changed."""
 
 import dataclasses
 import pickle
+import re
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,12 +16,11 @@ from fastwrap._types import Env, EnvFactory
 
 
 def pack() -> bytes:
-    """Each spec that is not Gymnasium's own, pickled apart, as loading one may import much."""
+    """Each spec, pickled apart, as loading one may import much."""
     packed, pickling = {}, Pickling()
     for env_id, spec in list(gym.registry.items()):
-        if not str(spec.entry_point).startswith("gymnasium.envs."):
-            with suppress(Exception):  # The worker then says that it does not know the id.
-                packed[env_id] = pickling.dumps(portable_spec(spec))
+        with suppress(Exception):  # The worker then has only what its own imports register.
+            packed[env_id] = pickling.dumps(portable_spec(spec))
     return pickle.dumps(packed)
 
 
@@ -32,20 +32,58 @@ def portable_spec(spec: EnvSpec) -> EnvSpec:
     return spec
 
 
-def with_registry(env_fn: EnvFactory, packed: bytes, loads: Callable[[bytes], EnvSpec]) -> Env:
-    """Call ``env_fn``. If it asks for an id that the caller has, register that and try again."""
-    try:
-        return env_fn()
-    except gym.error.UnregisteredEnv as error:
-        specs = pickle.loads(packed)
+class CallersRegistry:
+    """In a worker, the caller's specs. Each is loaded once the worker shows a use for it."""
+
+    def __init__(self, packed: bytes, loads: Callable[[bytes], EnvSpec]) -> None:
+        self._waiting: dict[str, bytes] = pickle.loads(packed)
+        self._loads, self._size = loads, 0
+        self._correct()
+
+    def call(self, env_fn: EnvFactory) -> Env:
+        """Call ``env_fn``, and again if it lacked a spec of the caller's or met an outdated one."""
+        try:
+            env = env_fn()
+        except gym.error.UnregisteredEnv as error:
+            if not self._supply(str(error)):
+                raise
+        else:
+            if not self._correct():
+                return env
+            env.close()
+        with warnings.catch_warnings():  # Importing the env's package registers its ids once more.
+            warnings.filterwarnings("ignore", ".*Overriding environment")
+            return self.call(env_fn)
+
+    def _supply(self, complaint: str) -> bool:
+        """Register the missing ids that ``complaint`` names, and say whether there were any."""
         wanted = [
             env_id
-            for env_id in specs.keys() - gym.registry.keys()
-            if any(part and part in str(error) for part in parse_env_id(env_id)[:2])
+            for env_id in self._waiting.keys() - gym.registry.keys()
+            if any(part and part in complaint for part in parse_env_id(env_id)[:2])
         ]
-        if not wanted:
-            raise
-    gym.registry.update({env_id: loads(specs[env_id]) for env_id in wanted})
-    with warnings.catch_warnings():  # Importing the env's package registers its ids once more.
-        warnings.filterwarnings("ignore", ".*Overriding environment")
-        return with_registry(env_fn, packed, loads)
+        # They stay among those that wait, as an import may yet register over them.
+        gym.registry.update({env_id: self._loads(self._waiting[env_id]) for env_id in wanted})
+        return bool(wanted)
+
+    def _correct(self) -> bool:
+        """Take the caller's versions of each env that is known here. Say whether any differed."""
+        if len(gym.registry) == self._size:  # Nothing has been registered since the last time.
+            return False
+        known, differed = set(map(_without_version, gym.registry)), False
+        for env_id in [each for each in self._waiting if _without_version(each) in known]:
+            with suppress(Exception):  # What cannot be loaded here leaves the worker's own spec.
+                spec = self._loads(self._waiting.pop(env_id))
+                if _as_text(spec) != _as_text(gym.registry.get(env_id)):
+                    gym.registry[env_id], differed = spec, True
+        self._size = len(gym.registry)
+        return differed
+
+
+def _without_version(env_id: str) -> str:
+    return re.sub(r"-v\d+$", "", env_id)
+
+
+def _as_text(spec: EnvSpec | None) -> str:
+    """Specs may hold arrays and functions, for which ``==`` does not tell a copy from a change."""
+    return re.sub(r" at 0x\w+", "", repr(spec))
