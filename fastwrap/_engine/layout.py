@@ -2,7 +2,7 @@
 
 import itertools
 import multiprocessing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Literal, TypeAlias
 
@@ -10,6 +10,8 @@ from fastwrap._checks import one_of, positive, whole_number
 from fastwrap._engine.system import usable_cores
 
 WorkerCount: TypeAlias = int | Literal["auto"] | None
+#: From a worker's index to its environment variables.
+WorkerEnv: TypeAlias = Callable[[int], Mapping[str, str]] | None
 
 #: How long an idle worker's envs may take to close, unless the user says otherwise.
 CLOSE_TIMEOUT = 30.0
@@ -30,6 +32,7 @@ class Layout:
     spares: int = 0
     batch_size: int | None = None
     ordered: bool = False
+    worker_env: WorkerEnv = None
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> "Layout":
@@ -46,10 +49,19 @@ class Layout:
         positive("close_timeout", self.close_timeout)
         if self.timeout is not None:
             positive("timeout", self.timeout)
-        if (self.timeout or self.restart) and (self.caller_steps or self.n_workers == 0):
+        if self.worker_env is not None and not callable(self.worker_env):
+            raise TypeError(
+                f"worker_env must be a function of the worker's index; got {self.worker_env!r}"
+            )
+        if self.worker_env is not None and self.start_method == "fork":
             raise ValueError(
-                "timeout and restart need every env in a worker, so they rule out n_workers=0 "
-                "and caller_steps"
+                "worker_env cannot take effect under 'fork', as a forked worker has all that this "
+                "process has imported; use the start method 'fresh' or 'spawn'"
+            )
+        if self.bars_the_caller and (self.caller_steps or self.n_workers == 0):
+            raise ValueError(
+                "worker_env, timeout and restart need every env in a worker, so they rule out "
+                "n_workers=0 and caller_steps"
             )
         if whole_number("spares", self.spares, 0) and self.batch_size is not None:
             raise ValueError("spares are for lock step; with a batch_size, add envs instead")
@@ -60,6 +72,25 @@ class Layout:
     def overlaps(self) -> bool:
         """Whether some envs are at work while others are waited for, and so rows are not envs."""
         return bool(self.spares) or self.batch_size is not None
+
+    @property
+    def bars_the_caller(self) -> bool:
+        """Whether no env may be made in the calling process."""
+        return bool(self.timeout or self.restart) or self.worker_env is not None
+
+    def variables_of(self, index: int) -> dict[str, str]:
+        """The environment variables that are set for this worker."""
+        variables = {} if self.worker_env is None else self.worker_env(index)
+        if not isinstance(variables, Mapping) or not all(
+            isinstance(text, str) for pair in variables.items() for text in pair
+        ):
+            raise TypeError(
+                f"worker_env({index}) must give a dict of strings to strings; got {variables!r}"
+            )
+        for name, value in variables.items():
+            if not name or "=" in name or "\0" in name + value:
+                raise ValueError(f"worker_env({index}) cannot set {name!r} to {value!r}")
+        return dict(variables)
 
     def requiring_workers(self, alternative: str) -> "Layout":
         """This layout, for a class that exists to use workers. ``alternative`` uses none."""

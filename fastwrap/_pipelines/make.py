@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from gymnasium.vector import AutoresetMode
 
-from fastwrap._engine.layout import CLOSE_TIMEOUT, WorkerCount
+from fastwrap._engine.layout import CLOSE_TIMEOUT, WorkerCount, WorkerEnv
 from fastwrap._pipelines import catalog
 from fastwrap._pipelines.assembler import assemble
 from fastwrap._pipelines.sources import EnvId
@@ -36,6 +36,7 @@ def make(
     start_method: str = "fresh",
     close_timeout: float = CLOSE_TIMEOUT,
     spares: int = 0,
+    worker_env: WorkerEnv = None,
     **options: Any,
 ) -> VecEnv:
     """A VecEnv with the usual pipeline for its kind of env, and with SB3's numbers.
@@ -75,7 +76,7 @@ def make(
     outer_wrapper
         Goes around each env last, after reward clipping. It does not change the logged score.
         An episode that it ends is not logged, and gives a warning.
-    timeout, restart, start_method, close_timeout
+    timeout, restart, start_method, close_timeout, worker_env
         As for SubprocVecEnv.
     spares
         How many spare envs to make besides the ``num_envs``; see SubprocVecEnv. Lists include them.
@@ -110,6 +111,7 @@ def make_vector(
     spares: int = 0,
     batch_size: int | None = None,
     ordered: bool = False,
+    worker_env: WorkerEnv = None,
     **options: Any,
 ) -> AnyVectorEnv:
     """The twin of ``fastwrap.make``: a Gymnasium vector env, with Gymnasium's wrappers' numbers.
@@ -120,7 +122,7 @@ def make_vector(
         As for ``fastwrap.make``.
     log_dir, resume, info_keywords, statistics, training
         As for ``fastwrap.make``.
-    n_workers, timeout, restart, start_method, close_timeout, spares
+    n_workers, timeout, restart, start_method, close_timeout, spares, worker_env
         As for ``fastwrap.make``.
     autoreset_mode
         "NextStep", "SameStep" or "Disabled".

@@ -27,7 +27,7 @@ def plan_layout(needs: Needs | None, probe: EnvFactory, num_envs: int, asked: La
         return asked
     if asked.spares:  # A reset must hold up no other env.
         return replace(asked, n_workers=None)
-    must_use_workers = asked.timeout or asked.restart or asked.batch_size is not None
+    must_use_workers = asked.bars_the_caller or asked.batch_size is not None
     if needs is None:
         needs = _try_out(probe) if num_envs > 1 and not must_use_workers else Needs(0)
     if needs.own_process:

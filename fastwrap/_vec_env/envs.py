@@ -6,7 +6,7 @@ from typing import Any
 
 from fastwrap._checks import UNSET, Fallback, accepts, either, whole_number
 from fastwrap._engine.engine import STEPPING, BusyError
-from fastwrap._engine.layout import CLOSE_TIMEOUT, Layout, WorkerCount
+from fastwrap._engine.layout import CLOSE_TIMEOUT, Layout, WorkerCount, WorkerEnv
 from fastwrap._engine.messages import Convention
 from fastwrap._engine.spares import lock_step
 from fastwrap._errors import AlreadySteppingError, NotSteppingError, closed_on_error
@@ -189,6 +189,9 @@ class SubprocVecEnv(EngineVecEnv):
     spares : int
         The last so many factories make spare envs. When an episode ends, a spare that is reset
         already takes over the row, and the ended env resets in the background.
+    worker_env : callable, optional
+        From a worker's index to a dict of environment variables, which the worker has before it
+        imports anything. It rules out "fork" and ``caller_steps``.
     context, in_series, spaces
         baselines' options: the start method, the envs in each worker, and one that is not needed.
 
@@ -214,6 +217,7 @@ class SubprocVecEnv(EngineVecEnv):
         spaces: Any = None,
         close_timeout: float = CLOSE_TIMEOUT,
         spares: int = 0,
+        worker_env: WorkerEnv = None,
     ) -> None:
         env_fns = list(env_fns)
         if in_series is not UNSET:

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from fastwrap._checks import Fallback
-from fastwrap._engine.layout import CLOSE_TIMEOUT, Layout, WorkerCount
+from fastwrap._engine.layout import CLOSE_TIMEOUT, Layout, WorkerCount, WorkerEnv
 from fastwrap._simulators.old_gym import as_gymnasium
 from fastwrap._spaces import Tree
 from fastwrap._transforms.stack import zeros
@@ -192,7 +192,7 @@ class SubprocVecMultiEnv(_EngineVecMultiEnv):
     ----------
     env_fns : iterable of callable
         Each makes one game.
-    start_method, n_workers, timeout, restart, caller_steps, close_timeout
+    start_method, n_workers, timeout, restart, caller_steps, close_timeout, worker_env
         As for SubprocVecEnv.
     """
 
@@ -206,6 +206,7 @@ class SubprocVecMultiEnv(_EngineVecMultiEnv):
         restart: int = 0,
         caller_steps: bool = False,
         close_timeout: float = CLOSE_TIMEOUT,
+        worker_env: WorkerEnv = None,
     ) -> None:
         super().__init__(env_fns, Layout.among(locals()))
 

@@ -9,7 +9,7 @@ from gymnasium.vector import AsyncVectorEnv as GymnasiumAsync
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector import SyncVectorEnv as GymnasiumSync
 
-from fastwrap._engine.layout import CLOSE_TIMEOUT, Layout, WorkerCount
+from fastwrap._engine.layout import CLOSE_TIMEOUT, Layout, WorkerCount, WorkerEnv
 from fastwrap._types import Env, EnvFactory
 from fastwrap._vector.engine_env import EngineVectorEnv
 
@@ -58,7 +58,8 @@ class AsyncVectorEnv(EngineVectorEnv, GymnasiumAsync):
         These have no effect. Memory is shared wherever the space allows, results are always
         copied out of it, and envs may always have children.
     context : str, optional
-        The start method, as for SubprocVecEnv. As in Gymnasium, the default is multiprocessing's.
+        The start method, as for SubprocVecEnv. As in Gymnasium, the default is multiprocessing's,
+        but with ``worker_env`` a default of "fork" gives way to "fresh".
     worker : None
         Gymnasium's custom workers are refused.
     observation_mode : "same", "different" or (batched space, single space)
@@ -67,7 +68,7 @@ class AsyncVectorEnv(EngineVectorEnv, GymnasiumAsync):
         When an env whose episode has ended is reset.
     max_concurrency : int, optional
         Another name for ``n_workers``.
-    n_workers, timeout, restart, caller_steps, close_timeout, spares
+    n_workers, timeout, restart, caller_steps, close_timeout, spares, worker_env
         As for SubprocVecEnv.
     batch_size : int, optional
         Return results so many at a time, from the envs that are ready first, and name those in
@@ -101,6 +102,7 @@ class AsyncVectorEnv(EngineVectorEnv, GymnasiumAsync):
         spares: int = 0,
         batch_size: int | None = None,
         ordered: bool = False,
+        worker_env: WorkerEnv = None,
     ) -> None:
         if worker is not None:
             raise ValueError("a custom worker cannot be used; put its logic in a wrapper")
@@ -110,6 +112,8 @@ class AsyncVectorEnv(EngineVectorEnv, GymnasiumAsync):
         # As in Gymnasium, the default is the platform's.
         start_method = context or multiprocessing.get_start_method(allow_none=True)
         start_method = start_method or multiprocessing.get_all_start_methods()[0]
+        if worker_env is not None and not context and start_method == "fork":
+            start_method = "fresh"  # Like "fork", it needs no guard in the script.
         layout = Layout.among(locals()).requiring_workers("SyncVectorEnv")
         super().__init__(env_fns, layout, autoreset_mode, copy, observation_mode)
 

@@ -5,7 +5,7 @@ import os
 import pickle
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from multiprocessing import forkserver, resource_tracker, spawn
 from multiprocessing.context import get_spawning_popen
@@ -97,6 +97,22 @@ def launching(method: str) -> Iterator[Callable[..., BaseProcess]]:
         elif method == "forkserver":
             stack.enter_context(_for_this_thread(forkserver, "connect_to_new_process", _own_server))
         yield start
+
+
+@contextmanager
+def passing_on(variables: Mapping[str, str]) -> Iterator[None]:
+    """A process that is spawned in this block has these variables from its first instruction.
+
+    multiprocessing can give a child no environment but that of this process.
+    """
+    with ExitStack() as stack:
+        for name, value in variables.items():
+            if name in os.environ:
+                stack.callback(os.environ.update, {name: os.environ[name]})
+            else:
+                stack.callback(os.environ.pop, name, None)
+            os.environ[name] = value
+        yield
 
 
 @contextmanager

@@ -42,6 +42,8 @@ class Link(NamedTuple):
     spin: float
     #: Whether to keep the clock going, which only a timeout needs.
     keeps_time: bool
+    #: What ``worker_env`` gave for this worker.
+    variables: dict[str, str]
 
 
 class Mailbox:

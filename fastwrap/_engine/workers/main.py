@@ -49,6 +49,7 @@ def main(link: Link, inherited: tuple[Sequence[EnvFactory], Pickling] | None) ->
     worker = _Worker(link, *(inherited or ((), Pickling())))
     is_terminated = False
     with clear_mpi_env_vars():
+        os.environ.update(link.variables)  # Importing the script again may have replaced them.
         try:
             signals.detach(worker.on_sigterm, worker.follow_parent)
             worker.serve()

@@ -7,6 +7,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
@@ -64,8 +65,12 @@ class Pool:
 
     def __init__(self, layout: Layout, shares: list[Share]) -> None:
         launch.leave_if_unguarded()
-        self._layout, self._n_workers, self._spin = layout, len(shares), spin_seconds(len(shares))
+        self._n_workers, self._spin = len(shares), spin_seconds(len(shares))
+        self._variables = [layout.variables_of(share.index) for share in shares]
+        self._layout = replace(layout, worker_env=None)  # It may lead back to the batch too.
         self.start_method = layout.start_method or launch.default_start_method()
+        if self.start_method == "forkserver" and any(self._variables):
+            self.start_method = "spawn"  # The server may have imported a simulator already.
         self._pickling = Pickling.before_fork() if self.start_method == "fork" else Pickling()
         self._registry = b"" if self.start_method == "fork" else registry.pack()
         self._pid = os.getpid()
@@ -113,7 +118,8 @@ class Pool:
                 if self.start_method == "fork":
                     handle, pickling = self._fork(start, share, listening), self._pickling
                 else:
-                    handle = start(main.main, self._link(share, listening), parcel)
+                    with launch.passing_on(self._variables[index]):
+                        handle = start(main.main, self._link(share, listening), parcel)
                     pickling = parcel.pickling
             finally:
                 _close(listening)
@@ -167,6 +173,7 @@ class Pool:
             own_wire,
             self._spin,
             keeps_time=self._layout.timeout is not None,
+            variables=self._variables[share.index],
         )
 
     def _wires(self) -> tuple[socket.socket | None, socket.socket | None]:
