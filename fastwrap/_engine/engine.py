@@ -7,7 +7,7 @@ from typing import Any
 from gymnasium.error import ResetNeeded
 
 from fastwrap import _core
-from fastwrap._engine import settings
+from fastwrap._engine import settings, sharing
 from fastwrap._engine.actions import ActionSplitter
 from fastwrap._engine.buffers import Buffers
 from fastwrap._engine.layout import Layout
@@ -101,6 +101,8 @@ class Engine(_core.Dispatcher):
             (shard, ids, Build()) for shard, ids, _ in routes
         )
         _check_alike(self.descriptions)
+        for _, ids in shards.shares:
+            sharing.warn_of_disputes({env: dict(self.descriptions[env].variables) for env in ids})
         first = self.descriptions[0]
         self.actions = ActionSplitter(first, convention)
         buffers = Buffers(first.observation_space, self.num_envs, shards.allocate)

@@ -78,6 +78,11 @@ class Layout:
         """Whether no env may be made in the calling process."""
         return bool(self.timeout or self.restart) or self.worker_env is not None
 
+    @property
+    def needs_workers(self) -> bool:
+        """Whether every env of a batch goes into a worker, unless ``n_workers`` says otherwise."""
+        return self.bars_the_caller or self.batch_size is not None
+
     def variables_of(self, index: int) -> dict[str, str]:
         """The environment variables that are set for this worker."""
         variables = {} if self.worker_env is None else self.worker_env(index)

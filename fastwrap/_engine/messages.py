@@ -44,6 +44,8 @@ class Description(NamedTuple):
     text: str
     #: The traits of the env's layers.
     chain: Chain = ()
+    #: The environment variables that its factory set, with their values.
+    variables: tuple[tuple[str, str], ...] = ()
 
 
 class Build(NamedTuple):

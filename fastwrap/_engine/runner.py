@@ -24,6 +24,7 @@ from fastwrap._engine.messages import (
     Step,
     Stepped,
 )
+from fastwrap._engine.sharing import ContextWatch, watching_variables
 from fastwrap._layers import layers
 from fastwrap._logs.writer import resuming_logs
 from fastwrap._simulators.old_gym import as_gymnasium
@@ -39,9 +40,12 @@ class Runner:
         self.envs: list[Env] = []
         self.env_fns, self.current = env_fns, current
         self._places = {env_id: place for place, env_id in enumerate(ids)}
+        self.watch = ContextWatch(len(ids))
         current[0] = ids[0]
 
     def run(self, request: Request) -> Stepped | Answered:
+        if type(request) in self.watch.awaited:
+            return self.watch.around(self.run, request)
         if type(request) is Step:
             return self._stepper.step(*request)
         match request:
@@ -54,8 +58,8 @@ class Runner:
                 return Answered(results if wants_results else [])
             case Build(is_replacement):
                 with resuming_logs() if is_replacement else nullcontext():
-                    self._build()
-                return Answered([_describe(env) for env in self.envs])
+                    variables = self._build()
+                return Answered(list(map(_describe, self.envs, variables)))
             case Attach(buffers, convention):
                 self._convention, ids = convention, list(self._places)
                 self._stepper = _core.Stepper(
@@ -72,13 +76,18 @@ class Runner:
                 stack.callback(env.close)
                 stack.callback(self.current.fill, env_id)
 
-    def _build(self) -> None:
+    def _build(self) -> list[dict[str, str]]:
+        """Returns the environment variables that each factory set."""
+        variables: list[dict[str, str]] = []
         env_fns, self.env_fns = self.env_fns, ()  # They may not be picklable, as the envs are.
         for env_id, env_fn in zip(self._places, env_fns, strict=True):
             self.current[0] = env_id
-            self.envs.append(as_gymnasium(env_fn()))
+            variables.append({})
+            with watching_variables(variables[-1].__setitem__):
+                self.envs.append(as_gymnasium(env_fn()))
         if len({id(env.unwrapped) for env in self.envs}) < len(self.envs):
             raise ValueError("the factories returned the same env twice; each must make a new one")
+        return variables
 
     def _call(self, command: str, env_id: int, arguments: tuple[Any, ...]) -> Any:
         self.current[0] = env_id
@@ -98,7 +107,7 @@ class Runner:
         }
 
 
-def _describe(env: Env) -> Description:
+def _describe(env: Env, variables: dict[str, str]) -> Description:
     return Description(
         env.observation_space,
         env.action_space,
@@ -109,6 +118,7 @@ def _describe(env: Env) -> Description:
         env.has_wrapper_attr("has_reset"),
         str(env),
         chain_of(env, "env"),
+        tuple(variables.items()),
     )
 
 

@@ -56,11 +56,13 @@ class Mailbox:
         self._all = memory[start : start + _MAILBOX_BYTES]
         edges = np.cumsum([_STATUS_BYTES, _core.BELL_BYTES, _core.RING_BYTES])
         status, self.bell, self.requests, self.replies = np.split(self._all, edges)
-        words = [word.view(np.int32) for word in np.split(status[:20], 5)]
+        words = [word.view(np.int32) for word in np.split(status[:24], 6)]
         # Each is one int32. The worker writes the first three, and they outlast it.
         self.current_env, self.phase, self.has_closed = words[:3]
         # Set by the caller when its SIGTERM is an order, and by the worker when the caller is gone.
-        self.must_stop, self.is_orphaned = words[3:]
+        self.must_stop, self.is_orphaned = words[3:5]
+        # Set by the worker if its envs share an OpenGL context, and cleared by the caller.
+        self.shares_context = words[5]
 
     def clear(self) -> None:
         self._all.fill(0)

@@ -29,6 +29,7 @@ from fastwrap._engine.messages import (
     Unpack,
 )
 from fastwrap._engine.runner import Runner
+from fastwrap._engine.sharing import ContextWatch
 from fastwrap._engine.system import clear_mpi_env_vars, process_status
 from fastwrap._engine.workers import launch, mailbox, registry, signals, wire
 from fastwrap._engine.workers.mailbox import Link, Phase
@@ -76,6 +77,8 @@ class _Worker:
         self._callers_bell = _core.Bell(mailbox.callers_bell(memory), link.caller_wire)
         self._channel = _core.Channel(box.replies, box.requests, self._callers_bell)
         self._runner = Runner(link.ids, env_fns, box.current_env)
+        self._runner.watch = ContextWatch(len(link.ids), self._raise_alarm, is_alone=True)
+        self._is_alarmed = False
 
     def follow_parent(self) -> None:
         if sys.platform == "win32":
@@ -138,6 +141,8 @@ class _Worker:
             )
             has_objects = type(reply) is Stepped and self._buffers.has_objects
             objects = self._buffers.objects(request.envs) if has_objects else None
+            if self._is_alarmed:  # The caller looks closer at a reply that has a list here.
+                objects, self._is_alarmed = objects or [], False
             try:
                 return self._codec.encode(reply, objects)
             except _core.Unsendable as error:
@@ -147,6 +152,9 @@ class _Worker:
         except BaseException as error:
             raised = self._describe(error)
         return self._codec.encode(raised)
+
+    def _raise_alarm(self) -> None:
+        self._mailbox.shares_context[0] = self._is_alarmed = True
 
     def _local_form(self, request: Any) -> Any:
         if type(request) is Unpack:

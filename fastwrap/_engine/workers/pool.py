@@ -19,6 +19,7 @@ from fastwrap._engine.messages import Attach, Build, MapBuffers, Unpack
 from fastwrap._engine.shard import close_all
 from fastwrap._engine.system import portable_only, usable_cores
 from fastwrap._engine.workers import launch, mailbox, main, registry
+from fastwrap._engine.workers.alarms import AlarmedShard
 from fastwrap._engine.workers.memory import SharedFile
 from fastwrap._engine.workers.pickling import Pickling
 from fastwrap._engine.workers.process import WorkerProcess
@@ -126,7 +127,7 @@ class Pool:
             process, layout = WorkerProcess(handle), self._layout
             channel = _core.Channel(box.requests, box.replies, _core.Bell(box.bell, ringing))
             translate = partial(self._translate, parcel.pickled)
-            self.workers[index] = WorkerShard(
+            self.workers[index] = AlarmedShard(
                 ids, process, box, channel, self.bell, pickling, translate, layout
             )
         return self.workers[index]
