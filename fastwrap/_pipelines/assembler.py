@@ -24,6 +24,7 @@ from fastwrap._logs.writer import keywords
 from fastwrap._pipelines import catalog, saved
 from fastwrap._pipelines.api import Api
 from fastwrap._pipelines.envs import EnvMaker, Envs
+from fastwrap._pipelines.kinds import one_of_each, runs_no_user_code
 from fastwrap._pipelines.planning import plan_layout
 from fastwrap._pipelines.recipes import Raw
 from fastwrap._pipelines.stages import (
@@ -136,8 +137,12 @@ def _start(
     if envs.batched:
         env = _start_batched(api, envs, mode)
     else:
-        probe = maker(0, _fill(stages, Monitor, folder=None, info_keywords=()))
-        layout = plan_layout(recipe.needs, probe, envs.count, layout)
+        is_known = all(source.needs for source in envs.sources)
+        kinds = [] if is_known and (recipe.needs or layout.needs_workers) else one_of_each(envs)
+        unlogged = _fill(stages, Monitor, folder=None, info_keywords=())
+        probes = [maker(index, unlogged) for index in kinds]
+        is_trusted = runs_no_user_code(envs, stages)
+        layout = plan_layout(recipe.needs, probes, envs.count, layout, is_trusted=is_trusted)
         env_fns = [maker(index, stages) for index in range(envs.count)]
         if api.is_vector:
             env = EngineVectorEnv(env_fns, layout, mode, seed=envs.seed)

@@ -66,7 +66,8 @@ def make(
         False freezes the normalisers, as for evaluation.
     n_workers
         0 for this process alone, a count, None for one per env, or "auto" to decide from the cores
-        and the cost of a step, which may be timed on one extra env. Results do not depend on it.
+        and the cost of a step, which may be timed on an extra env. "auto" gives a process each to
+        envs that render through OpenGL, or whose factories disagree on an environment variable.
     pipeline
         The name of a recipe. "auto" picks it by the kind of env.
     env_kwargs

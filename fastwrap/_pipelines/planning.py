@@ -1,77 +1,100 @@
 """Choosing how to spread envs over processes."""
 
-import random
-import statistics
-import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+import faulthandler
+import os
+from collections.abc import Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
 
-import numpy as np
+import gymnasium as gym
 
 from fastwrap._engine import failure
+from fastwrap._engine.engine import Engine
 from fastwrap._engine.layout import Layout
-from fastwrap._engine.system import child_pids, usable_cores
-from fastwrap._simulators import simulator_of
+from fastwrap._engine.messages import Convention
+from fastwrap._engine.sharing import warn_of_shared_context
+from fastwrap._engine.system import usable_cores
+from fastwrap._errors import WorkerError
+from fastwrap._pipelines import probe
+from fastwrap._pipelines.luggage import Luggage, luggage_of
 from fastwrap._simulators.source import Needs
-from fastwrap._types import Env, EnvFactory
+from fastwrap._types import EnvFactory
 
 # A share with less work than this, in seconds, costs more to hand over than it saves.
 _SMALLEST_SHARE = 1e-4
-_PROBE_STEPS, _PROBE_SECONDS = 50, 0.05
+# What a probe gets besides the timeout, which is for a step and not for making an env.
+_MAKING_SECONDS = 10.0
 
 
-def plan_layout(needs: Needs | None, probe: EnvFactory, num_envs: int, asked: Layout) -> Layout:
-    """``asked``, with "auto" decided. ``probe`` makes an extra env, if one has to be tried."""
+def plan_layout(
+    needs: Needs | None,
+    probes: Sequence[EnvFactory],
+    num_envs: int,
+    asked: Layout,
+    *,
+    is_trusted: bool = False,
+) -> Layout:
+    """``asked``, with "auto" decided.
+
+    ``needs`` is what the recipe expects. ``probes`` make extra envs, one for each kind, and there
+    are none if nothing is to be learnt. ``is_trusted`` says that these neither crash nor hang.
+    """
     if asked.n_workers != "auto":
         return asked
-    if asked.spares:  # A reset must hold up no other env.
+    if asked.spares or (needs and needs.own_process):  # A spare's reset must hold up no other env.
         return replace(asked, n_workers=None)
-    must_use_workers = asked.bars_the_caller or asked.batch_size is not None
-    if needs is None:
-        needs = _try_out(probe) if num_envs > 1 and not must_use_workers else Needs(0)
-    if needs.own_process:
+    found = Needs(0)
+    if probes and num_envs > (usable_cores() if asked.needs_workers else 1):
+        luggage = luggage_of(probes)
+        probes = probes if luggage.can_travel else probes[:1]
+        if not asked.bars_the_caller or (is_trusted and asked.worker_env is None):
+            found = _try_out(probes, luggage)
+        elif luggage.can_travel:
+            found = _try_out_in_a_worker(probes, asked)
+        if found.draws and not luggage.can_travel:
+            warn_of_shared_context()
+            return asked if asked.needs_workers else replace(asked, n_workers=0)
+    if found.own_process:
         return replace(asked, n_workers=None)
-    if must_use_workers or needs.starts_programs:
+    needs = needs or found
+    if asked.needs_workers or needs.starts_programs:
         return asked
     shares = min(usable_cores(), num_envs, int(num_envs * needs.step_seconds / _SMALLEST_SHARE))
     return replace(asked, n_workers=max(shares - 1, 0), caller_steps=shares > 1)
 
 
-def _try_out(probe: EnvFactory) -> Needs:
-    children = child_pids()
-    with _global_generators_kept():
-        try:
-            env = probe()
-        except Exception as error:
-            raise failure.wrap(error, 0) from error
-        with closing(env):
-            if (known := simulator_of(env.unwrapped).needs) and known.own_process:
-                return known
-            return Needs(_time_a_step(env), starts_programs=bool(child_pids() - children))
-
-
-def _time_a_step(env: Env) -> float:
-    """The median seconds per step."""
-    times: list[float] = []
-    deadline = time.perf_counter() + _PROBE_SECONDS
-    with suppress(Exception):  # Some envs refuse random actions. Real errors will recur.
-        ended = True
-        while not times or (len(times) < _PROBE_STEPS and time.perf_counter() < deadline):
-            if ended:
-                env.reset()
-            action, began = env.action_space.sample(), time.perf_counter()
-            ended = any(env.step(action)[2:4])
-            times.append(time.perf_counter() - began)
-    return statistics.median(times or [_SMALLEST_SHARE])
-
-
-@contextmanager
-def _global_generators_kept() -> Iterator[None]:
-    """Whether a probe ran must not show in anyone's random numbers."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
+def _try_out(probes: Sequence[EnvFactory], luggage: Luggage) -> Needs:
     try:
-        yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
+        return probe.try_out(probes, luggage)
+    except Exception as error:
+        raise failure.wrap(error, 0) from error
+
+
+def _try_out_in_a_worker(probes: Sequence[EnvFactory], asked: Layout) -> Needs:
+    layout = Layout(1, start_method=asked.start_method, worker_env=asked.worker_env)
+    report = partial(_Report, probes, asked.timeout)
+    # A failure will recur in the batch, where a restart may deal with it.
+    with suppress(WorkerError), closing(Engine([report], layout, Convention("SameStep", ()))) as it:
+        needs: Needs = it.descriptions[0].metadata["needs"]
+        return needs
+    return Needs(0)
+
+
+class _Report(gym.Env[Any, Any]):
+    """An env in name only, whose metadata brings back what a worker found."""
+
+    def __init__(self, probes: Sequence[EnvFactory], timeout: float | None) -> None:
+        self.observation_space = self.action_space = gym.spaces.Discrete(1)
+        with Path(os.devnull).open("w") as nowhere:
+            if timeout:  # This ends the worker even if an env hangs in compiled code.
+                faulthandler.dump_traceback_later(
+                    min(timeout + _MAKING_SECONDS, 3600), exit=True, file=nowhere
+                )
+            try:
+                self.metadata = {"needs": probe.try_out(probes, Luggage([], can_be_pickled=True))}
+            finally:
+                if timeout:
+                    faulthandler.cancel_dump_traceback_later()

@@ -26,6 +26,8 @@ class Needs(NamedTuple):
     own_process: bool = False
     #: Ctrl-C would end a program that it starts in the caller's process, but not in a worker.
     starts_programs: bool = False
+    #: Whether OpenGL is the reason for ``own_process``.
+    draws: bool = False
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,11 @@ class Source:
         """What one of its own envs, or batches, does to lives and rewards."""
         return Trait.NONE
 
+    @property
+    def is_gymnasiums(self) -> bool:
+        """Whether the env is one of Gymnasium's own."""
+        return str(getattr(self.target, "entry_point", "")).startswith("gymnasium.envs.")
+
     def usual_recipe(self, env_kwargs: Mapping[str, Any]) -> str:
         """What ``pipeline="auto"`` picks."""
         return self.name or "standard"
@@ -70,8 +77,7 @@ class Source:
     def settings(self) -> dict[str, Any]:
         """The arguments that every recipe makes the env with."""
         # The checker has nothing to say of Gymnasium's own envs.
-        is_trusted = str(getattr(self.target, "entry_point", "")).startswith("gymnasium.envs.")
-        return {"disable_env_checker": True} if is_trusted else {}
+        return {"disable_env_checker": True} if self.is_gymnasiums else {}
 
     def make(self, **kwargs: Any) -> Env:
         """One env. As in SB3, a registered one renders to arrays unless told otherwise."""

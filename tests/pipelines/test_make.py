@@ -72,8 +72,8 @@ def test_an_envs_exception_is_a_worker_error_in_every_layout(n_workers):
 )
 def test_the_layout_follows_the_cost(monkeypatch, needs, num_envs, options, expected):
     monkeypatch.setattr(planning, "usable_cores", lambda: 4)
-    monkeypatch.setattr(planning, "_try_out", lambda _: needs)
-    layout = planning.plan_layout(None, Counter, num_envs, Layout(n_workers="auto", **options))
+    monkeypatch.setattr(planning, "_try_out", lambda *_: needs)
+    layout = planning.plan_layout(None, [Counter], num_envs, Layout(n_workers="auto", **options))
     assert (layout.n_workers, layout.caller_steps) == expected
 
 
