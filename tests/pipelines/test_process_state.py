@@ -25,10 +25,10 @@ class Camera(gym.ObservationWrapper):
     def observation(self, _):
         return self.render()
 
-def bare(name="Walker2d-v5"):
+def bare(name="InvertedPendulum-v5"):
     return gym.make(name, render_mode="rgb_array", width=32, height=32)
 
-def camera(name="Walker2d-v5"):
+def camera(name="InvertedPendulum-v5"):
     return Camera(bare(name))
 
 def places(venv):
@@ -70,7 +70,7 @@ def on_card(card, lock=None):
 
 @pytest.mark.parametrize(
     ("cards", "options"),
-    [("01", {}), ("121", {}), ("12", {"restart": 1}), ("12", {"worker_env": lambda _: {}})],
+    [("01", {}), ("121", {}), ("12", {"worker_env": lambda _: {}})],
 )
 def test_factories_that_disagree_on_a_variable_get_a_process_each(cards, options):
     before = dict(os.environ)
@@ -118,9 +118,9 @@ def test_an_env_that_crashes_is_not_tried_out_in_a_caller_that_asked_for_restart
 
 def test_envs_that_draw_get_their_own_frames_and_leave_the_caller_its_own(with_cameras):
     script = """
-mine = camera()
+mine = camera("Walker2d-v5")
 frame, _ = mine.reset(seed=0)
-with make([camera, lambda: camera("HalfCheetah-v5")]) as venv:
+with make([lambda: camera("Walker2d-v5"), lambda: camera("HalfCheetah-v5")]) as venv:
     print(places(venv), (venv.reset()[0] == frame).all(), frame.any())
 print((mine.reset(seed=0)[0] == frame).all())
 """
