@@ -27,6 +27,7 @@ cnp.import_array()
 
 include "_native/arrays.pyx"
 include "_native/backends.pyx"
+include "_native/strided.pyx"
 include "_native/pixels.pyx"
 include "_native/taps.pyx"
 include "_native/resample.pyx"

@@ -30,6 +30,15 @@ cdef inline cnp.ndarray as_array(object value, int typenum):
         and cnp.PyArray_ISCARRAY_RO(value)
     ):
         return <cnp.ndarray>value
+    return converted(value, typenum)
+
+
+cdef cnp.ndarray converted(object value, int typenum):
+    cdef cnp.ndarray array
+    if is_plain_array(value) and cnp.PyArray_TYPE(value) == typenum:
+        array = empty_like(value, typenum)
+        copy_array(value, bytes_of(array))
+        return array
     cdef int flags = cnp.NPY_ARRAY_CARRAY_RO | cnp.NPY_ARRAY_FORCECAST | cnp.NPY_ARRAY_ENSUREARRAY
     return cnp.PyArray_FROM_OTF(value, typenum, flags)
 
@@ -106,43 +115,11 @@ cdef inline void regain_gil(PyThreadState* state) noexcept nogil:
         PyEval_RestoreThread(state)
 
 
-cdef struct Images:
-    # A batch of uint8 images whose rows are contiguous. Rows and images may have any stride.
-    const uint8_t* data
-    Py_ssize_t count, height, width, channels, image_stride, row_stride
-    int ndim
-
-
 cdef cnp.ndarray as_bytes(object value):
     """``value`` as an array, which must be uint8 already: a cast would hide a mistake."""
     cdef cnp.ndarray array = value if cnp.PyArray_CheckExact(value) else np.asarray(value)
     if cnp.PyArray_TYPE(array) != cnp.NPY_UINT8:
         raise TypeError(f"expected a uint8 image; got dtype {array.dtype}")
-    return array
-
-
-cdef cnp.ndarray as_images(object value, Images* images):
-    """Describe (H, W), (H, W, C) or (N, H, W, C). Keep the result alive while using ``images``."""
-    cdef cnp.ndarray array = as_bytes(value)
-    cdef int ndim = cnp.PyArray_NDIM(array)
-    cdef int rows = ndim == 4
-    if not 2 <= ndim <= 4:
-        raise ValueError(
-            f"expected an image of shape (H, W), (H, W, C) or (N, H, W, C); got {shape_of(array)}"
-        )
-    images.ndim = ndim
-    images.count = cnp.PyArray_DIM(array, 0) if ndim == 4 else 1
-    images.height = cnp.PyArray_DIM(array, rows)
-    images.width = cnp.PyArray_DIM(array, rows + 1)
-    images.channels = cnp.PyArray_DIM(array, rows + 2) if ndim > 2 else 1
-    check_sides(images.height, images.width, images.channels)
-    if cnp.PyArray_STRIDE(array, rows + 1) != images.channels or (
-        images.channels > 1 and cnp.PyArray_STRIDE(array, rows + 2) != 1
-    ):
-        array = as_array(array, cnp.NPY_UINT8)
-    images.data = bytes_of(array)
-    images.image_stride = cnp.PyArray_STRIDE(array, 0) if ndim == 4 else 0
-    images.row_stride = cnp.PyArray_STRIDE(array, rows)
     return array
 
 
@@ -153,11 +130,3 @@ cdef inline int check_sides(Py_ssize_t height, Py_ssize_t width, Py_ssize_t chan
             f"got height {height}, width {width} and {channels} channel(s)"
         )
     return 0
-
-
-cdef cnp.ndarray empty_images(
-    const Images* like, Py_ssize_t first, Py_ssize_t second, Py_ssize_t third, int typenum
-):
-    """A new array of the same rank and batch size as ``like``, with these three sides."""
-    cdef cnp.npy_intp[4] dims = [like.count, first, second, third]
-    return cnp.PyArray_EMPTY(like.ndim, &dims[like.ndim != 4], typenum, 0)

@@ -9,6 +9,8 @@ cdef extern from "simd/rows.h" nogil:
         FW_HALF
         FW_MAX_BACKENDS
         FW_ROW_BLOCK
+        FW_WINDOW
+        FW_TILE
 
     ctypedef struct fw_across:
         Py_ssize_t blocks, taps, step
@@ -16,6 +18,10 @@ cdef extern from "simd/rows.h" nogil:
         const int32_t* target
         const uint8_t* shuffle
         const float* weights
+
+    ctypedef struct fw_window:
+        Py_ssize_t channels, step, pixels, offset, reach
+        uint8_t[FW_WINDOW] pick, pack
 
     ctypedef struct fw_backend:
         const char* name
@@ -25,6 +31,10 @@ cdef extern from "simd/rows.h" nogil:
         Py_ssize_t (*split3)(const uint8_t*, uint8_t*, Py_ssize_t, Py_ssize_t) noexcept nogil
         Py_ssize_t (*weave4)(const uint8_t**, uint8_t*, Py_ssize_t) noexcept nogil
         Py_ssize_t (*unit)(const uint8_t*, float*, Py_ssize_t) noexcept nogil
+        Py_ssize_t (*repack)(const fw_window*, const uint8_t*, uint8_t*, Py_ssize_t) noexcept nogil
+        Py_ssize_t (*transpose)(
+            const fw_window*, const uint8_t*, Py_ssize_t, uint8_t*, Py_ssize_t, Py_ssize_t
+        ) noexcept nogil
         void (*across)(
             const fw_across*, const uint8_t*, Py_ssize_t, float*, Py_ssize_t, Py_ssize_t
         ) noexcept nogil

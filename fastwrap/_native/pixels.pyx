@@ -46,15 +46,17 @@ cdef inline void split_row(
             dst[c * plane + i] = src[i * channels + c]
 
 
-cdef inline void join_rows(Images* images) noexcept nogil:
-    """Treat each image as one long row, where its rows follow each other in memory."""
-    if images.row_stride == images.width * images.channels:
-        images.width *= images.height
-        images.height = 1
-
-
-cdef inline const uint8_t* row_of(const Images* images, Py_ssize_t i, Py_ssize_t y) noexcept nogil:
-    return images.data + i * images.image_stride + y * images.row_stride
+cdef inline Band long_band(
+    const Images* images, Py_ssize_t i, Py_ssize_t* top, uint8_t* scratch
+) noexcept nogil:
+    """The next band, moving ``top`` past it. Rows that follow each other become one long row."""
+    cdef Py_ssize_t rows = images.height if images.route == PACKED else <Py_ssize_t>BAND
+    cdef Band band = band_of(images, i, top[0], rows, scratch)
+    top[0] += band.rows
+    if band.stride == band.width * images.channels:
+        band.width *= band.rows
+        band.rows = 1
+    return band
 
 
 cdef inline int check_gray_source(Py_ssize_t channels) except -1:
@@ -66,56 +68,93 @@ cdef inline int check_gray_source(Py_ssize_t channels) except -1:
 def grayscale(image, *, bint luma=False):
     """OpenCV's gray, or with ``luma`` Gymnasium's. A channel axis is kept, with length 1."""
     cdef Images src
-    cdef Py_ssize_t i, y
+    cdef Band band
+    cdef Py_ssize_t i, y, top
     _owner = as_images(image, &src)
     if luma and src.channels != 3:
         raise ValueError(f"expected 3 channels, last; got {src.channels}")
     check_gray_source(src.channels)
     cdef cnp.ndarray out = empty_images(&src, src.height, src.width, 1, cnp.NPY_UINT8)
     cdef uint8_t* dst = bytes_of(out)
-    join_rows(&src)
+    cdef uint8_t* scratch = <uint8_t*>allocate(band_bytes(&src, BAND))
     with nogil:
         for i in range(src.count):
-            for y in range(src.height):
-                if luma:
-                    luma_row(row_of(&src, i, y), dst, src.width)
-                else:
-                    gray_row(row_of(&src, i, y), dst, src.width, src.channels)
-                dst += src.width
+            top = 0
+            while top < src.height:
+                band = long_band(&src, i, &top, scratch)
+                for y in range(band.rows):
+                    if luma:
+                        luma_row(band.data + y * band.stride, dst, band.width)
+                    else:
+                        gray_row(band.data + y * band.stride, dst, band.width, src.channels)
+                    dst += band.width
+    free(scratch)
     return out
 
 
 def channels_first(image):
     """(H, W, C) to a new contiguous (C, H, W), with or without a batch axis."""
     cdef Images src
-    cdef Py_ssize_t i, y
+    cdef Band band
+    cdef Py_ssize_t i, y, top
     owner = as_images(image, &src)
     if src.ndim == 2:
         raise ValueError(f"expected an image with a channel axis; got shape {shape_of(owner)}")
     cdef cnp.ndarray out = empty_images(&src, src.channels, src.height, src.width, cnp.NPY_UINT8)
     cdef uint8_t* dst = bytes_of(out)
     cdef Py_ssize_t plane = src.height * src.width
-    join_rows(&src)
+    cdef uint8_t* scratch = <uint8_t*>allocate(band_bytes(&src, BAND))
     with nogil:
         for i in range(src.count):
-            for y in range(src.height):
-                split_row(row_of(&src, i, y), dst + y * src.width, plane, src.width, src.channels)
-            dst += plane * src.channels
+            top = 0
+            while top < src.height:
+                band = long_band(&src, i, &top, scratch)
+                for y in range(band.rows):
+                    split_row(band.data + y * band.stride, dst, plane, band.width, src.channels)
+                    dst += band.width
+            dst += plane * (src.channels - 1)
+    free(scratch)
     return out
 
 
 def maximum(first, second):
     """The elementwise maximum of two uint8 arrays of one shape."""
-    cdef cnp.ndarray a = as_array(as_bytes(first), cnp.NPY_UINT8)
-    cdef cnp.ndarray b = as_array(as_bytes(second), cnp.NPY_UINT8)
+    cdef cnp.ndarray a = as_bytes(first), b = as_bytes(second)
     if not cnp.PyArray_SAMESHAPE(a, b):
         raise ValueError(f"cannot pool frames of shapes {shape_of(a)} and {shape_of(b)}")
     cdef cnp.ndarray out = empty_like(a, cnp.NPY_UINT8)
+    cdef bint is_flat = cnp.PyArray_IS_C_CONTIGUOUS(a) and cnp.PyArray_IS_C_CONTIGUOUS(b)
+    if not is_flat and 2 <= cnp.PyArray_NDIM(a) <= 4:
+        maximum_of_views(a, b, bytes_of(out))
+        return out
+    a, b = as_array(a, cnp.NPY_UINT8), as_array(b, cnp.NPY_UINT8)
     cdef (uint8_t*, uint8_t*, uint8_t*) data = (bytes_of(a), bytes_of(b), bytes_of(out))
     cdef Py_ssize_t n = cnp.PyArray_SIZE(a)
     with nogil:
         maximum_row(data[0], data[1], data[2], n)
     return out
+
+
+cdef int maximum_of_views(cnp.ndarray first, cnp.ndarray second, uint8_t* dst) except -1:
+    """Pool a band at a time, as two whole copies would push each other out of the cache."""
+    cdef Images a, b
+    cdef Band one, other
+    describe_images(first, &a)
+    describe_images(second, &b)
+    cdef Py_ssize_t i, y, top, line = a.width * a.channels, room = band_bytes(&a, BAND)
+    cdef uint8_t* scratch = <uint8_t*>allocate(room + band_bytes(&b, BAND))
+    with nogil:
+        for i in range(a.count):
+            top = 0
+            while top < a.height:
+                one = band_of(&a, i, top, BAND, scratch)
+                other = band_of(&b, i, top, BAND, scratch + room)
+                for y in range(one.rows):
+                    maximum_row(one.data + y * one.stride, other.data + y * other.stride, dst, line)
+                    dst += line
+                top += BAND
+    free(scratch)
+    return 0
 
 
 cdef cnp.ndarray HALF_LEVELS = (np.arange(256, dtype=np.float32) / 255).astype(np.float16)

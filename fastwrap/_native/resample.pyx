@@ -21,6 +21,8 @@ cdef struct Scratch:
     float* mixed
     const float** rows
     uint8_t* pooled
+    uint8_t* first_band
+    uint8_t* second_band
     uint8_t* strip
 
 
@@ -148,7 +150,7 @@ cdef class Resampler:
         """
         cdef Py_ssize_t i, y, first, stop, ready
         cdef Py_ssize_t item_bytes = sizeof(float) if self.gives_floats() else 1
-        cdef Scratch scratch = self.new_scratch()
+        cdef Scratch scratch = self.new_scratch(a, b)
         with nogil:
             for i in range(a.count):
                 ready = 0
@@ -166,37 +168,43 @@ cdef class Resampler:
         free(scratch.memory)
         return 0
 
-    cdef Scratch new_scratch(self) except *:
+    cdef Scratch new_scratch(self, const Images* a, const Images* b) except *:
         cdef Scratch scratch
         cdef size_t floats = (self.ring_rows + 1) * self.ring_stride
         cdef size_t pooled = self.width * self.channels
         cdef size_t strip = STRIP * self.line + self.across.taps * self.across.step + 64
+        cdef size_t first = band_bytes(a, STRIP), second = 0 if b == NULL else band_bytes(b, STRIP)
         scratch.memory = allocate(
             2 * 64 + floats * sizeof(float) + self.taps * sizeof(float*) + pooled + strip
+            + first + second
         )
         scratch.ring = <float*>aligned(scratch.memory)
         scratch.mixed = scratch.ring + self.ring_rows * self.ring_stride
         scratch.rows = <const float**>(scratch.ring + floats)
         scratch.pooled = <uint8_t*>(scratch.rows + self.taps)
         scratch.strip = <uint8_t*>aligned(scratch.pooled + pooled)
+        scratch.first_band = scratch.strip + strip
+        scratch.second_band = scratch.first_band + first
         return scratch
 
     cdef void take_strip(
         self, const Images* a, const Images* b, Py_ssize_t i, Py_ssize_t top, Scratch* scratch
     ) noexcept nogil:
         """Resample source rows ``top`` and following along the row, into the ring."""
-        cdef Py_ssize_t y, rows = min(<Py_ssize_t>STRIP, self.height - top)
+        cdef Band band = band_of(a, i, top, STRIP, scratch.first_band)
+        cdef Band other = band if b == NULL else band_of(b, i, top, STRIP, scratch.second_band)
+        cdef Py_ssize_t y, rows = band.rows
         cdef Py_ssize_t row_bytes = self.width * self.channels
         cdef Py_ssize_t squeeze = self.channels if self.gray_first else 1
         cdef const uint8_t* row
         cdef float* dst = scratch.ring + (top & (self.ring_rows - 1)) * self.ring_stride
-        if b == NULL and a.row_stride == row_bytes:
-            gray_row(row_of(a, i, top), scratch.strip, rows * self.line, squeeze)
+        if b == NULL and band.stride == row_bytes:
+            gray_row(band.data, scratch.strip, rows * self.line, squeeze)
         else:
             for y in range(rows):
-                row = row_of(a, i, top + y)
+                row = band.data + y * band.stride
                 if b != NULL:
-                    maximum_row(row, row_of(b, i, top + y), scratch.pooled, row_bytes)
+                    maximum_row(row, other.data + y * other.stride, scratch.pooled, row_bytes)
                     row = scratch.pooled
                 gray_row(row, scratch.strip + y * self.line, self.line, squeeze)
         if self.loops.across != NULL:

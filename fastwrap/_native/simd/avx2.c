@@ -8,6 +8,7 @@
 
 AVX2 FW_INLINE __m128i load16(const uint8_t *p) { return _mm_loadu_si128((const __m128i *)p); }
 AVX2 FW_INLINE __m256i load32(const uint8_t *p) { return _mm256_loadu_si256((const __m256i *)p); }
+AVX2 FW_INLINE void store16(uint8_t *p, __m128i v) { _mm_storeu_si128((__m128i *)p, v); }
 AVX2 FW_INLINE void store32(uint8_t *p, __m256i v) { _mm256_storeu_si256((__m256i *)p, v); }
 
 /* Eight pixels to their grays, one in each 32-bit lane. Shuffles stay within a 128-bit half, so
@@ -97,6 +98,58 @@ AVX2 static ptrdiff_t unit(const uint8_t *src, float *dst, ptrdiff_t n) {
         __m256i levels = _mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)(src + i)));
         _mm256_storeu_ps(dst + i, _mm256_div_ps(_mm256_cvtepi32_ps(levels), _mm256_set1_ps(255)));
     }
+    return i;
+}
+
+AVX2 ptrdiff_t fw_avx2_repack(const fw_window *window, const uint8_t *src, uint8_t *dst,
+                              ptrdiff_t n) {
+    const __m128i pick = load16(window->pick);
+    const ptrdiff_t channels = window->channels, step = window->step, pixels = window->pixels;
+    const ptrdiff_t offset = window->offset, last = fw_last_window(window, n);
+    ptrdiff_t i = 0;
+    for (; i + 3 * pixels <= last; i += 4 * pixels)
+        for (int k = 0; k < 4; k++) {
+            const ptrdiff_t at = i + k * pixels;
+            store16(dst + at * channels, _mm_shuffle_epi8(load16(src + at * step + offset), pick));
+        }
+    for (; i <= last; i += pixels)
+        store16(dst + i * channels, _mm_shuffle_epi8(load16(src + i * step + offset), pick));
+    return i;
+}
+
+/* Two tiles side by side, one in each half of the registers. */
+AVX2 FW_INLINE void transpose_tiles(const uint8_t *src, ptrdiff_t stride, __m256i pick,
+                                    __m256i pack, uint8_t *dst, ptrdiff_t line, ptrdiff_t half) {
+    __m256i v[FW_TILE];
+    for (int k = 0; k < FW_TILE; k++) {
+        const __m256i left = _mm256_castsi128_si256(load16(src + k * stride));
+        const __m256i both = _mm256_inserti128_si256(left, load16(src + (k + FW_TILE) * stride), 1);
+        v[k] = _mm256_shuffle_epi8(both, pick);
+    }
+    const __m256i ab0 = _mm256_unpacklo_epi32(v[0], v[1]), ab1 = _mm256_unpackhi_epi32(v[0], v[1]);
+    const __m256i cd0 = _mm256_unpacklo_epi32(v[2], v[3]), cd1 = _mm256_unpackhi_epi32(v[2], v[3]);
+    v[0] = _mm256_unpacklo_epi64(ab0, cd0), v[1] = _mm256_unpackhi_epi64(ab0, cd0);
+    v[2] = _mm256_unpacklo_epi64(ab1, cd1), v[3] = _mm256_unpackhi_epi64(ab1, cd1);
+    for (int k = 0; k < FW_TILE; k++) {
+        const __m256i row = _mm256_shuffle_epi8(v[k], pack);
+        /* The CPU cannot follow so many rows at once, and each store would wait for its line. */
+        _mm_prefetch((const char *)((uintptr_t)(dst + k * line) + 96), _MM_HINT_T0);
+        store16(dst + k * line, _mm256_castsi256_si128(row));
+        store16(dst + k * line + half, _mm256_extracti128_si256(row, 1));
+    }
+}
+
+AVX2 ptrdiff_t fw_avx2_transpose(const fw_window *window, const uint8_t *src, ptrdiff_t stride,
+                                 uint8_t *dst, ptrdiff_t rows, ptrdiff_t n) {
+    const __m256i pick = _mm256_broadcastsi128_si256(load16(window->pick));
+    const __m256i pack = _mm256_broadcastsi128_si256(load16(window->pack));
+    const ptrdiff_t channels = window->channels, step = window->step, offset = window->offset;
+    const ptrdiff_t line = n * channels, half = FW_TILE * channels;
+    ptrdiff_t i = 0;
+    for (; i * channels + half + FW_WINDOW <= line; i += 2 * FW_TILE)
+        for (ptrdiff_t y = 0; y < rows; y += FW_TILE)
+            transpose_tiles(src + i * stride + y * step + offset, stride, pick, pack,
+                            dst + y * line + i * channels, line, half);
     return i;
 }
 
@@ -245,6 +298,7 @@ AVX2 static ptrdiff_t standardize(const void *src, int wide, const double *mean,
 const fw_backend fw_avx2 = {
     .name = "avx2", .lanes = 8, .window = 16,
     .gray = gray, .maximum = maximum, .split3 = split3, .weave4 = weave4, .unit = unit,
+    .repack = fw_avx2_repack, .transpose = fw_avx2_transpose,
     .across = across, .down = down, .down_round = down_round,
     .deviate = deviate, .standardize = standardize,
 };

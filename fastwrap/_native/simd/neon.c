@@ -67,6 +67,42 @@ static ptrdiff_t unit(const uint8_t *src, float *dst, ptrdiff_t n) {
     return i;
 }
 
+static ptrdiff_t repack(const fw_window *window, const uint8_t *src, uint8_t *dst, ptrdiff_t n) {
+    const uint8x16_t pick = vld1q_u8(window->pick);
+    const ptrdiff_t channels = window->channels, step = window->step, pixels = window->pixels;
+    const ptrdiff_t offset = window->offset, last = fw_last_window(window, n);
+    ptrdiff_t i = 0;
+    for (; i <= last; i += pixels)
+        vst1q_u8(dst + i * channels, vqtbl1q_u8(vld1q_u8(src + i * step + offset), pick));
+    return i;
+}
+
+FW_INLINE void transpose_tile(const uint8_t *src, ptrdiff_t stride, uint8x16_t pick,
+                              uint8x16_t pack, uint8_t *dst, ptrdiff_t line) {
+    uint32x4_t v[FW_TILE];
+    for (int k = 0; k < FW_TILE; k++)
+        v[k] = vreinterpretq_u32_u8(vqtbl1q_u8(vld1q_u8(src + k * stride), pick));
+    const uint32x4_t ac0 = vzip1q_u32(v[0], v[2]), ac1 = vzip2q_u32(v[0], v[2]);
+    const uint32x4_t bd0 = vzip1q_u32(v[1], v[3]), bd1 = vzip2q_u32(v[1], v[3]);
+    v[0] = vzip1q_u32(ac0, bd0), v[1] = vzip2q_u32(ac0, bd0);
+    v[2] = vzip1q_u32(ac1, bd1), v[3] = vzip2q_u32(ac1, bd1);
+    for (int k = 0; k < FW_TILE; k++)
+        vst1q_u8(dst + k * line, vqtbl1q_u8(vreinterpretq_u8_u32(v[k]), pack));
+}
+
+static ptrdiff_t transpose(const fw_window *window, const uint8_t *src, ptrdiff_t stride,
+                           uint8_t *dst, ptrdiff_t rows, ptrdiff_t n) {
+    const uint8x16_t pick = vld1q_u8(window->pick), pack = vld1q_u8(window->pack);
+    const ptrdiff_t channels = window->channels, step = window->step, offset = window->offset;
+    const ptrdiff_t line = n * channels;
+    ptrdiff_t i = 0;
+    for (; i * channels + FW_WINDOW <= line; i += FW_TILE)
+        for (ptrdiff_t y = 0; y < rows; y += FW_TILE)
+            transpose_tile(src + i * stride + y * step + offset, stride, pick, pack,
+                           dst + y * line + i * channels, line);
+    return i;
+}
+
 FW_INLINE float32x4_t tap(uint8x16_t window, uint8x16_t shuffle, const float *weights) {
     const uint32x4_t bytes = vreinterpretq_u32_u8(vqtbl1q_u8(window, shuffle));
     return vmulq_f32(vcvtq_f32_u32(bytes), vld1q_f32(weights));
@@ -128,6 +164,7 @@ static ptrdiff_t down_round(const float *const *rows, const float *weights, ptrd
 const fw_backend fw_neon = {
     .name = "neon", .lanes = 8, .window = 16,
     .gray = gray, .maximum = maximum, .split3 = split3, .weave4 = weave4, .unit = unit,
+    .repack = repack, .transpose = transpose,
     .across = across, .down = down, .down_round = down_round,
 };
 

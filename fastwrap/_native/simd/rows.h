@@ -40,6 +40,26 @@ typedef struct {
     const float *weights;   /* [blocks][taps][lanes] */
 } fw_across;
 
+enum { FW_WINDOW = 16, FW_TILE = 4 };
+
+/* How to take a few pixels that lie close together out of one load of FW_WINDOW bytes. Whatever
+ * else the window covers lies between those pixels or towards the next ones, never behind them. */
+typedef struct {
+    ptrdiff_t channels;      /* bytes in a pixel of the result */
+    ptrdiff_t step;          /* from one pixel to the next; it may be negative */
+    ptrdiff_t pixels;        /* how many a window gives */
+    ptrdiff_t offset;        /* from the first pixel to the start of its window */
+    ptrdiff_t reach;         /* the window lies within this many pixels, counting the first */
+    uint8_t pick[FW_WINDOW]; /* the shuffle that puts the pixels in order */
+    uint8_t pack[FW_WINDOW]; /* for transposing: FW_TILE pixels, from 4 bytes each to `channels` */
+} fw_window;
+
+/* The last of n pixels at which a window can be loaded, and then stored whole. */
+FW_INLINE ptrdiff_t fw_last_window(const fw_window *window, ptrdiff_t n) {
+    const ptrdiff_t stored = (FW_WINDOW + window->channels - 1) / window->channels;
+    return n - (window->reach > stored ? window->reach : stored);
+}
+
 typedef struct {
     const char *name;
     int lanes, window;
@@ -53,6 +73,14 @@ typedef struct {
     ptrdiff_t (*weave4)(const uint8_t *const *planes, uint8_t *dst, ptrdiff_t n);
     /* src / 255. */
     ptrdiff_t (*unit)(const uint8_t *src, float *dst, ptrdiff_t n);
+
+    /* n pixels, `step` apart, to adjoining ones. It may scribble on the rest of the n. */
+    ptrdiff_t (*repack)(const fw_window *window, const uint8_t *src, uint8_t *dst, ptrdiff_t n);
+    /* The same for `rows` rows, a multiple of FW_TILE, whose pixels are `stride` apart. Here a
+     * window runs down a column, and `pick` widens its FW_TILE pixels to 4 bytes each. The caller
+     * sees to it that the columns go on for the reach of the last window. */
+    ptrdiff_t (*transpose)(const fw_window *window, const uint8_t *src, ptrdiff_t stride,
+                           uint8_t *dst, ptrdiff_t rows, ptrdiff_t n);
 
     /* Resamples whole rows. It reads up to taps * step + 64 bytes past the last source row
      * and writes up to `lanes` floats past each output row: both are padded scratch. */
@@ -78,6 +106,10 @@ typedef struct {
 
 #ifdef FW_X86
 extern const fw_backend fw_avx2, fw_avx512;
+/* AVX-512 borrows these two, which mostly wait for memory. */
+ptrdiff_t fw_avx2_repack(const fw_window *window, const uint8_t *src, uint8_t *dst, ptrdiff_t n);
+ptrdiff_t fw_avx2_transpose(const fw_window *window, const uint8_t *src, ptrdiff_t stride,
+                            uint8_t *dst, ptrdiff_t rows, ptrdiff_t n);
 #endif
 #ifdef FW_ARM
 extern const fw_backend fw_neon;
