@@ -35,6 +35,9 @@ cdef extern from "simd/rows.h" nogil:
         Py_ssize_t (*transpose)(
             const fw_window*, const uint8_t*, Py_ssize_t, uint8_t*, Py_ssize_t, Py_ssize_t
         ) noexcept nogil
+        Py_ssize_t (*transpose_bytes)(
+            const uint8_t*, Py_ssize_t, uint8_t*, Py_ssize_t, Py_ssize_t
+        ) noexcept nogil
         void (*across)(
             const fw_across*, const uint8_t*, Py_ssize_t, float*, Py_ssize_t, Py_ssize_t
         ) noexcept nogil

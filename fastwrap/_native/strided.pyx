@@ -11,10 +11,11 @@ cdef enum:
     MAX_AXES = 65
 
 cdef enum Route:
-    PACKED     # each row is contiguous already
-    REPACK     # a window holds several pixels of a row
-    TRANSPOSE  # a window holds several pixels of a column
-    SCATTERED  # the portable loop does it all
+    PACKED           # each row is contiguous already
+    REPACK           # a window holds several pixels of a row
+    TRANSPOSE        # a window holds several pixels of a column
+    TRANSPOSE_BYTES  # a pixel is a byte, and each column is contiguous
+    SCATTERED        # the portable loop does it all
 
 
 cdef struct Images:
@@ -88,6 +89,8 @@ cdef void plan_images(Images* images, Axis rows, Axis pixels, Axis channels) noe
     elif simd.repack != NULL and pixels_in_window(images, pixels) > 1:
         images.route = REPACK
         plan_window(images, pixels.stride, pixels_in_window(images, pixels), channels.length)
+    elif simd.transpose_bytes != NULL and channels.length == magnitude(rows.stride) == 1:
+        images.route = TRANSPOSE_BYTES
     elif simd.transpose != NULL and pixels_in_window(images, rows) >= FW_TILE:
         images.route = TRANSPOSE
         plan_window(images, rows.stride, FW_TILE, FW_WINDOW // FW_TILE)
@@ -182,6 +185,21 @@ cdef void copy_columns(
         move_pixels(src, dst, outer, inner, dst_outer, dst_inner, channels, apart)
 
 
+cdef inline Py_ssize_t transpose_byte_rows(
+    const Images* images, const uint8_t* src, uint8_t* dst, Py_ssize_t rows
+) noexcept nogil:
+    """Copy a prefix of each row, a window's height at a time, and return its length."""
+    cdef Py_ssize_t k, y, done = 0, step = images.row_stride, width = images.width
+    for k in range((rows + FW_WINDOW - 1) // FW_WINDOW):
+        y = min(k * FW_WINDOW, rows - FW_WINDOW)  # The last pass redoes a few rows.
+        if step < 0:  # The window starts at its bottom row, and is written upwards from there.
+            y += FW_WINDOW - 1
+        done = images.loops.transpose_bytes(
+            src + y * step, images.pixel_stride, dst + y * width, step * width, width
+        )
+    return done
+
+
 cdef void copy_rows(
     const Images* images, Py_ssize_t i, Py_ssize_t top, Py_ssize_t rows, uint8_t* dst
 ) noexcept nogil:
@@ -204,6 +222,8 @@ cdef void copy_rows(
         done = images.loops.transpose(window, src, images.pixel_stride, dst, tiled, width)
         copy_columns(images, src, dst, tiled, done)
         copy_columns(images, src + tiled * images.row_stride, dst + tiled * line, rows - tiled, 0)
+    elif images.route == TRANSPOSE_BYTES and rows >= FW_WINDOW:
+        copy_columns(images, src, dst, rows, transpose_byte_rows(images, src, dst, rows))
     else:
         copy_columns(images, src, dst, rows, 0)
 

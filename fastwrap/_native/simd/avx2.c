@@ -117,13 +117,22 @@ AVX2 ptrdiff_t fw_avx2_repack(const fw_window *window, const uint8_t *src, uint8
     return i;
 }
 
+AVX2 FW_INLINE __m256i load_halves(const uint8_t *low, const uint8_t *high) {
+    return _mm256_inserti128_si256(_mm256_castsi128_si256(load16(low)), load16(high), 1);
+}
+
+/* A transpose writes more rows at once than the CPU can follow, so each store would wait for its
+ * cache line. A prefetch never faults, and may therefore point past the end. */
+AVX2 FW_INLINE void fetch_ahead(const uint8_t *p) {
+    _mm_prefetch((const char *)((uintptr_t)p + 96), _MM_HINT_T0);
+}
+
 /* Two tiles side by side, one in each half of the registers. */
 AVX2 FW_INLINE void transpose_tiles(const uint8_t *src, ptrdiff_t stride, __m256i pick,
                                     __m256i pack, uint8_t *dst, ptrdiff_t line, ptrdiff_t half) {
     __m256i v[FW_TILE];
     for (int k = 0; k < FW_TILE; k++) {
-        const __m256i left = _mm256_castsi128_si256(load16(src + k * stride));
-        const __m256i both = _mm256_inserti128_si256(left, load16(src + (k + FW_TILE) * stride), 1);
+        const __m256i both = load_halves(src + k * stride, src + (k + FW_TILE) * stride);
         v[k] = _mm256_shuffle_epi8(both, pick);
     }
     const __m256i ab0 = _mm256_unpacklo_epi32(v[0], v[1]), ab1 = _mm256_unpackhi_epi32(v[0], v[1]);
@@ -132,8 +141,7 @@ AVX2 FW_INLINE void transpose_tiles(const uint8_t *src, ptrdiff_t stride, __m256
     v[2] = _mm256_unpacklo_epi64(ab1, cd1), v[3] = _mm256_unpackhi_epi64(ab1, cd1);
     for (int k = 0; k < FW_TILE; k++) {
         const __m256i row = _mm256_shuffle_epi8(v[k], pack);
-        /* The CPU cannot follow so many rows at once, and each store would wait for its line. */
-        _mm_prefetch((const char *)((uintptr_t)(dst + k * line) + 96), _MM_HINT_T0);
+        fetch_ahead(dst + k * line);
         store16(dst + k * line, _mm256_castsi256_si128(row));
         store16(dst + k * line + half, _mm256_extracti128_si256(row, 1));
     }
@@ -151,6 +159,36 @@ AVX2 ptrdiff_t fw_avx2_transpose(const fw_window *window, const uint8_t *src, pt
             transpose_tiles(src + i * stride + y * step + offset, stride, pick, pack,
                             dst + y * line + i * channels, line, half);
     return i;
+}
+
+/* Interleaves the bytes of the first four vectors with those of the last four. */
+AVX2 FW_INLINE void riffle(const __m256i *in, __m256i *out) {
+    for (int k = 0; k < 4; k++) {
+        out[2 * k] = _mm256_unpacklo_epi8(in[k], in[k + 4]);
+        out[2 * k + 1] = _mm256_unpackhi_epi8(in[k], in[k + 4]);
+    }
+}
+
+/* The last pass steps back to end at n, and redoes a few columns. */
+AVX2 ptrdiff_t fw_avx2_transpose_bytes(const uint8_t *src, ptrdiff_t stride, uint8_t *dst,
+                                       ptrdiff_t line, ptrdiff_t n) {
+    if (n < 16) return 0;
+    for (ptrdiff_t next = 0; next < n; next += 16) {
+        const ptrdiff_t i = next < n - 16 ? next : n - 16;
+        __m256i a[8], b[8];
+        for (int k = 0; k < 8; k++)
+            a[k] = load_halves(src + (i + k) * stride, src + (i + k + 8) * stride);
+        /* After three riffles, each half of vector k has its 8 columns of rows 2k and 2k + 1. */
+        riffle(a, b), riffle(b, a), riffle(a, b);
+        for (int k = 0; k < 8; k++) {
+            const __m256i rows = _mm256_permute4x64_epi64(b[k], _MM_SHUFFLE(3, 1, 2, 0));
+            uint8_t *upper = dst + 2 * k * line + i, *lower = upper + line;
+            fetch_ahead(upper), fetch_ahead(lower);
+            store16(upper, _mm256_castsi256_si128(rows));
+            store16(lower, _mm256_extracti128_si256(rows, 1));
+        }
+    }
+    return n;
 }
 
 AVX2 FW_INLINE __m256 tap(const uint8_t *window, __m256i shuffle, __m256 weight) {
@@ -299,6 +337,7 @@ const fw_backend fw_avx2 = {
     .name = "avx2", .lanes = 8, .window = 16,
     .gray = gray, .maximum = maximum, .split3 = split3, .weave4 = weave4, .unit = unit,
     .repack = fw_avx2_repack, .transpose = fw_avx2_transpose,
+    .transpose_bytes = fw_avx2_transpose_bytes,
     .across = across, .down = down, .down_round = down_round,
     .deviate = deviate, .standardize = standardize,
 };

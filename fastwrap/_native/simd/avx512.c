@@ -217,6 +217,7 @@ const fw_backend fw_avx512 = {
     .name = "avx512", .lanes = 16, .window = 62,
     .gray = gray, .maximum = maximum, .split3 = split3, .weave4 = weave4, .unit = unit,
     .repack = fw_avx2_repack, .transpose = fw_avx2_transpose,
+    .transpose_bytes = fw_avx2_transpose_bytes,
     .across = across, .down = down, .down_round = down_round,
     .deviate = deviate, .standardize = standardize,
 };

@@ -81,6 +81,9 @@ typedef struct {
      * sees to it that the columns go on for the reach of the last window. */
     ptrdiff_t (*transpose)(const fw_window *window, const uint8_t *src, ptrdiff_t stride,
                            uint8_t *dst, ptrdiff_t rows, ptrdiff_t n);
+    /* n columns of FW_WINDOW adjoining bytes, `stride` apart, to rows that are `line` apart. */
+    ptrdiff_t (*transpose_bytes)(const uint8_t *src, ptrdiff_t stride, uint8_t *dst, ptrdiff_t line,
+                                 ptrdiff_t n);
 
     /* Resamples whole rows. It reads up to taps * step + 64 bytes past the last source row
      * and writes up to `lanes` floats past each output row: both are padded scratch. */
@@ -106,10 +109,12 @@ typedef struct {
 
 #ifdef FW_X86
 extern const fw_backend fw_avx2, fw_avx512;
-/* AVX-512 borrows these two, which mostly wait for memory. */
+/* AVX-512 borrows these, which mostly wait for memory. */
 ptrdiff_t fw_avx2_repack(const fw_window *window, const uint8_t *src, uint8_t *dst, ptrdiff_t n);
 ptrdiff_t fw_avx2_transpose(const fw_window *window, const uint8_t *src, ptrdiff_t stride,
                             uint8_t *dst, ptrdiff_t rows, ptrdiff_t n);
+ptrdiff_t fw_avx2_transpose_bytes(const uint8_t *src, ptrdiff_t stride, uint8_t *dst,
+                                  ptrdiff_t line, ptrdiff_t n);
 #endif
 #ifdef FW_ARM
 extern const fw_backend fw_neon;
