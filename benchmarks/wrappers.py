@@ -1,14 +1,19 @@
-"""Each wrapper alone, beside its peer and a plain NumPy version, over an env that costs nothing."""
+"""Each wrapper alone, beside its peer and a plain NumPy version, over an env that costs nothing.
+
+A second table has the kernels on the views that renderers return, against contiguous frames.
+"""
 
 import itertools
+from functools import partial
 
+import cv2
 import gymnasium as gym
 import numpy as np
 from skimage.transform import resize as skimage_resize
 from stable_baselines3.common import atari_wrappers, vec_env
 
 import fastwrap
-from fastwrap import _core
+from fastwrap import _core, kernels
 
 from harness import micros, publish, timed, times
 
@@ -174,6 +179,53 @@ def cases():
     yield "`VecMonitor.step`, 64 envs", stepping("VecMonitor", np.zeros((64, 4)), numpy_monitor)
 
 
+def views_of(frame):
+    """The same picture, as it lies in each renderer's memory."""
+    opaque = np.full_like(frame[..., :1], 255)
+    return {
+        "contiguous": frame,
+        "`array3d`, transposed": frame.swapaxes(0, 1).copy().swapaxes(0, 1),
+        "`pixels3d`, transposed": np.dstack([frame[..., ::-1], opaque])[..., 2::-1],
+        "Flipped": frame[::-1].copy()[::-1],
+        "Flipped RGBA": np.dstack([frame[::-1], opaque])[::-1, :, :3],
+        "BGR": frame[..., ::-1].copy()[..., ::-1],
+    }
+
+
+def view_table(side=512):
+    """How many times as long each view takes as a contiguous frame, or as OpenCV's transpose."""
+    frame, other = RNG.integers(0, 256, (2, side, side, 3), np.uint8)
+    views, others, out = views_of(frame), views_of(other), np.empty_like(frame)
+    ring = _core.FrameRing(1, 4, frame.shape, np.uint8, "new", None)
+    work = {
+        "`grayscale`": lambda name: kernels.grayscale(views[name]),
+        "`resize` to 84x84": lambda name: kernels.resize(views[name], (84, 84)),
+        "`warp` to 84x84": lambda name: kernels.warp(views[name], (84, 84)),
+        "Channels first": lambda name: _core.channels_first(views[name]),
+        "Maximum of two": lambda name: _core.maximum(views[name], others[name]),
+        "Scaling to float": lambda name: _core.unit_float(views[name]),
+        "Stacking, 4 deep": lambda name: ring.push(views[name][None])[0, -1],
+    }
+    rows = []
+
+    def add_row(label, contenders):
+        base, *rest = timed(contenders).values()
+        rows.append([label, micros(base), *(times(base, rates) for rates in rest)])
+
+    for label, kernel in work.items():
+        assert all(np.array_equal(kernel(name), kernel("contiguous")) for name in views)
+        add_row(label, {name: partial(kernel, name) for name in views})
+    del views["contiguous"]
+    copies = {name: partial(_core.copy_into, out, view) for name, view in views.items()}
+    for copy in copies.values():
+        out.fill(0)
+        copy()
+        assert np.array_equal(out, frame)
+    peer = partial(cv2.transpose, frame.swapaxes(0, 1).copy(), out)
+    add_row("The copy into a buffer, against `cv2.transpose`", {"peer": peer, **copies})
+    return [f"Work on {side}x{side}x3", "Baseline, µs", *views], rows
+
+
 if __name__ == "__main__":
     rows = []
     for label, work in cases():
@@ -182,3 +234,4 @@ if __name__ == "__main__":
     publish(
         "wrappers", ["Work", "fastwrap, µs", "Peer", "NumPy", "Floor", "Against the peer"], rows
     )
+    publish("views", *view_table())
