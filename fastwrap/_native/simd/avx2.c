@@ -129,7 +129,7 @@ AVX2 FW_INLINE void fetch_ahead(const uint8_t *p) {
 
 /* Two tiles side by side, one in each half of the registers. */
 AVX2 FW_INLINE void transpose_tiles(const uint8_t *src, ptrdiff_t stride, __m256i pick,
-                                    __m256i pack, uint8_t *dst, ptrdiff_t line, ptrdiff_t half) {
+                                    __m256i *rows) {
     __m256i v[FW_TILE];
     for (int k = 0; k < FW_TILE; k++) {
         const __m256i both = load_halves(src + k * stride, src + (k + FW_TILE) * stride);
@@ -137,14 +137,28 @@ AVX2 FW_INLINE void transpose_tiles(const uint8_t *src, ptrdiff_t stride, __m256
     }
     const __m256i ab0 = _mm256_unpacklo_epi32(v[0], v[1]), ab1 = _mm256_unpackhi_epi32(v[0], v[1]);
     const __m256i cd0 = _mm256_unpacklo_epi32(v[2], v[3]), cd1 = _mm256_unpackhi_epi32(v[2], v[3]);
-    v[0] = _mm256_unpacklo_epi64(ab0, cd0), v[1] = _mm256_unpackhi_epi64(ab0, cd0);
-    v[2] = _mm256_unpacklo_epi64(ab1, cd1), v[3] = _mm256_unpackhi_epi64(ab1, cd1);
-    for (int k = 0; k < FW_TILE; k++) {
-        const __m256i row = _mm256_shuffle_epi8(v[k], pack);
-        fetch_ahead(dst + k * line);
-        store16(dst + k * line, _mm256_castsi256_si128(row));
-        store16(dst + k * line + half, _mm256_extracti128_si256(row, 1));
+    rows[0] = _mm256_unpacklo_epi64(ab0, cd0), rows[1] = _mm256_unpackhi_epi64(ab0, cd0);
+    rows[2] = _mm256_unpacklo_epi64(ab1, cd1), rows[3] = _mm256_unpackhi_epi64(ab1, cd1);
+}
+
+/* Pixels of 4 bytes need no packing. Four tiles side by side then give 64 bytes of each row at
+ * once, which matters because such rows often compete for the same few sets of the cache. */
+AVX2 FW_INLINE ptrdiff_t transpose_whole(const uint8_t *src, ptrdiff_t step, ptrdiff_t stride,
+                                         __m256i pick, uint8_t *dst, ptrdiff_t rows, ptrdiff_t n) {
+    for (ptrdiff_t next = 0; next < n; next += 16) {
+        const ptrdiff_t i = next < n - 16 ? next : n - 16;
+        for (ptrdiff_t y = 0; y < rows; y += FW_TILE) {
+            __m256i left[FW_TILE], right[FW_TILE];
+            transpose_tiles(src + i * stride + y * step, stride, pick, left);
+            transpose_tiles(src + (i + 8) * stride + y * step, stride, pick, right);
+            for (int k = 0; k < FW_TILE; k++) {
+                uint8_t *out = dst + 4 * ((y + k) * n + i);
+                fetch_ahead(out);
+                store32(out, left[k]), store32(out + 32, right[k]);
+            }
+        }
     }
+    return n;
 }
 
 AVX2 ptrdiff_t fw_avx2_transpose(const fw_window *window, const uint8_t *src, ptrdiff_t stride,
@@ -153,11 +167,21 @@ AVX2 ptrdiff_t fw_avx2_transpose(const fw_window *window, const uint8_t *src, pt
     const __m256i pack = _mm256_broadcastsi128_si256(load16(window->pack));
     const ptrdiff_t channels = window->channels, step = window->step, offset = window->offset;
     const ptrdiff_t line = n * channels, half = FW_TILE * channels;
+    if (channels == 4 && n >= 16)
+        return transpose_whole(src + offset, step, stride, pick, dst, rows, n);
     ptrdiff_t i = 0;
     for (; i * channels + half + FW_WINDOW <= line; i += 2 * FW_TILE)
-        for (ptrdiff_t y = 0; y < rows; y += FW_TILE)
-            transpose_tiles(src + i * stride + y * step + offset, stride, pick, pack,
-                            dst + y * line + i * channels, line, half);
+        for (ptrdiff_t y = 0; y < rows; y += FW_TILE) {
+            __m256i tiles[FW_TILE];
+            transpose_tiles(src + i * stride + y * step + offset, stride, pick, tiles);
+            for (int k = 0; k < FW_TILE; k++) {
+                const __m256i row = _mm256_shuffle_epi8(tiles[k], pack);
+                uint8_t *out = dst + (y + k) * line + i * channels;
+                fetch_ahead(out);
+                store16(out, _mm256_castsi256_si128(row));
+                store16(out + half, _mm256_extracti128_si256(row, 1));
+            }
+        }
     return i;
 }
 
