@@ -8,9 +8,18 @@ theme:
   highlightjs: false
 nav:
   - Start: README.md
+  - docs/install.md
   - docs/migration.md
   - docs/patch.md
   - docs/pipelines.md
+  - docs/recipes.md
+  - docs/robots.md
+  - docs/statistics.md
+  - docs/scores.md
+  - docs/curricula.md
+  - docs/pytorch.md
+  - docs/multi-agent.md
+  - docs/distributed.md
   - docs/experiments.md
   - docs/wrappers.md
   - docs/gymnasium.md
