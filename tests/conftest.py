@@ -5,6 +5,8 @@ import pytest
 
 from fastwrap import _core
 
+from support import run_python
+
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 os.environ.setdefault("MPLBACKEND", "Agg")
@@ -28,6 +30,15 @@ def backend(request):
     _core.use_backend(request.param)
     yield request.param
     _core.use_backend(before)
+
+
+@pytest.fixture
+def egl(monkeypatch):
+    """Lets scripts render. A test cannot, as a process chooses its GL platform only once."""
+    monkeypatch.setenv("MUJOCO_GL", "egl")
+    trial = run_python("-c", "import mujoco; mujoco.GLContext(1, 1).free()")
+    if trial.returncode:
+        (pytest.fail if "CI" in os.environ else pytest.skip)(f"no EGL: {trial.stderr[-300:]}")
 
 
 @pytest.fixture(autouse=True)

@@ -1,4 +1,4 @@
-"""On a GPU, every tensor equals the one that the CPU gets. These are the only tests that skip."""
+"""On a GPU, every tensor equals the one that the CPU gets."""
 
 from functools import partial
 

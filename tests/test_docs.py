@@ -46,3 +46,9 @@ def test_examples(command, last_line):
     result = run_python(str(ROOT / "examples" / script), *arguments)
     assert result.returncode == 0, result.stderr
     assert re.search(last_line, result.stdout.splitlines()[-1])
+
+
+def test_the_example_that_trains_on_pixels(egl):
+    result = run_python(str(ROOT / "examples" / "sb3_pixels.py"), "InvertedPendulum-v5", "120")
+    assert result.returncode == 0, result.stderr
+    assert re.search(r"mean return [\d.]+ over 4 seeds", result.stdout.splitlines()[-1])

@@ -13,7 +13,7 @@ import fastwrap
 from fastwrap._engine import layout
 from fastwrap._pipelines import planning
 
-from support import run_python, run_script
+from support import run_script
 
 CAMERAS = """
 import os, threading, warnings
@@ -47,15 +47,9 @@ def _one_core(monkeypatch):
     monkeypatch.setenv("CARD", "0")
 
 
-@pytest.fixture(scope="module")
-def with_cameras():
-    """Runs a script, as a process chooses its GL platform only once."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("MUJOCO_GL", "egl")
-        trial = run_python("-c", "import mujoco; mujoco.GLContext(1, 1).free()")
-        if trial.returncode:
-            (pytest.fail if "CI" in os.environ else pytest.skip)(f"no EGL: {trial.stderr[-300:]}")
-        yield lambda script: run_script(CAMERAS + script).splitlines()
+@pytest.fixture
+def with_cameras(egl):
+    return lambda script: run_script(CAMERAS + script).splitlines()
 
 
 def on_card(card, lock=None):
