@@ -33,9 +33,14 @@ def _vectors(space: Space, stage: stages.Normalize, depth: int) -> list[Any]:
         return []
     found = Entries(space, default=is_vector)
     pairs = zip(found.paths, found.leaves, strict=True)
-    if stage.is_deep:  # An array of three axes is then a camera's, such as a depth map.
-        return [as_key(path) for path, leaf in pairs if len(leaf.shape or ()) < 3]
+    if stage.is_deep:
+        return [as_key(path) for path, leaf in pairs if _is_measurement(leaf)]
     return [as_key(path) for path, _ in pairs if len(path) <= depth]
+
+
+def _is_measurement(box: Any) -> bool:
+    """Beside cameras, three axes are a depth map, and whole numbers are tokens or a mask."""
+    return len(box.shape) < 3 and box.dtype.kind == "f"
 
 
 def _has_vectors(space: Space, stage: stages.Normalize, depth: int) -> bool:

@@ -163,7 +163,7 @@ def camera(space: Space, size: Sequence[int] | None, gray: bool) -> FrameMap:
     shape = image_shape(space, 2, 3)
     if len(shape) == 2:
         image = FrameMap(_bytes_box(*shape, 1), partial(np.expand_dims, axis=-1))
-    elif shape[0] <= _MOST_COLOURS < shape[2]:
+    elif shape[2] > max(shape[0], _MOST_COLOURS):
         image = FrameMap(
             _bytes_box(*shape[1:], shape[0]), partial(np.moveaxis, source=-3, destination=-1)
         )

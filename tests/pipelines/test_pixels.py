@@ -76,6 +76,8 @@ def test_a_vector_envs_stack_is_a_new_axis():
         ((24, 30, 3), {"screen_size": None, "grayscale": True}, (1, 24, 30)),
         ((24, 30), {"screen_size": (8, 9), "frame_stack": 2}, (2, 8, 9)),
         ((3, 24, 30), {"screen_size": 8, "frame_stack": 4}, (12, 8, 8)),
+        ((6, 24, 30), {"screen_size": 8}, (6, 8, 8)),
+        ((24, 30, 6), {"screen_size": 8}, (6, 8, 8)),
         ((24, 30, 4), {"screen_size": None}, (4, 24, 30)),
         ((24, 30, 1), {"screen_size": 8, "grayscale": True, "channels_first": False}, (8, 8, 1)),
     ],
@@ -86,9 +88,11 @@ def test_any_camera_ends_up_channels_first(shape, options, expected):
 
 
 @both
-def test_text_and_depth_are_passed_through(make):
+def test_text_tokens_and_depth_are_passed_through(make):
     depth = spaces.Box(0, 9, (6, 6, 1))
-    space = spaces.Dict(arm=SPACE, depth=depth, mission=spaces.Text(9), mode=spaces.Discrete(3))
+    words = {"mission": spaces.Text(9), "tokens": spaces.Box(0, 999, (6,), np.int64)}
+    flags = {"mode": spaces.Discrete(3), "mask": spaces.Box(0, 1, (6,), bool)}
+    space = spaces.Dict(arm=SPACE, depth=depth, **words, **flags)
     build = partial(make, partial(Random, space), seed=0)
     ours, plain = first(build(pipeline="pixels", frame_stack=2)), first(build(pipeline="raw"))
     assert_same(ours, plain, ignore=["arm"])
