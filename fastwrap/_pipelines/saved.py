@@ -7,6 +7,7 @@ import os
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
+from pickle import PROTO
 from typing import Any
 
 from fastwrap._pipelines.recipes import Raw, Standard
@@ -23,7 +24,9 @@ def read(statistics: Any) -> Record:
         raise TypeError(f"statistics must be a file or a state dict; got {statistics!r}")
     path = Path(statistics)
     try:
-        return parse(json.loads(path.read_bytes()) if path.suffix == ".json" else file.read(path))
+        # ``save`` writes a pickle, whatever the name.
+        is_json = path.suffix == ".json" and not (data := path.read_bytes()).startswith(PROTO)
+        return parse(json.loads(data) if is_json else file.read(path))
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from error
 

@@ -269,3 +269,12 @@ def test_help_lists_the_recipes_and_an_unknown_id_gets_a_hint():
     assert "cleanrl_atari" not in fastwrap.make.__doc__
     with pytest.raises(ValueError, match="module:id"):
         fastwrap.make("MiniGrid-Nowhere-v0")
+
+
+def test_what_save_wrote_loads_under_any_name():
+    with fastwrap.make("Pendulum-v1") as venv:
+        venv.reset()
+        venv.save("saved.json")
+        assert (
+            fastwrap.make("Pendulum-v1", statistics="saved.json").state_dict() == venv.state_dict()
+        )
