@@ -1,4 +1,4 @@
-"""For ``fastwrap bench``: whether spares or a batch size would help an env."""
+"""For ``fastwrap bench``: whether spares, a batch size or more cores would help an env."""
 
 import statistics
 import time
@@ -6,7 +6,15 @@ from contextlib import closing
 from typing import Any
 
 import fastwrap
-from fastwrap._cli.timing import LEARNER_SECONDS, after_learner, ratio, settled_rate, stepping
+from fastwrap._cli.timing import (
+    LEARNER_SECONDS,
+    after_learner,
+    caller_seconds,
+    ratio,
+    settled_rate,
+    stepping,
+    without_spinning,
+)
 from fastwrap._pipelines import catalog
 from fastwrap._simulators.source import Source
 
@@ -50,6 +58,30 @@ def measure_batch_size(env_id: str, num_envs: int, rounds: int) -> dict[str, Any
         rates = [[settled_rate(step) for step in steps] for _ in range(rounds)]
     gain = ratio([half * each[0] for each in rates], [num_envs * each[1] for each in rates]).median
     return {"batch_size": half, "relative": round(gain, 3), "would_help": gain >= _CLEAR_GAIN}
+
+
+def measure_caller(
+    env_id: str, num_envs: int, n_workers: Any, rounds: int
+) -> dict[str, Any] | None:
+    """This thread's CPU time for one env's step, with every env in a worker.
+
+    No core can share that work, so its inverse is a rate that no number of cores would pass. The
+    answer is None if the system's clock is too coarse to tell.
+    """
+    with fastwrap.make(env_id, num_envs, seed=0, n_workers=n_workers) as venv:
+        step = stepping(without_spinning(venv))
+        seconds = statistics.mean(caller_seconds(step) for _ in range(rounds)) / num_envs
+    if not seconds:
+        return None
+    return {"microseconds": round(1e6 * seconds, 2), "most_steps_per_second": round(1 / seconds)}
+
+
+def caller_as_text(caller: dict[str, Any] | None) -> list[str]:
+    sentence = (
+        "With every env in a worker, the calling thread spends {microseconds:g} us on each env's "
+        "step, which caps it at about {most_steps_per_second:,} steps/s on any number of cores."
+    )
+    return [] if caller is None else [sentence.format(**caller)]
 
 
 def as_text(reset: dict[str, Any] | None, overlap: dict[str, Any] | None) -> list[str]:

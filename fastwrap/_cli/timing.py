@@ -79,6 +79,25 @@ def settled_rate(work: Callable[[], Any], counter: Callable[[], float] | None = 
     return result
 
 
+def caller_seconds(work: Callable[[], Any], seconds: float = ROUND_SECONDS) -> float:
+    """The mean CPU time that a call costs this thread, over one round. Sleep costs nothing."""
+    for _ in range(3):
+        work()
+    calls, deadline, began = 0, time.perf_counter() + seconds, time.thread_time()
+    while not calls or time.perf_counter() < deadline:
+        work()
+        calls += 1
+    spent = time.thread_time() - began
+    time.sleep(_SETTLE_SECONDS)
+    return spent / calls
+
+
+def without_spinning(env: Any) -> Any:
+    """Have a batch of ours sleep as soon as it waits, as a spin would count as work."""
+    env.unwrapped._engine.shards.bell.spin = 0
+    return env
+
+
 def race(
     contenders: Mapping[str, Callable[[], Any]], rounds: int, seconds: float = ROUND_SECONDS
 ) -> dict[str, list[float]]:

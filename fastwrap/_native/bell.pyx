@@ -47,7 +47,7 @@ cdef class Bell:
 
     cdef BellWords* words
     cdef object memory, wire
-    cdef double spin
+    cdef public double spin
     cdef int backoff, waits_until_spin
     # While a long message is moving, the time by which its next parts are expected. Otherwise 0.
     cdef double transit_deadline

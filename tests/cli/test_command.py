@@ -87,3 +87,9 @@ def test_bench_says_when_spares_would_help():
     )
     assert (slow["spares_would_help"], endless["spares_would_help"]) == (True, False)
     assert "ms, " in advice.as_text(slow, None)[0]
+
+
+def test_bench_gives_the_rate_at_which_the_caller_caps():
+    caller = advice.measure_caller("CartPole-v1", 4, 1, rounds=1)
+    assert caller["microseconds"] * caller["most_steps_per_second"] == pytest.approx(1e6, rel=0.05)
+    assert "on any number of cores" in advice.caller_as_text(caller)[0]
