@@ -178,6 +178,7 @@ def batch_infos(infos: Iterable[Mapping[str, Any]]) -> dict[str, Any]: ...
 
 @final
 class Bell:
+    spin: float
     def __init__(self, memory: _Bytes, wire: socket | None = None, spin: float = 0) -> None: ...
     def count(self) -> int: ...
     def ring(self, urgent: bool = False) -> int: ...
@@ -239,6 +240,7 @@ class Batch:
     infos: list[_Info]
     endings: dict[int, tuple[Any, _Info]]
     reward_arrays: dict[int, _Array]
+    def info_columns(self) -> _Info: ...
     def as_sb3_step(
         self, reset_infos: list[_Info], wide: bool
     ) -> tuple[_Array, _Array, list[_Info]]: ...
@@ -248,7 +250,7 @@ _Places = slice | list[int]
 class Dispatcher:
     all: list[int]
     states: list[State]
-    arrived: dict[int, _Info]
+    arrived: dict[int, _Info | bytes]
     retired: set[int]
     is_usable: bool
     buffers: Any

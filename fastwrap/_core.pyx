@@ -3,8 +3,9 @@
 
 cimport cython
 cimport numpy as cnp
-from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.pystate cimport PyThreadState
 from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.sequence cimport PySequence_GetItem
@@ -20,6 +21,7 @@ import enum
 import functools
 import os
 import socket
+import sys
 
 import numpy as np
 
@@ -41,6 +43,7 @@ include "_native/episodes.pyx"
 include "_native/table.pyx"
 include "_native/atari.pyx"
 include "_native/codec.pyx"
+include "_native/packing.pyx"
 include "_native/infos.pyx"
 include "_native/bell.pyx"
 include "_native/channel.pyx"

@@ -28,6 +28,8 @@ class Convention(NamedTuple):
     batched_key_order: bool = False
     #: Whether an env whose game is over waits for the engine to reset it.
     has_spares: bool = False
+    #: Whether infos of plain numbers are packed as bytes, to cross to another process.
+    packs_infos: bool = False
 
 
 class Description(NamedTuple):
@@ -97,8 +99,8 @@ class Call(NamedTuple):
 class Stepped(NamedTuple):
     """What a step or a reset gave, besides what is now in the buffers."""
 
-    #: One for each env of the request.
-    infos: list[Info]
+    #: One for each env of the request: a dict, or the bytes of one that is packed.
+    infos: list[Info | bytes]
     #: By id, for an episode that ended in same-step mode: its last observation, and the reset info.
     endings: dict[int, tuple[Any, Info]]
     #: With spares, the envs whose game is over. They have not been reset.

@@ -9,6 +9,7 @@ cdef enum Tag:
     TAG_INT
     TAG_FLOAT
     TAG_STR
+    TAG_BYTES
     TAG_SCALAR
     TAG_ARRAY
     TAG_DICT
@@ -73,6 +74,7 @@ cdef class Encoder:
     cdef int write(self, value, int depth) except -1:
         cdef int64_t bits = 0
         cdef double real
+        cdef int overflow = 0
         kind = type(value)
         if value is None or kind is bool:
             return self.head(TAG_NONE if value is None else TAG_TRUE if value else TAG_FALSE, 0)
@@ -80,8 +82,11 @@ cdef class Encoder:
             real = value
             memcpy(&bits, &real, 8)
             return self.head(TAG_FLOAT, bits)
-        if kind is int and -0x7fffffffffffffff <= value <= 0x7fffffffffffffff:
-            return self.head(TAG_INT, value)
+        if kind is int:
+            bits = PyLong_AsLongLongAndOverflow(value, &overflow)
+            return self.write_pickle(value) if overflow else self.head(TAG_INT, bits)
+        if kind is bytes:
+            return self.write_bytes(TAG_BYTES, value)
         if kind is str and (<str>value).isascii():
             return self.write_text(value)
         if kind is dict or kind is list or kind is tuple:
@@ -153,8 +158,11 @@ cdef class Encoder:
             pickled = self.dumps(value)
         except Exception as error:
             raise Unsendable(error) from error
-        self.head(TAG_PICKLE, len(pickled))
-        return self.put(PyBytes_AS_STRING(pickled), len(pickled))
+        return self.write_bytes(TAG_PICKLE, pickled)
+
+    cdef inline int write_bytes(self, uint8_t tag, bytes data) except -1:
+        self.head(tag, len(data))
+        return self.put(PyBytes_AS_STRING(data), len(data))
 
 
 @cython.final
@@ -192,6 +200,8 @@ cdef class Decoder:
             return real
         if tag == TAG_STR:
             return PyUnicode_DecodeUTF8(self.take(number), number, NULL)
+        if tag == TAG_BYTES:
+            return PyBytes_FromStringAndSize(self.take(number), number)
         if tag == TAG_SCALAR:
             bits = self.number()
             return PyArray_Scalar(&bits, cnp.PyArray_DescrFromType(<int>number), NULL)

@@ -28,10 +28,26 @@ cdef class Batch:
     #: One array for each leaf of the space.
     cdef readonly list observations
     cdef readonly cnp.ndarray rewards, terminated, truncated
-    cdef readonly list infos
+    cdef list raw_infos  # Each is a dict, or is still packed.
     #: For an episode that ended in same-step mode: its last observation, and the reset info.
     cdef readonly dict endings
     cdef readonly dict reward_arrays
+
+    @property
+    def infos(self):
+        """A dict for each env."""
+        unpack_infos(self.raw_infos)
+        return self.raw_infos
+
+    def info_columns(self):
+        """The infos as Gymnasium's vector envs give them."""
+        cdef list infos = self.raw_infos.copy()
+        for row, (final, reset_info) in self.endings.items():
+            last = infos[row]
+            if type(last) is bytes:
+                last = form_of(last, None).unpack(last)
+            infos[row] = {"final_obs": final, "final_info": last, **reset_info}
+        return batch_infos(infos)
 
     def as_sb3_step(self, reset_infos, bint wide):
         """The rewards, in float64 if ``wide`` and otherwise in float32, the dones and the infos.
@@ -40,18 +56,20 @@ cdef class Batch:
         """
         cdef Py_ssize_t row
         cdef cnp.ndarray dones = empty_like(self.terminated, cnp.NPY_BOOL)
-        for row in range(len(self.infos)):
+        cdef list infos = self.raw_infos
+        unpack_infos(infos)
+        for row in range(len(infos)):
             bytes_of(dones)[row] = bytes_of(self.terminated)[row] | bytes_of(self.truncated)[row]
-            self.infos[row]["TimeLimit.truncated"] = False
+            infos[row]["TimeLimit.truncated"] = False
         for row, (final, reset_info) in self.endings.items():
-            self.infos[row]["TimeLimit.truncated"] = not bytes_of(self.terminated)[row]
-            self.infos[row]["terminal_observation"] = final
+            infos[row]["TimeLimit.truncated"] = not bytes_of(self.terminated)[row]
+            infos[row]["terminal_observation"] = final
             reset_infos[row] = reset_info
         if self.reward_arrays:  # An env that was lost in a restart has paid a plain zero.
             each = [self.reward_arrays.get(row, reward) for row, reward in enumerate(self.rewards)]
             rewards = np.stack(np.broadcast_arrays(*each))
-            return rewards.astype(np.float64 if wide else np.float32), dones, self.infos
-        return self.rewards if wide else narrowed(self.rewards), dones, self.infos
+            return rewards.astype(np.float64 if wide else np.float32), dones, infos
+        return self.rewards if wide else narrowed(self.rewards), dones, infos
 
 
 cdef class Dispatcher:
@@ -200,7 +218,7 @@ cdef class Dispatcher:
         batch.rewards = rows_of(buffers.rewards, rows)
         batch.terminated = rows_of(buffers.terminated, rows)
         batch.truncated = rows_of(buffers.truncated, rows)
-        batch.infos = [{} if (x := self.arrived.pop(env, None)) is None else x for env in envs]
+        batch.raw_infos = [self.arrived.pop(env, None) or {} for env in envs]
         batch.endings = pop_by_place(self.endings, envs)
         batch.reward_arrays = pop_by_place(self.reward_arrays, envs)
         set_states(self.states, envs, ENV_IDLE)

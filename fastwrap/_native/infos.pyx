@@ -1,5 +1,10 @@
 # Info dicts: private copies of them, and Gymnasium's dict-of-arrays form.
 
+cdef dict COLUMN_TYPENUMS = {
+    kind: np.dtype(kind).num for kind in {int, float, bool, *SCALAR_TYPENUMS} - {np.bool_}
+}
+
+
 cdef inline bint is_immutable(value) noexcept:
     kind = type(value)
     return kind is float or kind is int or kind is bool or kind is str or kind in SCALAR_TYPENUMS
@@ -48,9 +53,12 @@ cdef bint contains_itself(mapping) except -1:
 
 cdef object new_column(key, value, Py_ssize_t count):
     # As in Gymnasium, the first value seen decides the dtype.
+    cdef cnp.npy_intp size = count
     kind = type(value)
     if key != "final_obs":
-        if kind is int or kind is float or kind is bool or isinstance(value, np.number):
+        if (typenum := COLUMN_TYPENUMS.get(kind)) is not None:
+            return cnp.PyArray_ZEROS(1, &size, typenum, 0)
+        if isinstance(value, np.number):
             return np.zeros(count, kind)
         if cnp.PyArray_Check(value):
             return np.zeros((count, *value.shape), value.dtype)
@@ -75,11 +83,74 @@ cdef int add_row(dict columns, dict masks, info, Py_ssize_t row, Py_ssize_t coun
     return 0
 
 
-def batch_infos(infos):
-    """One dict per env, to one dict of arrays with a ``_key`` mask beside each."""
+cdef struct Target:
+    uint8_t* values  # NULL if the column has another type or shape, so that NumPy must convert.
+    uint8_t* mask
+
+
+@cython.final
+@cython.auto_pickle(False)
+cdef class ColumnWriter:
+    """Does what ``add_row`` would, for packed infos of the form that it was last aimed with."""
+
+    cdef InfoForm form
+    cdef list columns
+    cdef Target targets[MOST_PACKED_KEYS]
+
+    cdef int aim(self, InfoForm form, dict columns, dict masks) except -1:
+        """``add_row`` must just have taken an info of this form, so that every column exists."""
+        cdef Py_ssize_t i
+        self.form, self.columns = form, [columns[key] for key in form.keys]
+        for i, column in enumerate(self.columns):
+            self.targets[i].values = bytes_of(column) if holds(column, &form.fields[i]) else NULL
+            self.targets[i].mask = bytes_of(masks[form.keys[i]][0])
+        return 0
+
+    cdef int write(self, bytes packed, Py_ssize_t row) except -1:
+        cdef const char* data = self.form.values_of(packed)
+        cdef const Field* field
+        cdef Py_ssize_t i
+        for i in range(len(self.columns)):
+            field = &self.form.fields[i]
+            self.targets[i].mask[row] = True
+            if self.targets[i].values == NULL:
+                self.columns[i][row] = unpack_value(field, data)
+            else:
+                memcpy(self.targets[i].values + row * field.size, data, field.size)
+            data += field.size
+        return 0
+
+
+cdef bint holds(column, const Field* field) noexcept:
+    """Whether a row of ``column`` has just the bytes of this field."""
+    cdef int axis
+    if not is_plain_array(column) or cnp.PyArray_TYPE(column) != field.typenum:
+        return False
+    if cnp.PyArray_NDIM(column) != field.ndim + 1:
+        return False
+    for axis in range(field.ndim):
+        if cnp.PyArray_DIM(column, axis + 1) != field.dims[axis]:
+            return False
+    return True
+
+
+cpdef dict batch_infos(infos):
+    """One info per env, packed or not, to one dict of arrays with a ``_key`` mask beside each."""
     cdef dict columns = {}, masks = {}
     cdef list rows = list(infos)
+    cdef ColumnWriter writer = None
+    cdef InfoForm form = None  # That of the row before, if it was packed.
     cdef Py_ssize_t row
     for row in range(len(rows)):
-        add_row(columns, masks, rows[row], row, len(rows))
+        info = rows[row]
+        if type(info) is not bytes:
+            add_row(columns, masks, info, row, len(rows))
+            form = None
+        elif form is not None and form.describes(info):
+            writer.write(info, row)
+        else:
+            form = form_of(info, None)
+            add_row(columns, masks, form.unpack(info), row, len(rows))
+            writer = writer or ColumnWriter.__new__(ColumnWriter)
+            writer.aim(form, columns, masks)
     return columns

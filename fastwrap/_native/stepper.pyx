@@ -24,7 +24,7 @@ cdef class Stepper:
     cdef cnp.ndarray places  # By id, the env's place in ``envs``, or -1.
     cdef cnp.ndarray rewards, terminated, truncated, current
     cdef int mode
-    cdef bint is_leaf, has_spares, exact_integers, array_rewards
+    cdef bint is_leaf, has_spares, exact_integers, array_rewards, packs_infos
     # After a restart: the envs that have not reported it yet, those that have never been reset,
     # and the seed of each one's first episode.
     cdef set lost, unready
@@ -38,6 +38,7 @@ cdef class Stepper:
         self.has_spares = convention.has_spares
         self.exact_integers = convention.exact_integers
         self.array_rewards = convention.array_rewards
+        self.packs_infos = convention.packs_infos
         self.tree, self.paths = buffers.tree, list(buffers.tree.paths)
         self.is_leaf = self.tree.is_leaf
         self.observations, self.rewards = buffers.observations, buffers.rewards
@@ -82,7 +83,8 @@ cdef class Stepper:
             if self.array_rewards and not is_immutable(reward) and np.size(reward) > 1:
                 reward_arrays[env_id], reward = np.array(reward), 0.0
             self.record(row, as_reward(reward), terminated, truncated)
-            infos.append(own_info(info))
+            packed = pack_info(info) if self.packs_infos else None
+            infos.append(own_info(info) if packed is None else packed)
             if not self.has_ended(row):
                 self.store(row, observation)
                 continue

@@ -328,12 +328,9 @@ class EngineVectorEnv(Closing, VectorChain, VectorEnv[Any, Any, Any]):
         self._moves += 1
         # Shared memory is never handed out: a kept view would change under the caller's hands.
         batch = schedule.finish(copy=self.copy or bool(self._engine.shards.allocate))
-        leaves, infos = batch.observations, batch.infos
-        for row, (final, reset_info) in batch.endings.items():
-            infos[row] = {"final_obs": final, "final_info": infos[row], **reset_info}
+        leaves, columns = batch.observations, batch.info_columns()
         if self._has_objects:
             leaves = [tuple(leaf) if leaf.dtype.hasobject else leaf for leaf in leaves]  # type: ignore[misc]
-        columns = _core.batch_infos(infos)
         if isinstance(schedule, PartialBatches):
             if "env_id" in columns:
                 warnings.warn("the batch's info['env_id'] replaces the envs' own", stacklevel=2)
