@@ -95,7 +95,7 @@ class Engine(_core.Dispatcher):
 
     def _set_up(self) -> None:
         shards, convention = self.shards, self.convention
-        self.connect(shards.shares, shards.bell)
+        self.connect(shards.shares, shards.bell, shards.gong)
         routes = self.route(self.all)
         self.descriptions: list[Description] = self._require(
             (shard, ids, Build()) for shard, ids, _ in routes
@@ -223,7 +223,7 @@ class Engine(_core.Dispatcher):
         if not self.closed:
             self.closed, self.is_usable = True, False
             self.buffers = None  # A closed env must not keep the shared memory mapped.
-            self.connect([], None)
+            self.connect([], None, None)
             self.shards.close()
 
     def _send_all(self, requests: Iterable[tuple[Shard, list[int], Request]]) -> PendingCall:

@@ -41,6 +41,11 @@ class Shards:
         return self._pool.bell if self._pool else None
 
     @property
+    def gong(self) -> _core.Gong | None:
+        """What wakes the workers that have been sent a step, if they are not woken one by one."""
+        return self._pool.gong if self._pool else None
+
+    @property
     def allocate(self) -> Callable[[int], Array] | None:
         """Where the buffers' bytes come from, if they must be shared with other processes."""
         return self._pool.allocate if self._pool else None

@@ -11,8 +11,8 @@ cdef extern from "system.h" nogil:
     uint32_t fw_add(uint32_t* word, uint32_t value)
     void fw_relax()
     double fw_now()
-    void fw_futex_wait(uint32_t* word, uint32_t value, double seconds)
-    void fw_futex_wake(uint32_t* word)
+    void fw_futex_wait(uint32_t* word, uint32_t value, uint32_t bits, double deadline)
+    void fw_futex_wake(uint32_t* word, uint32_t bits)
 
 cdef enum:
     # An urgent ring counts for more than anyone waits for.
@@ -38,23 +38,54 @@ cdef uint8_t* shared_bytes(cnp.ndarray memory, Py_ssize_t size) except NULL:
 
 @cython.final
 @cython.auto_pickle(False)
+cdef class Gong:
+    """One futex for the bells of all workers, so that one system call wakes any set of them.
+
+    ``memory`` is BELL_BYTES of shared uint8. A sleeper listens for one of 32 bits. With more
+    workers than that, one that is woken for another's sake goes back to sleep.
+    """
+
+    cdef uint32_t* strikes
+    cdef object memory
+    cdef uint32_t due  # The bits of the sleepers that have been rung, and not yet woken.
+
+    def __init__(self, cnp.ndarray memory not None):
+        self.strikes, self.memory = <uint32_t*>shared_bytes(memory, BELL_BYTES), memory
+
+    cdef inline void strike(self) noexcept:
+        if self.due:
+            fw_add(self.strikes, 1)
+            fw_futex_wake(self.strikes, self.due)
+            self.due = 0
+
+
+@cython.final
+@cython.auto_pickle(False)
 cdef class Bell:
     """One process's view of a bell. ``memory`` is BELL_BYTES of shared uint8, at first all zero.
 
     Its owner waits, spinning for up to ``spin`` seconds before it sleeps, and others ring. Sleep
-    uses a futex, unless each side is given its own end of a socket pair as ``wire``.
+    uses a futex, unless each side is given its own end of a socket pair as ``wire``. The futex is
+    the bell's own, or that of a ``gong`` at which its owner is listener number ``index``.
     """
 
     cdef BellWords* words
     cdef object memory, wire
+    cdef Gong gong
+    cdef uint32_t* futex
+    cdef uint32_t bit
     cdef public double spin
     cdef int backoff, waits_until_spin
     # While a long message is moving, the time by which its next parts are expected. Otherwise 0.
     cdef double transit_deadline
 
-    def __init__(self, cnp.ndarray memory not None, wire=None, double spin=0):
+    def __init__(
+        self, cnp.ndarray memory not None, wire=None, double spin=0, Gong gong=None, size_t index=0
+    ):
         self.words = <BellWords*>shared_bytes(memory, BELL_BYTES)
         self.memory, self.wire, self.spin = memory, wire, spin
+        self.gong, self.bit = gong, <uint32_t>1 << index % 32
+        self.futex = &self.words.rings if gong is None else gong.strikes
         if wire is not None:
             wire.setblocking(False)
 
@@ -65,18 +96,30 @@ cdef class Bell:
     cpdef int ring(self, bint urgent=False) except -1:
         """Count one piece of news. An urgent one ends any wait."""
         # No Python code runs from here on, so Ctrl-C cannot come between the count and the wake-up.
+        self.ring_softly(urgent)
+        self.wake()
+        return 0
+
+    cdef inline void wake(self) noexcept:
+        if self.gong is not None:
+            self.gong.strike()
+
+    cdef int ring_softly(self, bint urgent) except -1:
+        """``ring``, except that an owner who sleeps on a gong is left to its next strike."""
         fw_add(&self.words.rings, URGENT_RINGS if urgent else 1)
         if not (fw_load(&self.words.asleep) and self.is_due()):
             return 0
         if not fw_exchange(&self.words.asleep, False):
             return 0
-        if self.wire is None:
-            fw_futex_wake(&self.words.rings)
-            return 0
-        try:
-            self.wire.send(b"\0", NO_SIGPIPE)
-        except OSError:  # The owner is gone, or has plenty of bytes to wake up to.
-            pass
+        if self.wire is not None:
+            try:
+                self.wire.send(b"\0", NO_SIGPIPE)
+            except OSError:  # The owner is gone, or has plenty of bytes to wake up to.
+                pass
+        elif self.gong is not None:
+            self.gong.due |= self.bit
+        else:
+            fw_futex_wake(self.futex, self.bit)
         return 0
 
     cpdef wait(self, uint32_t since, uint32_t rings, double seconds):
@@ -90,7 +133,7 @@ cdef class Bell:
         try:
             while fw_load(&self.words.asleep):
                 PyErr_CheckSignals()
-                current, left = fw_load(&self.words.rings), deadline - fw_now()
+                current, left = fw_load(self.futex), deadline - fw_now()
                 if self.is_due() or left <= 0:
                     break
                 self.sleep(current, left)
@@ -125,7 +168,7 @@ cdef class Bell:
     cdef int sleep(self, uint32_t current, double seconds) except -1:
         if self.wire is None:
             with nogil:
-                fw_futex_wait(&self.words.rings, current, seconds)
+                fw_futex_wait(self.futex, current, self.bit, fw_now() + seconds)
             return 0
         self.wire.settimeout(seconds)
         try:

@@ -49,12 +49,23 @@ cdef class Channel:
 
     cpdef bint send(self, int64_t ticket, bytes message) except -1:
         """Queue a message under a number of the sender's choice, and ``flush``."""
+        self.queue(ticket, message)
+        return self.flush()
+
+    cdef inline int queue(self, int64_t ticket, bytes message) except -1:
         self.unsent.append((ticket, message))
         self.unanswered += 1
-        return self.flush()
+        return 0
 
     cpdef bint flush(self) except -1:
         """Write what there is room for, and say whether that was everything."""
+        try:
+            return self.flush_softly()
+        finally:
+            self.peer.wake()
+
+    cdef bint flush_softly(self) except -1:
+        """``flush``, except that a peer who sleeps on a gong is left to its next strike."""
         cdef Slot* slot = &self.outgoing[self.next_out]
         cdef bytes message
         cdef uint32_t flags
@@ -74,7 +85,7 @@ cdef class Channel:
             slot.flags = flags
             fw_exchange(&slot.is_full, True)
             if flags:
-                self.peer.ring(flags & FILLS_RING)
+                self.peer.ring_softly(flags & FILLS_RING)
             slot = &self.outgoing[self.next_out]
         return True
 

@@ -88,7 +88,7 @@ cdef class Dispatcher:
     # By ticket, the envs of each open step or reset.
     cdef dict moves, endings, reward_arrays
     cdef list routes, owners
-    cdef object bell, stepped_type
+    cdef object bell, gong, stepped_type
     cdef int64_t last_ticket
 
     def __init__(self, Py_ssize_t num_envs, stepped_type):
@@ -97,9 +97,9 @@ cdef class Dispatcher:
         self.moves, self.routes, self.owners = {}, [], [0] * num_envs
         self.stepped_type, self.is_usable = stepped_type, True
 
-    def connect(self, shares, bell):
-        """Use these ``(shard, range of ids)``, polled in this order. ``bell`` may be None."""
-        self.bell = bell
+    def connect(self, shares, Bell bell, Gong gong):
+        """Use these ``(shard, range of ids)``, polled in this order. The others may be None."""
+        self.bell, self.gong = bell, gong
         self.routes = [(s, list(ids), slice(ids.start, ids.stop, ids.step)) for s, ids in shares]
         for index, (_, ids, _) in enumerate(self.routes):
             for env in ids:
@@ -148,6 +148,7 @@ cdef class Dispatcher:
 
     def send(self, kind, state, list envs, tuple columns, Py_ssize_t most=0):
         """Submit ``kind(envs, *columns)``, cut up by shard, and put the envs in ``state``."""
+        cdef Gong gong = self.gong
         try:
             set_states(self.states, envs, state)
             # A call through the class does not look for an override first.
@@ -159,6 +160,9 @@ cdef class Dispatcher:
         except BaseException as error:
             self.interrupt(error)
             raise
+        finally:
+            if gong is not None:
+                gong.strike()
 
     def drop(self, list envs):
         """Give up what is outstanding from these envs. Others in their requests are INTERRUPTED."""

@@ -43,22 +43,25 @@ cdef class Requester:
             raise error.as_argument_error() from error
 
     def submit(self, ticket, request, bytes data=None):
+        """A step wakes its worker only at the gong's next strike, which any ``poll`` makes."""
         cdef Channel channel = self.channel
         cdef double deadline
         if data is None:
             data = Requester.encode(self, request)  # Through the class, no override is looked for.
-        if channel.unanswered:
-            self.requests[ticket] = request
-            channel.send(ticket, data)
-            return
-        self.requests.clear()  # Ctrl-C may have come between a reply and its bookkeeping.
+        cdef bint is_idle = not channel.unanswered
+        if is_idle and self.requests:  # Ctrl-C came between a reply and its bookkeeping.
+            self.requests.clear()
         self.requests[ticket] = request
-        if not channel.send(ticket, data):
+        channel.queue(ticket, data)
+        if not channel.flush_softly() and is_idle:
             # An idle worker should have all of a long request before the caller turns away.
             deadline = fw_now() + PATROL_INTERVAL / 10
             while not channel.flush() and fw_now() < deadline:
                 fw_relax()
-        self.note_headway()
+        if type(request) is not self.step_type:
+            channel.peer.wake()
+        if is_idle:
+            self.note_headway()
 
     def poll(self):
         if not self.channel.unanswered:

@@ -110,28 +110,30 @@ static inline void fw_end_as_orphan(uint32_t *orphaned, uint32_t *closed) {
 #include <sys/syscall.h>
 
 /* The numbers are spelled out because musl has no <linux/futex.h>, nor an old glibc MFD_CLOEXEC. */
-enum { FW_HAS_FUTEX = 1, FW_FUTEX_WAIT = 0, FW_FUTEX_WAKE = 1, FW_MFD_CLOEXEC = 1 };
+enum { FW_FUTEX_WAIT_BITSET = 9, FW_FUTEX_WAKE_BITSET = 10, FW_MFD_CLOEXEC = 1 };
+enum { FW_HAS_FUTEX = 1 };
 
 /* A Python that was built against an old glibc, as conda-forge's is, has no os.memfd_create. */
 static inline int fw_memory_file(void) {
     return (int)syscall(SYS_memfd_create, "fastwrap", FW_MFD_CLOEXEC);
 }
 
-static inline void fw_futex_wait(uint32_t *word, uint32_t value, double seconds) {
+/* Sleeps until a wake-up that shares one of `bits`, or until `deadline` by fw_now. */
+static inline void fw_futex_wait(uint32_t *word, uint32_t value, uint32_t bits, double deadline) {
     struct timespec limit;
-    limit.tv_sec = (time_t)seconds;
-    limit.tv_nsec = (long)((seconds - (double)limit.tv_sec) * 1e9);
-    syscall(SYS_futex, word, FW_FUTEX_WAIT, value, &limit, NULL, 0);
+    limit.tv_sec = (time_t)deadline;
+    limit.tv_nsec = (long)((deadline - (double)limit.tv_sec) * 1e9);
+    syscall(SYS_futex, word, FW_FUTEX_WAIT_BITSET, value, &limit, NULL, bits);
 }
-static inline void fw_futex_wake(uint32_t *word) {
-    syscall(SYS_futex, word, FW_FUTEX_WAKE, 1, NULL, NULL, 0);
+static inline void fw_futex_wake(uint32_t *word, uint32_t bits) {
+    syscall(SYS_futex, word, FW_FUTEX_WAKE_BITSET, INT32_MAX, NULL, NULL, bits);
 }
 
-#else /* Bells sleep on a socket instead, and never call the futex functions. */
+#else /* Bells sleep on a socket instead, so none of these is called. */
 enum { FW_HAS_FUTEX = 0 };
 #define fw_memory_file() (-1)
-#define fw_futex_wait(word, value, seconds) ((void)(word), (void)(value), (void)(seconds))
-#define fw_futex_wake(word) ((void)(word))
+#define fw_futex_wait(word, value, bits, end) ((void)(word), (void)(value), (void)(bits), (void)(end))
+#define fw_futex_wake(word, bits) ((void)(word), (void)(bits))
 #endif
 
 #endif

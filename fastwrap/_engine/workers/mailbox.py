@@ -12,7 +12,8 @@ from fastwrap._engine.workers.memory import SharedFile
 from fastwrap._types import Array
 
 _STATUS_BYTES = 64
-_COMMON_BYTES = _core.BELL_BYTES + _core.CLOCK_BYTES
+_CLOCK_OFFSET = 2 * _core.BELL_BYTES
+_COMMON_BYTES = _CLOCK_OFFSET + _core.CLOCK_BYTES
 _MAILBOX_BYTES = _STATUS_BYTES + _core.BELL_BYTES + 2 * _core.RING_BYTES
 
 
@@ -47,12 +48,12 @@ class Link(NamedTuple):
 
 
 class Mailbox:
-    """Views of one worker's mailbox. In ``memory``, the caller's bell and the clock come first."""
+    """Views of one worker's mailbox. The caller's bell, the gong and the clock come first."""
 
     def __init__(self, memory: Array, index: int) -> None:
         start = bytes_for(index)
         #: The clock that all the workers share.
-        self.clock = _core.JobClock(memory[_core.BELL_BYTES : _COMMON_BYTES])
+        self.clock = _core.JobClock(memory[_CLOCK_OFFSET:_COMMON_BYTES])
         self._all = memory[start : start + _MAILBOX_BYTES]
         edges = np.cumsum([_STATUS_BYTES, _core.BELL_BYTES, _core.RING_BYTES])
         status, self.bell, self.requests, self.replies = np.split(self._all, edges)
@@ -74,3 +75,7 @@ def bytes_for(n_workers: int) -> int:
 
 def callers_bell(memory: Array) -> Array:
     return memory[: _core.BELL_BYTES]
+
+
+def gong(memory: Array) -> _core.Gong:
+    return _core.Gong(memory[_core.BELL_BYTES : _CLOCK_OFFSET])

@@ -73,7 +73,7 @@ class _Worker:
         box = self._mailbox = mailbox.Mailbox(memory, index)
         for each in filter(None, (link.own_wire, link.caller_wire)):
             each.set_inheritable(False)
-        self._bell = _core.Bell(box.bell, link.own_wire, link.spin)
+        self._bell = _core.Bell(box.bell, link.own_wire, link.spin, mailbox.gong(memory), index)
         self._callers_bell = _core.Bell(mailbox.callers_bell(memory), link.caller_wire)
         self._channel = _core.Channel(box.replies, box.requests, self._callers_bell)
         self._runner = Runner(link.ids, env_fns, box.current_env)

@@ -90,6 +90,7 @@ class Pool:
             stack.callback(_close, listening, self._ringing)
             #: Rings once for each reply.
             self.bell = _core.Bell(mailbox.callers_bell(self._memory), listening, self._spin)
+            self.gong = mailbox.gong(self._memory) if self._has_futex else None
             if self.start_method == "fork" and layout.restart:
                 with launch.launching("fork") as start:
                     works = [partial(self._work_in_fork, share) for share in shares]
@@ -125,7 +126,8 @@ class Pool:
             finally:
                 _close(listening)
             process, layout = WorkerProcess(handle), self._layout
-            channel = _core.Channel(box.requests, box.replies, _core.Bell(box.bell, ringing))
+            its_bell = _core.Bell(box.bell, ringing, gong=self.gong, index=index)
+            channel = _core.Channel(box.requests, box.replies, its_bell)
             translate = partial(self._translate, parcel.pickled)
             self.workers[index] = AlarmedShard(
                 ids, process, box, channel, self.bell, pickling, translate, layout
