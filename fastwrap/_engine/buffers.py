@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastwrap import _core
 from fastwrap._spaces import Tree, is_array, shape_of
 from fastwrap._types import Array, Space
 
@@ -17,6 +18,7 @@ class Buffers:
 
     The numeric arrays lie in the bytes that ``allocate(size)`` gives, by default private ones. A
     leaf that is no array, such as Text, has an object array, which is private to each process.
+    With ``has_backup``, there is room for a worker to keep each row as it was before a request.
     """
 
     rewards: Array
@@ -25,15 +27,27 @@ class Buffers:
     observations: list[Array]
 
     def __init__(
-        self, space: Space, num_envs: int, allocate: Callable[[int], Array] | None = None
+        self,
+        space: Space,
+        num_envs: int,
+        allocate: Callable[[int], Array] | None = None,
+        *,
+        has_backup: bool = False,
     ) -> None:
         self.tree, self.num_envs = Tree(space), num_envs
         rows: list[tuple[tuple[int, ...], Any]] = [((), np.float64), ((), np.bool_), ((), np.bool_)]
         rows += [(shape_of(x), x.dtype) if is_array(x) else ((), object) for x in self.tree.leaves]
         forms = [((num_envs, *shape), np.dtype(dtype).newbyteorder("=")) for shape, dtype in rows]
-        columns: list[Array] = (
+        count = len(forms)
+        if has_backup:
+            forms += [form for form in forms if not form[1].hasobject]
+            forms.append(((num_envs,), np.dtype(np.int64)))
+        arrays: list[Array] = (
             _carve(forms, allocate) if allocate else [np.zeros(*form) for form in forms]
         )
+        columns, spare = arrays[:count], arrays[count:]
+        numeric = [column for column in columns if not column.dtype.hasobject]
+        self.backup = _core.Backup(numeric, spare[:-1], spare[-1]) if has_backup else None
         self.rewards, self.terminated, self.truncated, *self.observations = columns
         self._objects = [column for column in self.observations if column.dtype == object]
         self.has_objects = bool(self._objects)
@@ -46,14 +60,6 @@ class Buffers:
         for env, values in zip(envs, objects, strict=True):
             for column, value in zip(self._objects, values, strict=True):
                 column[env] = value
-
-    def copy_from(self, other: "Buffers", envs: list[int]) -> None:
-        """Take over the flags and the observations of these envs."""
-        rows = np.array(envs)
-        self.terminated[rows] = other.terminated[rows]
-        self.truncated[rows] = other.truncated[rows]
-        for ours, theirs in zip(self.observations, other.observations, strict=True):
-            ours[rows] = theirs[rows]
 
 
 def _carve(

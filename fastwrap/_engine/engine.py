@@ -91,9 +91,9 @@ class Engine(_core.Dispatcher):
         self.shards = Shards(self.num_envs, layout, interleaved=interleaved)
         with closed_on_error(self):
             self.shards.start(env_fns, raw_errors=convention.raw_errors)
-            self._set_up()
+            self._set_up(layout)
 
-    def _set_up(self) -> None:
+    def _set_up(self, layout: Layout) -> None:
         shards, convention = self.shards, self.convention
         self.connect(shards.shares, shards.bell, shards.gong)
         routes = self.route(self.all)
@@ -105,7 +105,9 @@ class Engine(_core.Dispatcher):
             sharing.warn_of_disputes({env: dict(self.descriptions[env].variables) for env in ids})
         first = self.descriptions[0]
         self.actions = ActionSplitter(first, convention)
-        buffers = Buffers(first.observation_space, self.num_envs, shards.allocate)
+        buffers = Buffers(
+            first.observation_space, self.num_envs, shards.allocate, has_backup=layout.restart > 0
+        )
         self.buffers, self.tree = buffers, buffers.tree
         self._require((shard, [], Attach(buffers, convention)) for shard, _, _ in routes)
         if shards.may_miss_settings:

@@ -139,6 +139,7 @@ class MapBuffers(NamedTuple):
     space: Space
     num_envs: int
     offset: int
+    has_backup: bool
     convention: Convention
 
 

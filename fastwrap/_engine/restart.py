@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastwrap._engine.buffers import Buffers
+from fastwrap import _core
 from fastwrap._engine.calls import SETTERS
 from fastwrap._engine.messages import (
     Attach,
@@ -20,6 +20,7 @@ from fastwrap._engine.messages import (
     Reset,
     Resume,
     Step,
+    Stepped,
 )
 from fastwrap._engine.shard import ReplaceableShard
 from fastwrap._errors import WorkerError
@@ -31,8 +32,6 @@ class RestartPolicy:
 
     allowed: int
     used: int = 0
-    #: Each env's last result that arrived whole. A worker can die halfway through writing the next.
-    last_good: Buffers | None = None
 
 
 class _Setting(NamedTuple):
@@ -42,21 +41,24 @@ class _Setting(NamedTuple):
     data: bytes
 
 
-class RestartingShard:
+class RestartingShard(_core.Relay):
     """Passes everything on to the shard that ``start()`` gives, and starts another if it fails.
 
     The replacement is brought to where the old one stood, and is given its open requests. All of
     that is kept as bytes, since the caller may change a value once it has given it.
+
+    ``submit`` and ``poll`` are in the compiled base, which sees a step that succeeds through.
     """
+
+    _shard: ReplaceableShard
+    _open: dict[int, tuple[Request, bytes, Sequence[_Setting]]]
 
     def __init__(
         self, ids: list[int], start: Callable[[], ReplaceableShard], policy: RestartPolicy
     ) -> None:
+        super().__init__(start(), Step, Stepped)
         self._ids, self._start, self._policy = ids, start, policy
-        self._shard = start()
         self._is_failing = False
-        # By ticket: the request, its bytes, and the settings that it makes if it succeeds.
-        self._open: dict[int, tuple[Request, bytes, Sequence[_Setting]]] = {}
         # The reply to a call that a shard was lost in, until the replacement is there.
         self._fatal_call: tuple[int, Reply] | None = None
         # The engine's tickets are positive. These are for the requests that set up a replacement.
@@ -65,18 +67,19 @@ class RestartingShard:
         self._settings: dict[tuple[Any, ...], _Setting] = {}
         self._seeds: dict[int, int] = {}
 
-    def submit(self, ticket: int, request: Request) -> None:
+    def _submit(self, ticket: int, request: Request) -> None:
         data = self._shard.encode(request)
         settings = self._settings_in(request) if type(request) is Call else ()
         self._shard.submit(ticket, request, data)
         self._open[ticket] = request, data, settings
 
-    def poll(self) -> tuple[int, Reply] | None:
+    def _poll(self, in_hand: tuple[int, Reply] | None) -> tuple[int, Reply] | None:
         while not self._is_failing or self._replace():
             if self._fatal_call:
                 failure, self._fatal_call = self._fatal_call, None
                 return failure
-            answer = self._shard.poll()
+            self._is_sound = True
+            answer, in_hand = in_hand or self._shard.poll(), None
             if answer is None:
                 break
             ticket, reply = answer
@@ -101,6 +104,7 @@ class RestartingShard:
         policy = self._policy
         if self._attach is None or policy.used >= policy.allowed:
             return False
+        self._is_sound = False
         if type(request) is Call and self._shard.has_begun():
             # The call may be the cause, and would then end each replacement in turn.
             self._forget_up_to(ticket)
@@ -120,8 +124,8 @@ class RestartingShard:
         if not self._shard.close():
             return False
         assert self._attach is not None
-        assert self._policy.last_good is not None
-        self._attach.buffers.copy_from(self._policy.last_good, self._ids)
+        assert self._attach.buffers.backup is not None
+        self._attach.buffers.backup.restore(self._ids, self._open)
         self._shard = self._start()
         submit, own = self._shard.submit, self._own_tickets
         submit(next(own), Build(is_replacement=True))
@@ -141,17 +145,11 @@ class RestartingShard:
 
     def _remember(self, request: Request) -> None:
         """Keep what a replacement would need of a request that has succeeded."""
-        policy = self._policy
-        if type(request) is Step or type(request) is Reset:
-            assert self._attach is not None
-            assert policy.last_good is not None
-            policy.last_good.copy_from(self._attach.buffers, request.envs)
         if isinstance(request, Reset):
             seeds = zip(request.envs, request.seeds, strict=True)
             self._seeds.update((env, seed) for env, seed in seeds if seed is not None)
         elif isinstance(request, Attach):
-            self._attach, buffers = request, request.buffers
-            policy.last_good = policy.last_good or Buffers(buffers.tree.space, buffers.num_envs)
+            self._attach = request
 
     def _settings_in(self, call: Call) -> list[_Setting]:
         if call.command not in SETTERS:

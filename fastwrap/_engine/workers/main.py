@@ -23,6 +23,7 @@ from fastwrap._engine.messages import (
     Close,
     MapBuffers,
     Raised,
+    Reset,
     Resume,
     Step,
     Stepped,
@@ -105,7 +106,7 @@ class _Worker:
         bell, channel = self._bell, self._channel
         while True:
             if received := channel.wait_for_message(bell, _IDLE_SECONDS):
-                if (reply := self._answer(received[1])) is None:
+                if (reply := self._answer(*received)) is None:
                     return
                 channel.send(received[0], reply)
             elif self._mailbox.is_orphaned[0]:
@@ -128,7 +129,7 @@ class _Worker:
         while self._mailbox.is_orphaned[0]:  # The thread that follows the parent ends the group.
             time.sleep(1)
 
-    def _answer(self, data: bytes) -> bytes | None:
+    def _answer(self, ticket: int, data: bytes) -> bytes | None:
         """The reply to a request, or None for ``Close``."""
         try:
             request, objects = self._codec.decode(data)
@@ -136,6 +137,8 @@ class _Worker:
                 self._buffers.set_objects(self._link.ids, objects)
             if type(request) is Close:
                 return None
+            if (type(request) is Step or type(request) is Reset) and self._buffers.backup:
+                self._buffers.backup.save(request.envs, ticket)
             reply = self._runner.run(
                 request if type(request) is Step else self._local_form(request)
             )
@@ -165,7 +168,9 @@ class _Worker:
             return Build(request.is_replacement)
         if type(request) is MapBuffers:
             allocate = partial(self._link.file.map, request.offset)
-            self._buffers = Buffers(request.space, request.num_envs, allocate)
+            self._buffers = Buffers(
+                request.space, request.num_envs, allocate, has_backup=request.has_backup
+            )
             return Attach(self._buffers, request.convention)
         if type(request) is Resume:  # An env that draws from here would replay its first episodes.
             np.random.seed(request.seeds[0])

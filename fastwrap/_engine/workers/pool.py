@@ -185,8 +185,9 @@ class Pool:
     def _translate(self, factories: bytes | None, request: Build | Attach) -> Unpack | MapBuffers:
         if isinstance(request, Build):
             return Unpack(request.is_replacement, factories, self._registry)
-        space, num_envs = request.buffers.tree.space, request.buffers.num_envs
-        return MapBuffers(space, num_envs, self._last_offset, request.convention)
+        buffers, convention = request
+        space, has_backup = buffers.tree.space, buffers.backup is not None
+        return MapBuffers(space, buffers.num_envs, self._last_offset, has_backup, convention)
 
 
 def _close(*wires: socket.socket | None) -> None:

@@ -1,0 +1,75 @@
+# What ``restart`` does on a step in which nothing fails.
+
+@cython.final
+@cython.auto_pickle(False)
+cdef class Backup:
+    """Each env's rows of ``columns`` as they were before its latest request, and that ticket.
+
+    A worker can die halfway through writing a result. It keeps this itself, in shared memory, so
+    that the caller has nothing to copy until then.
+    """
+
+    cdef list columns, copies
+    cdef cnp.ndarray tickets
+
+    def __init__(self, list columns, list copies, cnp.ndarray tickets not None):
+        self.columns, self.copies, self.tickets = columns, copies, tickets
+
+    def save(self, list envs, int64_t ticket):
+        """The ticket is written last, so it never stands beside half a copy of an earlier row."""
+        cdef Py_ssize_t env
+        for env in envs:
+            copy_env_rows(self.columns, self.copies, env)
+            self.tickets[env] = ticket
+
+    def restore(self, list envs, tickets):
+        """Undo what the requests with these tickets have written."""
+        for env in envs:
+            if self.tickets[env] in tickets:
+                copy_env_rows(self.copies, self.columns, env)
+
+
+cdef int copy_env_rows(list sources, list targets, Py_ssize_t row) except -1:
+    cdef cnp.ndarray source
+    cdef Py_ssize_t i, size
+    for i, source in enumerate(sources):
+        if not 0 <= row < cnp.PyArray_DIM(source, 0):
+            raise IndexError(f"there is no row {row}")
+        size = cnp.PyArray_NBYTES(source) // cnp.PyArray_DIM(source, 0)
+        memcpy(bytes_of(targets[i]) + row * size, bytes_of(source) + row * size, size)
+    return 0
+
+
+cdef class Relay:
+    """The base of ``RestartingShard``, which gives it ``_submit`` and ``_poll`` for all else."""
+
+    cdef public object _shard
+    #: By ticket: the request, its bytes, and the settings that it makes if it succeeds.
+    cdef readonly dict _open
+    #: False from a failure until it has been dealt with.
+    cdef public bint _is_sound
+    cdef object step_type, stepped_type
+
+    def __init__(self, shard, step, stepped):
+        self._shard, self._open, self._is_sound = shard, {}, True
+        self.step_type, self.stepped_type = step, stepped
+
+    def submit(self, ticket, request):
+        if type(request) is not self.step_type:
+            return self._submit(ticket, request)
+        data = self._shard.encode(request)
+        self._shard.submit(ticket, request, data)
+        self._open[ticket] = request, data, ()
+
+    def poll(self):
+        if not self._is_sound:
+            return self._poll(None)
+        answer = self._shard.poll()
+        if answer is None:
+            return None
+        ticket, reply = answer
+        if type(reply) is self.stepped_type and next(iter(self._open), None) == ticket:
+            if type(self._open[ticket][0]) is self.step_type:
+                del self._open[ticket]
+                return answer
+        return self._poll(answer)
