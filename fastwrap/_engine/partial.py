@@ -17,7 +17,7 @@ from fastwrap._engine.schedule import Schedule
 from fastwrap._types import EnvFactory, Info
 
 # A reply is for a whole request. More requests give finer turns, but each costs some microseconds.
-_REQUESTS_PER_SHARD = 4
+_REQUESTS_PER_BATCH = 8
 
 
 def check_batch_size(size: int, num_envs: int, *, ordered: bool) -> int:
@@ -45,8 +45,8 @@ class PartialBatches(Schedule):
         env_fns = list(env_fns)
         self.size, self._ordered = check_batch_size(size, len(env_fns), ordered=ordered), ordered
         super().__init__(Engine(env_fns, layout, convention, interleaved=True))
-        share = self.size // len(self.engine.shards.shares)
-        self._per_request = 0 if ordered else max(1, share // _REQUESTS_PER_SHARD)
+        share = max(len(ids) for _, ids in self.engine.shards.shares)
+        self._per_request = 0 if ordered else max(1, min(share, self.size // _REQUESTS_PER_BATCH))
         self._groups_sent: deque[list[int]] = deque()
         #: The ids of the batch that was returned last.
         self.latest: list[int] = []
