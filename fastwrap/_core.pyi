@@ -13,6 +13,8 @@ _Info = dict[str, Any]
 _Reply = TypeVar("_Reply")
 
 HAS_FUTEX: bool
+CAN_LEND: bool
+SLOTS_PER_SHELF: int
 CLOCK_BYTES: int
 BELL_BYTES: int
 RING_BYTES: int
@@ -38,6 +40,9 @@ def join_frames(frames: Iterable[ArrayLike]) -> _Array: ...
 
 @final
 class FrameRing:
+    arguments: tuple[Any, ...]
+    nbytes: int
+    trusts_workers: bool
     def __init__(
         self,
         count: int,
@@ -54,6 +59,9 @@ class FrameRing:
         fresh: ArrayLike | None = None,
         rows: ArrayLike | None = None,
     ) -> _Array: ...
+    def move_to(self, memory: _Bytes, copy: bool = True) -> None: ...
+    def fits(self, column: _Array) -> bool: ...
+    def like_stacks(self) -> _Array: ...
     def peek(self, row: int, frame: ArrayLike | None = None) -> _Array: ...
 
 def merge_moments(
@@ -216,9 +224,26 @@ def lead_group() -> None: ...
 def follow_parent(
     lifeline: int, orphaned: _Array, closed: _Array, clock: JobClock | None
 ) -> None: ...
+def end_loans_of(file: Any) -> None: ...
+
+@final
+class Outlet:
+    def __init__(self, column: _Array, slots: _Bytes, ring: FrameRing | None) -> None: ...
+
+@final
+class Shelf:
+    def __init__(self, file: Any, offsets: Iterable[int], like: _Array) -> None: ...
+
+@final
+class Slots:
+    frames: dict[int, Shelf]
+    stacks: dict[int, Shelf]
+    rings: dict[int, FrameRing]
+    def leaf_of(self, frames: _Array) -> int | None: ...
 
 @final
 class Stepper(Generic[_Reply]):
+    outlets: list[Outlet]
     def __init__(
         self,
         envs: list[Any],
@@ -230,8 +255,8 @@ class Stepper(Generic[_Reply]):
     ) -> None: ...
     @property
     def default_options(self) -> dict[int, _Info | None]: ...
-    def reset(self, ids: list[int], keywords: list[_Info]) -> _Reply: ...
-    def step(self, ids: list[int], actions: Any) -> _Reply: ...
+    def reset(self, ids: list[int], keywords: list[_Info], slot: int) -> _Reply: ...
+    def step(self, ids: list[int], actions: Any, slot: int) -> _Reply: ...
     def resume(self, seeds: Iterable[int | None]) -> None: ...
     def make_ready(self, env_id: int) -> None: ...
 
@@ -265,6 +290,7 @@ class Dispatcher:
     retired: set[int]
     is_usable: bool
     buffers: Any
+    slots: Slots
     def __init__(self, num_envs: int, stepped_type: type) -> None: ...
     def connect(
         self, shares: Iterable[tuple[Any, range]], bell: Bell | None, gong: Gong | None

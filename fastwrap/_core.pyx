@@ -4,7 +4,7 @@
 cimport cython
 cimport numpy as cnp
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
-from cpython.exc cimport PyErr_CheckSignals
+from cpython.exc cimport PyErr_CheckSignals, PyErr_SetFromErrno
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.pystate cimport PyThreadState
 from cpython.pythread cimport PyThread_get_thread_ident
@@ -14,7 +14,7 @@ from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, ceil, fabs, floor, isfinite, rintf, sqrt
 from libc.stdint cimport int32_t, int64_t, intptr_t, uint8_t, uint16_t, uint32_t
 from libc.stdlib cimport free, malloc, realloc
-from libc.string cimport memchr, memcmp, memcpy, memset
+from libc.string cimport memchr, memcmp, memcpy, memmove, memset
 
 import copy
 import enum
@@ -33,6 +33,7 @@ include "_native/strided.pyx"
 include "_native/pixels.pyx"
 include "_native/taps.pyx"
 include "_native/resample.pyx"
+include "_native/loans.pyx"
 include "_native/stack.pyx"
 include "_native/transitions.pyx"
 include "_native/patches.pyx"
@@ -48,6 +49,7 @@ include "_native/infos.pyx"
 include "_native/bell.pyx"
 include "_native/channel.pyx"
 include "_native/system.pyx"
+include "_native/slots.pyx"
 include "_native/stepper.pyx"
 include "_native/dispatch.pyx"
 include "_native/requester.pyx"

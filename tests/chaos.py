@@ -24,7 +24,8 @@ from fastwrap import vector
 
 from support import is_gone, script_environment, wait_for
 
-LENGTH, RAMP = 23, np.arange(512)
+# Four observations make a batch that is lent without a copy, and stacked in the workers.
+LENGTH, RAMP = 23, np.arange(1024)
 
 
 def picture(tag, age, action):

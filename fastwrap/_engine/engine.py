@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 from gymnasium.error import ResetNeeded
 
 from fastwrap import _core
-from fastwrap._engine import settings, sharing
+from fastwrap._engine import settings, sharing, shelves
 from fastwrap._engine.actions import ActionSplitter
 from fastwrap._engine.buffers import Buffers
 from fastwrap._engine.layout import Layout
@@ -29,7 +30,7 @@ from fastwrap._engine.shard import Shard
 from fastwrap._engine.shards import Shards
 from fastwrap._errors import ClosedError, UnlikeSpacesError, WorkerError, closed_on_error
 from fastwrap._spaces import Tree
-from fastwrap._types import EnvFactory, Info
+from fastwrap._types import Array, EnvFactory, Info
 
 NEW, IDLE, RESETTING, STEPPING, INTERRUPTED = _core.State
 
@@ -109,13 +110,42 @@ class Engine(_core.Dispatcher):
             first.observation_space, self.num_envs, shards.allocate, has_backup=layout.restart > 0
         )
         self.buffers, self.tree = buffers, buffers.tree
-        self._require((shard, [], Attach(buffers, convention)) for shard, _, _ in routes)
+        self._tell_shards(Attach(buffers, convention, shards.lendable_file))
+        for leaf, column in enumerate(buffers.observations):
+            # With overlap, which envs make up a batch is not known when they are sent.
+            if shelves.is_worth_lending(column) and not layout.overlaps:
+                self._add_shelf(leaf, column)
         if shards.may_miss_settings:
             call = self.send_call("settings", [0], [()])
             settings.warn_of_differences(self.results_of(call)[0])
         # The env would refuse a step too, but that would be a failure, and not a mere mistake.
         if first.must_reset_first and not convention.raw_errors:
             self.mark(self.all, NEW)
+
+    def stack_in_workers(self, ring: _core.FrameRing, frames: Array) -> None:
+        """Have the envs propose stacks to ``ring``, if ``frames`` is a batch that was just lent.
+
+        The first ring to ask for a leaf keeps it. Any other goes on stacking in the caller.
+        """
+        leaf = self.slots.leaf_of(frames) if type(frames) is np.ndarray else None
+        if leaf is None or leaf in self.slots.rings or ring in self.slots.rings.values():
+            return
+        if ring.fits(self.buffers.observations[leaf]):
+            self._add_shelf(leaf, ring.like_stacks(), ring)
+
+    def _add_shelf(self, leaf: int, like: Array, ring: _core.FrameRing | None = None) -> None:
+        if (file := self.shards.lendable_file) is None:
+            return
+        try:
+            request = shelves.reserve(file, leaf, like, ring)
+        except OSError:  # The caller can do without, by copying.
+            return
+        self._tell_shards(request)
+        if ring is None:
+            self.slots.frames[leaf] = shelves.shelf(file, request, like)
+            return
+        ring.move_to(shelves.ring_memory(file, request, ring))
+        self.slots.stacks[leaf], self.slots.rings[leaf] = shelves.shelf(file, request, like), ring
 
     def describe(self) -> list[str]:
         """The layout, and the first env with its wrappers."""
@@ -224,9 +254,17 @@ class Engine(_core.Dispatcher):
     def close(self) -> None:
         if not self.closed:
             self.closed, self.is_usable = True, False
-            self.buffers = None  # A closed env must not keep the shared memory mapped.
+            # A closed env must not keep the shared memory mapped.
+            self.buffers, rings = None, self.slots.rings
             self.connect([], None, None)
-            self.shards.close()
+            try:
+                self.shards.close()
+            finally:
+                for ring in rings.values():
+                    shelves.make_private(ring)
+
+    def _tell_shards(self, request: Request) -> None:
+        self._require((shard, [], request) for shard, _, _ in self.route(self.all))
 
     def _send_all(self, requests: Iterable[tuple[Shard, list[int], Request]]) -> PendingCall:
         call = PendingCall()

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from fastwrap._chains.reading import Chain
 from fastwrap._engine.buffers import Buffers
+from fastwrap._engine.workers.memory import SharedFile
 from fastwrap._types import Array, Info, Space
 
 
@@ -62,6 +63,19 @@ class Attach(NamedTuple):
 
     buffers: Buffers
     convention: Convention
+    #: The file in which ``Publish`` names its places, if there is one.
+    file: SharedFile | None = None
+
+
+class Publish(NamedTuple):
+    """From now on, also write a leaf's rows to the slot that a request names. Answered likewise."""
+
+    leaf: int
+    #: Where the first slot begins in the file, and how far apart slots are.
+    offset: int
+    stride: int
+    #: The arguments of a ``FrameRing``, if it is the stacks of those rows that are wanted.
+    ring: tuple[Any, ...] | None
 
 
 class Resume(NamedTuple):
@@ -77,6 +91,8 @@ class Reset(NamedTuple):
     envs: list[int]
     seeds: list[int | None]
     options: list[Info | None]
+    #: As for ``Step``.
+    slot: int
 
 
 class Step(NamedTuple):
@@ -84,6 +100,8 @@ class Step(NamedTuple):
 
     envs: list[int]
     actions: Any
+    #: The slot that is to get the observations too, or -1.
+    slot: int
 
 
 class Call(NamedTuple):
@@ -157,5 +175,5 @@ class Close(NamedTuple):
     """Close the envs and exit."""
 
 
-Request: TypeAlias = Build | Attach | Resume | Reset | Step | Call
+Request: TypeAlias = Build | Attach | Publish | Resume | Reset | Step | Call
 Reply: TypeAlias = Stepped | Answered | Failed

@@ -15,6 +15,7 @@ from fastwrap._engine.messages import (
     Build,
     Call,
     Failed,
+    Publish,
     Reply,
     Request,
     Reset,
@@ -64,6 +65,7 @@ class RestartingShard(_core.Relay):
         # The engine's tickets are positive. These are for the requests that set up a replacement.
         self._own_tickets = itertools.count(-1, -1)
         self._attach: Attach | None = None
+        self._shelves: list[Publish] = []
         self._settings: dict[tuple[Any, ...], _Setting] = {}
         self._seeds: dict[int, int] = {}
 
@@ -130,6 +132,8 @@ class RestartingShard(_core.Relay):
         submit, own = self._shard.submit, self._own_tickets
         submit(next(own), Build(is_replacement=True))
         submit(next(own), self._attach)
+        for shelf in self._shelves:
+            submit(next(own), shelf)
         for setting in self._settings.values():
             submit(next(own), setting.call, setting.data)
         submit(next(own), Resume([self._next_seed(env) for env in self._ids]))
@@ -150,6 +154,8 @@ class RestartingShard(_core.Relay):
             self._seeds.update((env, seed) for env, seed in seeds if seed is not None)
         elif isinstance(request, Attach):
             self._attach = request
+        elif isinstance(request, Publish):
+            self._shelves.append(request)
 
     def _settings_in(self, call: Call) -> list[_Setting]:
         if call.command not in SETTERS:

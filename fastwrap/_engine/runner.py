@@ -11,6 +11,7 @@ import gymnasium as gym
 
 from fastwrap import _core
 from fastwrap._chains.reading import chain_of
+from fastwrap._engine import shelves
 from fastwrap._engine.calls import CALLS, SET_OPTIONS, SETTERS
 from fastwrap._engine.messages import (
     Answered,
@@ -18,6 +19,7 @@ from fastwrap._engine.messages import (
     Build,
     Call,
     Description,
+    Publish,
     Request,
     Reset,
     Resume,
@@ -49,10 +51,9 @@ class Runner:
         if type(request) is Step:
             return self._stepper.step(*request)
         match request:
-            case Reset(ids, seeds, options):
-                return self._stepper.reset(
-                    ids, list(map(self._reset_keywords, ids, seeds, options))
-                )
+            case Reset(ids, seeds, options, slot):
+                keywords = list(map(self._reset_keywords, ids, seeds, options))
+                return self._stepper.reset(ids, keywords, slot)
             case Call(ids, command, arguments, wants_results):
                 results = list(map(functools.partial(self._call, command), ids, arguments))
                 return Answered(results if wants_results else [])
@@ -61,10 +62,15 @@ class Runner:
                     variables = self._build()
                 return Answered(list(map(_describe, self.envs, variables)))
             case Attach(buffers, convention):
-                self._convention, ids = convention, list(self._places)
+                self._attach, ids = request, list(self._places)
                 self._stepper = _core.Stepper(
                     self.envs, ids, buffers, convention, self.current, Stepped
                 )
+            case Publish(leaf):
+                buffers, _, file = self._attach
+                assert file is not None
+                outlet = shelves.outlet(file, request, buffers.observations[leaf])
+                self._stepper.outlets.append(outlet)
             case Resume(seeds):
                 self._stepper.resume(map(_seed_for_replacement, self.envs, seeds))
         return Answered([])
@@ -99,7 +105,7 @@ class Runner:
         return CALLS[command](self.envs[self._places[env_id]], *arguments)
 
     def _reset_keywords(self, env_id: int, seed: int | None, options: Info | None) -> Info:
-        env, always = self.envs[self._places[env_id]], self._convention.reset_keywords
+        env, always = self.envs[self._places[env_id]], self._attach.convention.reset_keywords
         return {
             name: value
             for name, value in {"seed": seed, "options": options}.items()

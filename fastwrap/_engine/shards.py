@@ -10,6 +10,7 @@ from fastwrap._engine.layout import Layout
 from fastwrap._engine.local import LocalShard
 from fastwrap._engine.restart import RestartingShard, RestartPolicy
 from fastwrap._engine.shard import Shard, close_all
+from fastwrap._engine.workers.memory import SharedFile
 from fastwrap._engine.workers.pool import Pool, Share
 from fastwrap._engine.workers.shard import WorkerShard
 from fastwrap._types import Array, Env, EnvFactory
@@ -44,6 +45,11 @@ class Shards:
     def gong(self) -> _core.Gong | None:
         """What wakes the workers that have been sent a step, if they are not woken one by one."""
         return self._pool.gong if self._pool else None
+
+    @property
+    def lendable_file(self) -> SharedFile | None:
+        """Memory that every shard can write to, and that can be handed out without a copy."""
+        return self._pool.file if self._pool and self._pool.file.can_lend else None
 
     @property
     def allocate(self) -> Callable[[int], Array] | None:

@@ -85,6 +85,7 @@ cdef class Dispatcher:
     #: False once the engine is closed or broken.
     cdef public bint is_usable
     cdef public object buffers
+    cdef readonly Slots slots
     # By ticket, the envs of each open step or reset.
     cdef dict moves, endings, reward_arrays
     cdef list routes, owners
@@ -99,7 +100,7 @@ cdef class Dispatcher:
 
     def connect(self, shares, Bell bell, Gong gong):
         """Use these ``(shard, range of ids)``, polled in this order. The others may be None."""
-        self.bell, self.gong = bell, gong
+        self.bell, self.gong, self.slots = bell, gong, Slots()
         self.routes = [(s, list(ids), slice(ids.start, ids.stop, ids.step)) for s, ids in shares]
         for index, (_, ids, _) in enumerate(self.routes):
             for env in ids:
@@ -147,15 +148,18 @@ cdef class Dispatcher:
         return self.is_usable and not count_states(self.states, ENV_INTERRUPTED)
 
     def send(self, kind, state, list envs, tuple columns, Py_ssize_t most=0):
-        """Submit ``kind(envs, *columns)``, cut up by shard, and put the envs in ``state``."""
+        """Submit ``kind(envs, *columns, slot)``, cut up by shard. The envs go into ``state``."""
         cdef Gong gong = self.gong
         try:
+            self.slots.claimed = NO_SLOT
+            slot = self.slots.claim() if envs is self.all else NO_SLOT
             set_states(self.states, envs, state)
             # A call through the class does not look for an override first.
             for shard, ids, places in Dispatcher.route(self, envs, most):
                 fields = [ids]
                 for column in columns:
                     fields.append(column if len(ids) == len(envs) else pick(column, places))
+                fields.append(slot)
                 self.moves[Dispatcher.submit(self, shard, named_tuple(kind, fields))] = ids
         except BaseException as error:
             self.interrupt(error)
@@ -167,6 +171,7 @@ cdef class Dispatcher:
     def drop(self, list envs):
         """Give up what is outstanding from these envs. Others in their requests are INTERRUPTED."""
         cdef set chosen = set(envs)
+        self.slots.claimed = NO_SLOT
         for ticket, moving in list(self.moves.items()):
             if not chosen.isdisjoint(moving):
                 set_states(self.states, self.moves.pop(ticket), ENV_INTERRUPTED)
@@ -215,10 +220,14 @@ cdef class Dispatcher:
         # A signal handler may have closed or used the envs during the wait.
         if not self.is_usable or count_states(self.states, ENV_INTERRUPTED):
             self.check_idle(envs)
-        buffers, rows = self.buffers, None if envs is self.all else np.array(envs, np.intp)
+        buffers, rows = self.buffers, None if envs is self.all else as_indices(envs)
         cdef Batch batch = Batch.__new__(Batch)
-        leaves = buffers.observations
-        batch.observations = [rows_of(leaf, rows) for leaf in leaves] if copy else list(leaves)
+        batch.observations = []
+        for leaf, column in enumerate(buffers.observations):
+            if (array := self.slots.lend(leaf) if rows is None else None) is None:
+                array = rows_of(column, rows) if copy else column
+            batch.observations.append(array)
+        self.slots.claimed = NO_SLOT
         batch.rewards = rows_of(buffers.rewards, rows)
         batch.terminated = rows_of(buffers.terminated, rows)
         batch.truncated = rows_of(buffers.truncated, rows)
@@ -281,7 +290,15 @@ cpdef object pick(values, places):
         return [values[place] for place in places]
     if len(places) == 1:  # Far quicker than indexing by a list.
         return values[places[0] : places[0] + 1]
-    return values[places]
+    return values.take(as_indices(places), 0) if cnp.PyArray_CheckExact(values) else values[places]
+
+
+cdef cnp.ndarray as_indices(list envs):
+    cdef cnp.npy_intp i, count = len(envs)
+    cdef cnp.ndarray indices = cnp.PyArray_EMPTY(1, &count, cnp.NPY_INTP, 0)
+    for i in range(count):
+        (<cnp.npy_intp*>bytes_of(indices))[i] = envs[i]
+    return indices
 
 
 cdef inline cnp.ndarray rows_of(cnp.ndarray array, rows):

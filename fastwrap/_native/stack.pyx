@@ -1,5 +1,16 @@
 # Frame stacking. The state is a ring of whole frames for each env, so a step stores one frame and
 # shifts nothing. The stack is assembled straight into the array that the caller gets.
+#
+# A ring in shared memory lets workers do that work. They propose: a new frame goes to a spare
+# entry, and the stack that it would give goes to a slot. Only the owner's ``push`` commits. So a
+# worker that dies or writes late cannot harm the history, and a push of anything else is as ever.
+
+# What a ring knows of one env. It is followed by ``depth + 1`` numbers of entries: the stack's
+# from the oldest to the newest, and then the spare.
+cdef struct History:
+    int32_t padded  # How many of the oldest frames stand before the episode's first.
+    int32_t proposed_start
+
 
 cdef inline void weave_pieces(
     const uint8_t** planes, Py_ssize_t depth, uint8_t* dst, Py_ssize_t start, Py_ssize_t stop,
@@ -53,6 +64,7 @@ def join_frames(frames):
 
 
 @cython.final
+@cython.auto_pickle(False)
 cdef class FrameRing:
     """The last ``depth`` frames of each env, oldest first.
 
@@ -60,8 +72,12 @@ cdef class FrameRing:
     ``padding`` is the frame that stands before an episode's first; None repeats that first frame.
     """
 
-    cdef cnp.ndarray frames, oldest, padding, blank, dims
+    cdef cnp.ndarray frames, histories, padding, blank, dims
     cdef Py_ssize_t count, depth, size, piece
+    #: Whether the frames that ``push`` is given are known not to have been written to on the way.
+    cdef public bint trusts_workers
+    # It stands for the proposal that is under way or waiting, if the ring has not changed since.
+    cdef object proposal
 
     def __init__(self, Py_ssize_t count, Py_ssize_t depth, shape, dtype, str axis, padding):
         self.blank = np.zeros(shape, np.dtype(dtype).newbyteorder("="))
@@ -77,9 +93,71 @@ cdef class FrameRing:
             self.piece = stacked[along] * cnp.PyArray_ITEMSIZE(self.blank)
         stacked[along] *= depth
         self.dims = np.array([count, *stacked], np.intp)
-        self.frames = np.zeros((count, depth, self.size), np.uint8)
-        self.oldest = np.zeros(count, np.intp)
         self.padding = None if padding is None else self.checked(padding, False).copy()
+        self.clear()
+
+    cdef int clear(self) except -1:
+        history = np.array([0, 0, *range(self.depth + 1)], np.int32)
+        self.histories = np.tile(history, (self.count, 1))
+        self.frames = np.zeros((self.count, self.depth + 1, self.size), np.uint8)
+        return 0
+
+    def __reduce__(self):
+        """The frames go as they would be stacked, with no spare and nothing shared."""
+        cdef cnp.ndarray frames = np.empty((self.count, self.depth, self.size), np.uint8)
+        cdef Py_ssize_t row, k
+        for row in range(self.count):
+            for k in range(self.depth):
+                memcpy(
+                    bytes_of(frames) + (row * self.depth + k) * self.size,
+                    self.entry(row, max(k, self.history(row).padded)),
+                    self.size,
+                )
+            if self.padding is not None:
+                frames[row, : self.history(row).padded] = self.padding.reshape(-1).view(np.uint8)
+        form = self.blank, self.count, self.depth, self.dims
+        oldest = np.zeros(self.count, np.intp)
+        return blank_ring, (), (*form, frames, oldest, self.padding, self.piece, self.size)
+
+    def __setstate__(self, state):
+        self.blank, self.count, self.depth, self.dims = state[:4]
+        frames, oldest, self.padding, self.piece, self.size = state[4:9]
+        self.clear()
+        for row, first in enumerate(oldest):
+            self.frames[row, : self.depth] = np.roll(frames[row], -first, 0)
+
+    @property
+    def arguments(self):
+        """What makes a ring whose stacks have the same bytes, though not the same shape."""
+        shape = self.size // self.piece, self.piece // cnp.PyArray_ITEMSIZE(self.blank)
+        padding = None if self.padding is None else self.padding.reshape(shape)
+        return self.count, self.depth, shape, self.blank.dtype.str, "last", padding
+
+    @property
+    def nbytes(self):
+        """The size of the state."""
+        return self.histories.nbytes + self.frames.nbytes
+
+    def move_to(self, cnp.ndarray memory not None, bint copy=True):
+        """Keep the state in these ``nbytes`` of uint8. Without ``copy``, it is there already."""
+        shared_bytes(memory, self.nbytes)
+        histories = np.ndarray(shape_of(self.histories), np.int32, memory)
+        frames = np.ndarray(shape_of(self.frames), np.uint8, memory, histories.nbytes)
+        if copy:
+            histories[:], frames[:] = self.histories, self.frames
+        self.histories, self.frames, self.proposal = histories, frames, None
+
+    cpdef bint fits(self, cnp.ndarray column) except -1:
+        """Whether ``column`` has one frame for each env, but for its shape."""
+        return (
+            cnp.PyArray_TYPE(column) == cnp.PyArray_TYPE(self.blank)
+            and len(column) == self.count
+            and cnp.PyArray_NBYTES(column) == self.count * self.size
+        )
+
+    def like_stacks(self):
+        """An array with the shape and the dtype of every env's stacks, which takes no memory."""
+        return np.broadcast_to(self.blank.dtype.type(), (self.count, *self.dims[1:]))
 
     cdef cnp.ndarray checked(self, value, bint batch, Py_ssize_t count=1):
         cdef cnp.ndarray array = as_array(value, cnp.PyArray_TYPE(self.blank))
@@ -100,7 +178,7 @@ cdef class FrameRing:
         )
 
     def push(self, frames, starts=None, fresh=None, rows=None):
-        """Add one frame per env and return the stacks, as a new array.
+        """Add one frame per env and return the stacks, in an array that is the caller's.
 
         ``rows`` says which envs the frames are from, and defaults to all. Of those, ``starts``
         marks the ones whose frame begins an episode, and ``fresh`` the ones that have a new frame
@@ -110,32 +188,31 @@ cdef class FrameRing:
         cdef Py_ssize_t count = self.count if chosen is None else cnp.PyArray_SIZE(chosen)
         cdef const cnp.npy_intp* row_of = <const cnp.npy_intp*>flags_of(chosen)
         cdef cnp.ndarray batch = self.checked(frames, True, count)
-        cdef cnp.ndarray out = self.empty_stacks(True, count)
         cdef cnp.ndarray start_mask = as_mask(starts, count), fresh_mask = as_mask(fresh, count)
         cdef const uint8_t* is_start = flags_of(start_mask)
         cdef const uint8_t* is_fresh = flags_of(fresh_mask)
-        cdef const uint8_t* padding = flags_of(self.padding)
+        cdef cnp.ndarray out
+        proposal, self.proposal = self.proposal, None
+        if proposal is not None and chosen is None and is_fresh == NULL:
+            if (out := self.commit(proposal, batch, is_start)) is not None:
+                return out
+        out = self.empty_stacks(True, count)
         cdef const uint8_t* frame = bytes_of(batch)
         cdef uint8_t* dst = bytes_of(out)
-        cdef uint8_t* rings = bytes_of(self.frames)
-        cdef uint8_t* ring
-        cdef Py_ssize_t* oldest = <Py_ssize_t*>bytes_of(self.oldest)
-        cdef Py_ssize_t i, row, k, size = self.size, depth = self.depth
+        cdef Py_ssize_t i, row, size = self.size, depth = self.depth
         cdef const uint8_t** planes = <const uint8_t**>allocate(depth * sizeof(uint8_t*))
+        memory = self.frames, self.histories  # Another thread may call ``move_to`` meanwhile.
         cdef PyThreadState* state = release_gil_for(count * depth * size)
         for i in range(count):
             row = i if row_of == NULL else row_of[i]
-            ring = rings + row * depth * size
             if is_fresh == NULL or is_fresh[i]:
-                if is_start != NULL and is_start[i]:
-                    for k in range(depth):
-                        memcpy(ring + k * size, frame if padding == NULL else padding, size)
-                memcpy(ring + oldest[row] * size, frame, size)
-                oldest[row] = (oldest[row] + 1) % depth
-            self.assemble(ring, oldest[row], NULL, planes, dst)
+                memcpy(self.entry(row, 0), frame, size)
+                self.advance(row, depth, is_start != NULL and is_start[i])
+            self.assemble(row, NULL, False, planes, dst)
             frame += size
             dst += depth * size
         regain_gil(state)
+        del memory
         free(planes)
         return out
 
@@ -146,24 +223,83 @@ cdef class FrameRing:
         cdef cnp.ndarray newest = None if frame is None else self.checked(frame, False)
         cdef cnp.ndarray out = self.empty_stacks(False)
         cdef const uint8_t** planes = <const uint8_t**>allocate(self.depth * sizeof(uint8_t*))
-        self.assemble(
-            bytes_of(self.frames) + row * self.depth * self.size,
-            (<Py_ssize_t*>bytes_of(self.oldest))[row] + (newest is not None),
-            flags_of(newest),
-            planes,
-            bytes_of(out),
-        )
+        self.assemble(row, flags_of(newest), False, planes, bytes_of(out))
         free(planes)
         return out
 
+    cdef object call_for_proposal(self):
+        """Workers are about to overwrite the spare entries. Returns the token of their proposal."""
+        self.proposal = object()
+        return self.proposal
+
+    cdef int propose(
+        self, Py_ssize_t row, const uint8_t* frame, bint is_start, uint8_t* dst
+    ) except -1:
+        cdef const uint8_t** planes = <const uint8_t**>allocate(self.depth * sizeof(uint8_t*))
+        memcpy(self.entry(row, self.depth), frame, self.size)
+        self.history(row).proposed_start = is_start
+        self.assemble(row, frame, is_start, planes, dst)
+        free(planes)
+        return 0
+
+    cdef cnp.ndarray commit(self, proposal, cnp.ndarray batch, const uint8_t* is_start):
+        """The workers' stacks, if they are what pushing ``batch`` would give. Otherwise None."""
+        cdef Loan loan = loan_behind(batch)
+        cdef Py_ssize_t row
+        if not self.trusts_workers or loan is None or loan.proposal is not proposal:
+            return None
+        for row in range(self.count):
+            if self.history(row).proposed_start != (is_start != NULL and is_start[row]):
+                return None
+        for row in range(self.count):
+            self.advance(row, self.depth + 1, self.history(row).proposed_start)
+        stacks, loan.stacks = loan.stacks, None
+        return stacks
+
+    cdef inline History* history(self, Py_ssize_t row) noexcept nogil:
+        cdef Py_ssize_t size = sizeof(History) + (self.depth + 1) * sizeof(int32_t)
+        return <History*>(<uint8_t*>cnp.PyArray_DATA(self.histories) + row * size)
+
+    cdef inline int32_t* order(self, Py_ssize_t row) noexcept nogil:
+        return <int32_t*>(self.history(row) + 1)
+
+    cdef inline uint8_t* entry(self, Py_ssize_t row, Py_ssize_t place) noexcept nogil:
+        cdef Py_ssize_t index = row * (self.depth + 1) + self.order(row)[place]
+        return <uint8_t*>cnp.PyArray_DATA(self.frames) + index * self.size
+
+    cdef inline int32_t padded_after(self, Py_ssize_t row, bint is_start) noexcept nogil:
+        return <int32_t>self.depth - 1 if is_start else max(0, self.history(row).padded - 1)
+
+    cdef inline void advance(self, Py_ssize_t row, Py_ssize_t places, bint is_start) noexcept nogil:
+        """Move the oldest entry behind the others, among the first so many ``places``."""
+        cdef int32_t* order = self.order(row)
+        cdef int32_t oldest = order[0]
+        memmove(order, order + 1, (places - 1) * sizeof(int32_t))
+        order[places - 1] = oldest
+        self.history(row).padded = self.padded_after(row, is_start)
+
     cdef void assemble(
-        self, const uint8_t* ring, Py_ssize_t first, const uint8_t* newest,
+        self, Py_ssize_t row, const uint8_t* newest, bint is_start,
         const uint8_t** planes, uint8_t* dst,
     ) noexcept nogil:
-        cdef Py_ssize_t k
+        """Write one env's stack, or if there is a ``newest``, the stack that it would lead to."""
+        cdef Py_ssize_t k, padded = self.history(row).padded
         for k in range(self.depth):
-            planes[k] = ring + (first + k) % self.depth * self.size
+            planes[k] = self.entry(row, k + (newest != NULL))
         if newest != NULL:
-            planes[self.depth - 1] = newest
+            planes[self.depth - 1], padded = newest, self.padded_after(row, is_start)
+        for k in range(padded):
+            planes[k] = (
+                planes[padded] if self.padding is None else <uint8_t*>cnp.PyArray_DATA(self.padding)
+            )
         if self.size:
             weave(planes, self.depth, dst, self.size // self.piece, self.piece)
+
+
+def blank_ring(*_):
+    """For unpickling."""
+    return FrameRing.__new__(FrameRing)
+
+
+# The name under which earlier releases' pickles ask for one.
+globals()["__pyx_unpickle_FrameRing"] = blank_ring

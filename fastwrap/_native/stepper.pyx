@@ -31,6 +31,8 @@ cdef class Stepper:
     cdef dict seeds
     #: By id, the options of each reset that is given none.
     cdef readonly dict default_options
+    #: Where a row goes besides the buffers, if its request names a slot.
+    cdef readonly list outlets
 
     def __init__(self, list envs, ids, buffers, convention, cnp.ndarray current, stepped_type):
         self.envs, self.current, self.stepped_type = envs, current, stepped_type
@@ -44,19 +46,21 @@ cdef class Stepper:
         self.observations, self.rewards = buffers.observations, buffers.rewards
         self.terminated, self.truncated = buffers.terminated, buffers.truncated
         self.lost, self.unready, self.seeds, self.default_options = set(), set(), {}, {}
+        self.outlets = []
         if min(ids) < 0 or max(ids) >= len(self.rewards):
             raise ValueError(f"the envs {ids} do not fit in {len(self.rewards)} rows")
         self.ids, self.places = list(ids), np.full(len(self.rewards), -1, np.intp)
         self.places[self.ids] = range(len(ids))
 
-    def reset(self, list ids, list keywords):
+    def reset(self, list ids, list keywords, int slot):
         """Reset each env with its keywords. Returns a ``stepped_type``."""
         infos = [self.begin(env_id, given) for env_id, given in zip(ids, keywords)]
         for env_id in ids:
             self.record(env_id, 0, False, False)
+            self.publish(slot, env_id, True)
         return self.stepped_type(infos, {}, [], {})
 
-    def step(self, list ids, actions):
+    def step(self, list ids, actions, int slot):
         """Give each env its action. Returns a ``stepped_type``."""
         cdef list infos = [], retired = []
         cdef dict endings = {}, reward_arrays = {}
@@ -69,6 +73,7 @@ cdef class Stepper:
             if self.mode == NEXT_STEP and self.has_ended(row):
                 self.record(row, 0, False, False)
                 infos.append(self.begin(env_id, {}))
+                self.publish(slot, row, True)
                 continue
             was_lost = len(self.lost) > 0 and env_id in self.lost
             if was_lost:
@@ -87,6 +92,7 @@ cdef class Stepper:
             infos.append(own_info(info) if packed is None else packed)
             if not self.has_ended(row):
                 self.store(row, observation)
+                self.publish(slot, row, False)
                 continue
             is_retired = self.has_spares and (was_lost or is_game_over(env))
             if is_retired:
@@ -96,6 +102,7 @@ cdef class Stepper:
                 endings[env_id] = final, {} if is_retired else self.begin(env_id, {})
             else:
                 self.store(row, observation)
+            self.publish(slot, row, self.mode == SAME_STEP)
         return named_tuple(self.stepped_type, (infos, endings, retired, reward_arrays))
 
     def resume(self, seeds):
@@ -171,6 +178,12 @@ cdef class Stepper:
             array = self.checked(row, leaf, value)
             size = cnp.PyArray_NBYTES(array)
             memcpy(bytes_of(column) + row * size, bytes_of(array), size)
+        return 0
+
+    cdef inline int publish(self, int slot, Py_ssize_t row, bint is_start) except -1:
+        if slot != NO_SLOT:
+            for outlet in self.outlets:
+                (<Outlet?>outlet).write(slot, row, is_start)
         return 0
 
     cdef object final_of(self, Py_ssize_t row, observation):

@@ -2,6 +2,7 @@
 #ifndef FASTWRAP_SYSTEM_H
 #define FASTWRAP_SYSTEM_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 enum { FW_ORPHAN_GRACE_MS = 1000, FW_FOREVER = -1 };
@@ -107,11 +108,12 @@ static inline void fw_end_as_orphan(uint32_t *orphaned, uint32_t *closed) {
 #endif
 
 #ifdef __linux__
+#include <sys/mman.h>
 #include <sys/syscall.h>
 
 /* The numbers are spelled out because musl has no <linux/futex.h>, nor an old glibc MFD_CLOEXEC. */
 enum { FW_FUTEX_WAIT_BITSET = 9, FW_FUTEX_WAKE_BITSET = 10, FW_MFD_CLOEXEC = 1 };
-enum { FW_HAS_FUTEX = 1 };
+enum { FW_HAS_FUTEX = 1, FW_CAN_LEND = 1 };
 
 /* A Python that was built against an old glibc, as conda-forge's is, has no os.memfd_create. */
 static inline int fw_memory_file(void) {
@@ -129,11 +131,35 @@ static inline void fw_futex_wake(uint32_t *word, uint32_t bits) {
     syscall(SYS_futex, word, FW_FUTEX_WAKE_BITSET, INT32_MAX, NULL, NULL, bits);
 }
 
-#else /* Bells sleep on a socket instead, so none of these is called. */
-enum { FW_HAS_FUTEX = 0 };
+static inline uint8_t *fw_map_shared(int file, int64_t offset, size_t size) {
+    void *data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, (off_t)offset);
+    return data == MAP_FAILED ? NULL : (uint8_t *)data;
+}
+static inline void fw_unmap(uint8_t *data, size_t size) { munmap(data, size); }
+
+/* A private page still shows the file until it is written to, so each is given its own value.
+ * Another thread may read or write there all the while, and sees no difference. */
+static inline int fw_make_private(uint8_t *data, int file, int64_t offset, size_t size) {
+    const size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    const int flags = MAP_PRIVATE | MAP_FIXED;
+    size_t at;
+    if (mmap(data, size, PROT_READ | PROT_WRITE, flags, file, (off_t)offset) == MAP_FAILED) return -1;
+    for (at = 0; at < size; at += page) {
+        volatile uint32_t *word = (volatile uint32_t *)(data + at);
+        uint32_t value = *word;
+        __atomic_compare_exchange_n(word, &value, value, 0, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+    }
+    return 0;
+}
+
+#else /* Bells sleep on a socket instead and results are copied, so none of these is called. */
+enum { FW_HAS_FUTEX = 0, FW_CAN_LEND = 0 };
 #define fw_memory_file() (-1)
 #define fw_futex_wait(word, value, bits, end) ((void)(word), (void)(value), (void)(bits), (void)(end))
 #define fw_futex_wake(word, bits) ((void)(word), (void)(bits))
+#define fw_map_shared(file, offset, size) ((void)(file), (uint8_t *)NULL)
+#define fw_unmap(data, size) ((void)(data))
+#define fw_make_private(data, file, offset, size) ((void)(file), -1)
 #endif
 
 #endif

@@ -19,8 +19,8 @@ class Stacker:
 
     ``axis_of(path, leaf)`` gives "first" or "last" to join a leaf's frames along that axis, or
     "new" for a leading axis. ``padding`` is the observation that stands before an episode's first;
-    None repeats that first one. Every stack is a new array. Entries that ``keys`` leaves out are
-    passed through.
+    None repeats that first one. Every stack is the caller's own. Entries that ``keys`` leaves out
+    are passed through.
     """
 
     def __init__(
@@ -57,6 +57,16 @@ class Stacker:
             return self._rings[0].push(batch, starts, fresh, rows)
         parts = zip(self._rings, self.entries.take(batch), strict=True)
         return self.entries.put(batch, [ring.push(x, starts, fresh, rows) for ring, x in parts])
+
+    def delegate(self, batch: Any, offer: Callable[[_core.FrameRing, Array], None] | None) -> None:
+        """Offer each ring, with its part of ``batch``, to workers who may do its stacking.
+
+        With None, whatever they propose from now on is passed over.
+        """
+        for ring, part in zip(self._rings, self.entries.take(batch), strict=True):
+            ring.trusts_workers = offer is not None
+            if offer is not None:
+                offer(ring, part)
 
     def finish(self, row: int, final: Any) -> Any:
         """The stack that ends one env's episode with ``final``. Call it before ``push``."""

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from fastwrap import _core
+from fastwrap._chains.stacking import workers_under
 from fastwrap._checks import UNSET, Fallback, alias, either
 from fastwrap._errors import ChannelsOrderError
 from fastwrap._keys import Keys
@@ -196,7 +197,10 @@ class VecFrameStack(StatefulVecEnvWrapper):
     stackedobs = alias("stacked_obs.stacked_obs")
 
     def _after_reset(self, observations: Any) -> Any:
-        return self.stacked_obs.reset(observations)
+        stacks = self.stacked_obs.reset(observations)
+        if type(self.stacked_obs) is StackedObservations:
+            self.stacked_obs._stacker.delegate(observations, workers_under(self, "venv"))
+        return stacks
 
     def _after_step(
         self, observations: Any, rewards: Array, dones: Array, infos: list[Info]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium.wrappers import vector as theirs
 
+from fastwrap._chains.stacking import workers_under
 from fastwrap._checks import alias
 from fastwrap._keys import Entries, Keys
 from fastwrap._spaces import Tree
@@ -151,7 +152,9 @@ class FrameStackObservation(GuardedWrapper):
         self._observe_space(entries.space_with(stacks))
 
     def _after_reset(self, observations: Any, mask: Mask) -> Any:
-        return self._stacker.push(observations, mask, mask)
+        stacks = self._stacker.push(observations, mask, mask)
+        self._stacker.delegate(observations, workers_under(self, "env"))
+        return stacks
 
     def _after_step(self, step: VectorStep, masks: Masks) -> VectorStep:
         observations, rewards, terminated, truncated, infos = step

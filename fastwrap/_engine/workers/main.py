@@ -171,7 +171,7 @@ class _Worker:
             self._buffers = Buffers(
                 request.space, request.num_envs, allocate, has_backup=request.has_backup
             )
-            return Attach(self._buffers, request.convention)
+            return Attach(self._buffers, request.convention, self._link.file)
         if type(request) is Resume:  # An env that draws from here would replay its first episodes.
             np.random.seed(request.seeds[0])
         return request

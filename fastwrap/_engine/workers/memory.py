@@ -36,23 +36,32 @@ class SharedFile:
             return cls(os.fdopen(descriptor, "r+b", 0), in_memory=True)
         return cls(tempfile.TemporaryFile(buffering=0, prefix="fastwrap-"))
 
+    @property
+    def can_lend(self) -> bool:
+        """Whether parts of it may be handed out as arrays. On a disk, unused slots would cost."""
+        return _core.CAN_LEND and self._in_memory
+
+    def fileno(self) -> int:
+        return self._file.fileno()
+
     def reserve(self, size: int) -> int:
         """Add a region of zeros, and return its offset."""
         offset, page = self._size, mmap.ALLOCATIONGRANULARITY
-        self._size += -(-size // page) * page
+        total = offset + -(-size // page) * page
         try:
             if self._in_memory:
-                self._file.truncate(self._size)
+                self._file.truncate(total)
             # On a disk the zeros are written now, or a full one would be a bus error later.
-            while (end := self._file.seek(0, os.SEEK_END)) < self._size:
-                self._file.write(_FILL[: self._size - end])
+            while (end := self._file.seek(0, os.SEEK_END)) < total:
+                self._file.write(_FILL[: total - end])
         except OSError as error:
             cure = "the file size limit" if self._in_memory else f"room in {tempfile.gettempdir()}"
             raise OSError(
                 error.errno,
-                f"cannot reserve {self._size} bytes to share with workers ({error.strerror}); "
+                f"cannot reserve {total} bytes to share with workers ({error.strerror}); "
                 f"raise {cure}, or use fewer envs",
             ) from error
+        self._size = total
         return offset
 
     def map(self, offset: int, size: int) -> Array:
@@ -60,7 +69,8 @@ class SharedFile:
         return np.frombuffer(mmap.mmap(self._file.fileno(), size, offset=offset), np.uint8)
 
     def close(self) -> None:
-        self._file.close()
+        with self._file:
+            _core.end_loans_of(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if sys.platform == "win32":

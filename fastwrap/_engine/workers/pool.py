@@ -81,8 +81,8 @@ class Pool:
         self._worker_wires: dict[int, socket.socket | None] = {}
         self._template: Template | None = None
         with ExitStack() as stack:
-            self._file = SharedFile.create()
-            stack.callback(self._file.close)
+            self.file = SharedFile.create()
+            stack.callback(self.file.close)
             self._memory = self.allocate(mailbox.bytes_for(len(shares)))
             self._lifeline, held = map(stack.enter_context, multiprocessing.Pipe(duplex=False))
             _held_lifelines.add(held)
@@ -99,9 +99,9 @@ class Pool:
             self._resources = stack.pop_all()
 
     def allocate(self, size: int) -> Array:
-        """New shared bytes. The buffers must be the last to be allocated."""
-        self._last_offset = self._file.reserve(size)
-        return self._file.map(self._last_offset, size)
+        """New shared bytes. The buffers must be the last to be allocated here."""
+        self._last_offset = self.file.reserve(size)
+        return self.file.map(self._last_offset, size)
 
     def start(self, share: Share) -> WorkerShard:
         """Start the worker for this share, or its replacement."""
@@ -167,7 +167,7 @@ class Pool:
 
     def _link(self, share: Share, own_wire: socket.socket | None) -> mailbox.Link:
         return mailbox.Link(
-            self._file,
+            self.file,
             (share.index, self._n_workers),
             share.ids,
             self._pid,
@@ -185,7 +185,7 @@ class Pool:
     def _translate(self, factories: bytes | None, request: Build | Attach) -> Unpack | MapBuffers:
         if isinstance(request, Build):
             return Unpack(request.is_replacement, factories, self._registry)
-        buffers, convention = request
+        buffers, convention, _ = request
         space, has_backup = buffers.tree.space, buffers.backup is not None
         return MapBuffers(space, buffers.num_envs, self._last_offset, has_backup, convention)
 

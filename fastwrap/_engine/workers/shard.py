@@ -80,7 +80,7 @@ class WorkerShard(_core.Requester):
     def _encode(self, request: Request) -> bytes:
         if type(request) is Attach:
             self._buffers = request.buffers
-            request = Attach(request.buffers, request.convention._replace(packs_infos=True))
+            request = request._replace(convention=request.convention._replace(packs_infos=True))
         if isinstance(request, Build | Attach):
             return self.codec.encode(self._translate(request))
         if type(request) is Resume and self._buffers:

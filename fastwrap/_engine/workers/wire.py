@@ -14,6 +14,7 @@ _TYPES: tuple[Any, ...] = (
     messages.Call,
     messages.Unpack,
     messages.MapBuffers,
+    messages.Publish,
     messages.Resume,
     messages.Close,
     messages.Answered,

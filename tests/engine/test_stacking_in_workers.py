@@ -1,0 +1,177 @@
+"""Workers stack frames for the wrapper above them, and its results are as if it had."""
+
+import copy
+import os
+from functools import partial
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from painted import Painted
+
+import fastwrap
+from fastwrap import _core, vector
+
+from envs import Random, image_space, vector_space
+from support import assert_same
+
+pytestmark = pytest.mark.light
+
+FNS = [partial(Painted, length, tag) for tag, length in enumerate([1, 3, 7])]
+ACTIONS = np.zeros(len(FNS), int)
+in_workers = partial(fastwrap.SubprocVecEnv, start_method="fresh", n_workers=1)
+
+
+def is_from_workers(stacks):
+    while isinstance(stacks.base, np.ndarray):
+        stacks = stacks.base
+    return not stacks.flags.owndata
+
+
+def assert_same_steps(ours, theirs, count=25):
+    """Returns our last observations."""
+    for _ in range(count):
+        step = ours.step(ACTIONS)
+        observations, _, *rest = theirs.step(ACTIONS)  # The rewards differ in precision.
+        assert_same([step[0], *step[2:]], [observations, *rest], ignore=["t"])
+    return step[0]
+
+
+@pytest.fixture
+def stacks():
+    """A stack over workers and one over envs in this process, both reset."""
+    ours, theirs = (fastwrap.VecFrameStack(x(FNS), 4) for x in (in_workers, fastwrap.DummyVecEnv))
+    with ours, theirs:
+        assert_same(ours.reset(), theirs.reset())
+        yield ours, theirs
+
+
+@pytest.mark.parametrize("make", [fastwrap.make, vector.make])
+def test_make_stacks_in_workers(make):
+    options = {"frame_stack": 4, "seed": 0, "start_method": "fresh"}
+    with make(FNS, n_workers=2, **options) as ours, make(FNS, n_workers=0, **options) as theirs:
+        assert_same(ours.reset(), theirs.reset())
+        assert is_from_workers(assert_same_steps(ours, theirs)) == _core.CAN_LEND
+
+
+@pytest.mark.parametrize(
+    ("mode", "padding"),
+    [("NextStep", "reset"), ("SameStep", "zero"), ("Disabled", np.full((64, 64, 3), 9, np.uint8))],
+    ids=["next", "same", "disabled"],
+)
+def test_every_autoreset_mode_and_padding(mode, padding):
+    bases = (
+        vector.AsyncVectorEnv(
+            FNS, context="fresh", autoreset_mode=mode, n_workers=1, caller_steps=True
+        ),
+        vector.SyncVectorEnv(FNS, autoreset_mode=mode),
+    )
+    ours, theirs = (vector.FrameStackObservation(x, 3, padding_type=padding) for x in bases)
+    with ours, theirs:
+        assert_same(ours.reset(), theirs.reset())
+        for turn in range(30):
+            step = ours.step(ACTIONS)
+            assert_same(step, theirs.step(ACTIONS))
+            assert is_from_workers(step[0]) == _core.CAN_LEND
+            if mode == "Disabled" or turn % 7 == 0:
+                options = {"reset_mask": step[2] | [True, False, False]}
+                assert_same(ours.reset(options=options), theirs.reset(options=options))
+        for env in bases:  # The wrapper misses this, and so expects other episodes to start.
+            env.reset()
+        assert_same(ours.step(ACTIONS), theirs.step(ACTIONS))
+
+
+def test_each_large_leaf_of_a_dict_is_stacked_there():
+    space = spaces.Dict(a=image_space(64, 64, 3), b=vector_space(), c=image_space(3, 70, 70))
+    fns = [partial(Random, space)] * 3
+    ours, theirs = (fastwrap.VecFrameStack(x(fns), 2) for x in (in_workers, fastwrap.DummyVecEnv))
+    with ours, theirs:
+        ours.seed(0)
+        theirs.seed(0)
+        assert_same(ours.reset(), theirs.reset())
+        last = assert_same_steps(ours, theirs)
+        assert [is_from_workers(last[key]) for key in "abc"] == [_core.CAN_LEND, 0, _core.CAN_LEND]
+
+
+def test_the_envs_under_a_stack_still_give_single_frames(stacks):
+    for _ in range(3):
+        assert_same_steps(*stacks, 2)
+        assert_same_steps(*(each.venv for each in stacks), 1)
+    assert_same(*(each.venv.reset() for each in stacks))
+    assert_same_steps(*stacks)
+
+
+def test_a_second_stack_has_a_history_of_its_own(stacks):
+    seconds = [fastwrap.VecFrameStack(each.venv, 2) for each in stacks]
+    assert_same(*(each.reset() for each in seconds))
+    for _ in range(5):
+        assert_same_steps(*seconds, 2)
+        assert_same_steps(*stacks, 2)
+
+
+def test_the_history_can_be_read_copied_and_replaced(stacks):
+    last = assert_same_steps(*stacks, 5)
+    kept = copy.deepcopy(stacks[0].stacked_obs)
+    assert_same(stacks[0].stackedobs, last)
+    for each in stacks:
+        each.step_async(ACTIONS)
+        each.stackedobs = np.flip(last, 0)
+    assert_same(*(each.step_wait() for each in stacks), dtypes=False)
+    latest = assert_same_steps(*stacks)
+    stacks[0].close()
+    assert_same(stacks[0].stackedobs, latest)
+    assert_same(kept.stacked_obs, last)
+
+
+class Inverting(fastwrap.VecEnvWrapper):
+    """Changes the frames of steps in place, as wrappers written for SB3 may."""
+
+    def reset(self):
+        return self.venv.reset()
+
+    def step_wait(self):
+        step = self.venv.step_wait()
+        np.invert(step[0], out=step[0])
+        return step
+
+
+def test_a_wrapper_in_between_may_change_frames_in_place(stacks):
+    assert_same_steps(*stacks, 3)
+    for each in stacks:
+        each.venv = Inverting(each.venv)
+    assert_same(*(each.reset() for each in stacks))
+    assert_same_steps(*stacks)
+
+
+class Dying(Painted):
+    """Dies on action 3, after the envs before it have written their results."""
+
+    def step(self, action):
+        if action == 3:
+            os._exit(1)
+        return super().step(action)
+
+
+@pytest.mark.filterwarnings("ignore:replacing a worker")
+def test_a_lost_worker_leaves_the_history_whole():
+    fns = [partial(Dying, 99, tag) for tag in range(3)]
+    with fastwrap.VecFrameStack(in_workers(fns, restart=1), 3) as venv:
+        first = venv.reset()
+        last = [venv.step(ACTIONS)[0] for _ in range(4)][-1]
+        observations, _, dones, infos = venv.step(np.array([0, 0, 3]))
+        assert dones.all()
+        assert_same(observations, first)
+        finals = np.stack([info["terminal_observation"] for info in infos])
+        assert_same(finals, np.concatenate([last[..., 3:], last[..., 6:]], -1))
+        again = [venv.step(ACTIONS)[0].copy() for _ in range(4)][-1]
+        assert_same(again, last)
+        assert is_from_workers(venv.step(ACTIONS)[0]) == _core.CAN_LEND
+
+
+def test_a_step_that_was_given_up_leaves_no_trace(stacks):
+    for _ in range(10):
+        last = assert_same_steps(*stacks, 2)
+        kept = last.copy()
+        stacks[0].step_async(ACTIONS)
+        assert_same(*(each.reset() for each in stacks))
+        assert_same(last, kept)
