@@ -124,9 +124,8 @@ cdef class Channel:
                 count += 1
         return count
 
-    def wait_for_message(self, Bell own not None, double seconds):
-        """``receive``, once all is sent. If nothing is here, wait once for this end's bell."""
-        cdef uint32_t rings = own.count()
+    def wait_for_message(self, Bell own not None, uint32_t rings, double seconds):
+        """``receive``, once all is sent. If nothing is here, wait for ``own`` to pass ``rings``."""
         if self.flush() and (received := self.receive()) is not None:
             return received
         own.wait(rings, 1, seconds)

@@ -150,12 +150,16 @@ cdef class Dispatcher:
     def send(self, kind, state, list envs, tuple columns, Py_ssize_t most=0):
         """Submit ``kind(envs, *columns, slot)``, cut up by shard. The envs go into ``state``."""
         cdef Gong gong = self.gong
+        cdef cnp.ndarray actions = columns[0] if is_one_block(columns) else None
+        cdef int slot
         try:
             self.slots.claimed = NO_SLOT
             slot = self.slots.claim() if envs is self.all else NO_SLOT
             set_states(self.states, envs, state)
             # A call through the class does not look for an override first.
             for shard, ids, places in Dispatcher.route(self, envs, most):
+                if actions is not None and self.post(shard, ids, actions, places, slot):
+                    continue
                 fields = [ids]
                 for column in columns:
                     fields.append(column if len(ids) == len(envs) else pick(column, places))
@@ -196,10 +200,7 @@ cdef class Dispatcher:
                 if not self.is_usable:
                     self.check_usable()
                 rings = None if bell is None else (<Bell>bell).count()
-                for route in self.routes:
-                    while (answer := (<tuple>route)[0].poll()) is not None:
-                        ticket, reply = answer
-                        self.receive(ticket, reply)
+                self.gather()
                 missing = self.replies_owed(goal) if type(goal) is list else goal()
                 is_met = not missing and self.is_usable
                 if is_met and (bell is None or not (<Bell>bell).transit_deadline):
@@ -237,6 +238,34 @@ cdef class Dispatcher:
         set_states(self.states, envs, ENV_IDLE)
         return batch
 
+    cdef bint post(self, shard, list envs, cnp.ndarray actions, places, int slot) except -1:
+        """Send a step by way of the shard's desk, if it has one that is free."""
+        if not isinstance(shard, DeskShard):
+            return False
+        self.last_ticket += 1
+        # Places are a slice only where every env is sent, and then they are the ids.
+        rows = places if type(places) is list else envs
+        if not (<DeskShard>shard).post(self.last_ticket, envs, actions, rows, slot):
+            return False
+        self.moves[self.last_ticket] = envs
+        return True
+
+    cdef int gather(self) except -1:
+        cdef double now = 0 if self.bell is None else fw_now()
+        for route in self.routes:
+            shard = (<tuple>route)[0]
+            if isinstance(shard, DeskShard):
+                if (result := (<DeskShard>shard).collect(now)) is not None:
+                    ticket, infos = result
+                    if (envs := self.moves.pop(ticket, None)) is not None:
+                        self.note_arrivals(envs, infos)
+                if not (<DeskShard>shard).awaits_message():
+                    continue
+            while (answer := shard.poll()) is not None:
+                ticket, reply = answer
+                self.receive(ticket, reply)
+        return 0
+
     cdef Py_ssize_t replies_owed(self, list envs) except -1:
         if envs is self.all or not self.moves:
             return len(self.moves)
@@ -253,18 +282,31 @@ cdef class Dispatcher:
         if envs is None or type(reply) is not self.stepped_type:
             self._receive(ticket, reply, envs is not None)
             return 0
-        cdef list infos, ids = envs
-        cdef Py_ssize_t i
         infos, endings, retired, reward_arrays = <tuple>reply
-        if len(infos) != len(ids):
-            raise ValueError(f"a shard gave {len(infos)} infos for the envs {ids}")
-        for i in range(len(ids)):
-            self.arrived[ids[i]] = infos[i]
+        self.note_arrivals(envs, infos)
         if endings or retired or reward_arrays:
             self.endings.update(endings)
             self.retired.update(retired)
             self.reward_arrays.update(reward_arrays)
         return 0
+
+    cdef int note_arrivals(self, list envs, list infos) except -1:
+        cdef Py_ssize_t i
+        if len(infos) != len(envs):
+            raise ValueError(f"a shard gave {len(infos)} infos for the envs {envs}")
+        for i in range(len(envs)):
+            self.arrived[envs[i]] = infos[i]
+        return 0
+
+
+cdef inline bint is_one_block(tuple columns) except -1:
+    """Whether these are the columns of a step, with its actions in one contiguous array."""
+    return (
+        len(columns) == 1
+        and is_plain_array(columns[0])
+        and cnp.PyArray_IS_C_CONTIGUOUS(columns[0])
+        and cnp.PyArray_NDIM(columns[0]) > 0
+    )
 
 
 @cython.boundscheck(True)
@@ -303,13 +345,24 @@ cdef cnp.ndarray as_indices(list envs):
 
 cdef inline cnp.ndarray rows_of(cnp.ndarray array, rows):
     """A copy of some rows of a contiguous array, or of all."""
-    if rows is not None:
-        return array.take(rows, 0)
     if not is_plain_array(array):
-        return array.copy()
-    cdef cnp.ndarray result = empty_like(array, cnp.PyArray_TYPE(array))
-    cdef PyThreadState* state = release_gil_for(cnp.PyArray_NBYTES(array))
-    memcpy(bytes_of(result), bytes_of(array), cnp.PyArray_NBYTES(array))
+        return array.copy() if rows is None else array.take(rows, 0)
+    cdef cnp.npy_intp[64] dims
+    cdef cnp.ndarray chosen = as_rows(rows, len(array))
+    cdef Py_ssize_t i, size = cnp.PyArray_NBYTES(array) // len(array)
+    cdef int ndim = cnp.PyArray_NDIM(array)
+    memcpy(dims, cnp.PyArray_DIMS(array), ndim * sizeof(cnp.npy_intp))
+    dims[0] = len(array if chosen is None else chosen)
+    cdef cnp.ndarray result = cnp.PyArray_EMPTY(ndim, dims, cnp.PyArray_TYPE(array), 0)
+    cdef const cnp.npy_intp* row_of = <const cnp.npy_intp*>flags_of(chosen)
+    cdef const uint8_t* source = bytes_of(array)
+    cdef uint8_t* target = bytes_of(result)
+    cdef PyThreadState* state = release_gil_for(dims[0] * size)
+    if row_of == NULL:
+        memcpy(target, source, dims[0] * size)
+    else:
+        for i in range(dims[0]):
+            memcpy(target + i * size, source + row_of[i] * size, size)
     regain_gil(state)
     return result
 

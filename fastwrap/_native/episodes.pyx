@@ -116,3 +116,50 @@ def rows_where(mask):
     cdef const uint8_t* data = bytes_of(flags)
     cdef Py_ssize_t i
     return [i for i in range(cnp.PyArray_SIZE(flags)) if data[i]]
+
+
+cdef inline bint is_plain_mask(value) noexcept:
+    return (
+        cnp.PyArray_CheckExact(value)
+        and cnp.PyArray_TYPE(value) == cnp.NPY_BOOL
+        and cnp.PyArray_IS_C_CONTIGUOUS(value)
+        and cnp.PyArray_NDIM(value) == 1
+    )
+
+
+def either(first, second):
+    """``np.logical_or``. With the cold caches that a wait leaves, NumPy is slow to find a loop."""
+    if not (
+        is_plain_mask(first) and is_plain_mask(second) and cnp.PyArray_SAMESHAPE(first, second)
+    ):
+        return np.logical_or(first, second)
+    cdef cnp.ndarray result = empty_like(first, cnp.NPY_BOOL)
+    cdef Py_ssize_t i
+    for i in range(cnp.PyArray_DIM(result, 0)):
+        bytes_of(result)[i] = bytes_of(first)[i] | bytes_of(second)[i] != 0
+    return result
+
+
+def negated(mask):
+    """``np.logical_not``, for the same reason as ``either``."""
+    if not is_plain_mask(mask):
+        return np.logical_not(mask)
+    cdef cnp.ndarray result = empty_like(mask, cnp.NPY_BOOL)
+    cdef Py_ssize_t i
+    for i in range(cnp.PyArray_DIM(result, 0)):
+        bytes_of(result)[i] = not bytes_of(mask)[i]
+    return result
+
+
+def exchange_flags(cnp.ndarray flags not None, rows, values):
+    """Set ``flags[rows]`` to ``values``, or clear them if that is None. Returns what they were."""
+    if not is_plain_mask(flags) or not cnp.PyArray_ISWRITEABLE(flags):
+        raise TypeError("expected a writable, contiguous array of bool")
+    cdef cnp.ndarray envs = as_rows(rows, cnp.PyArray_DIM(flags, 0))
+    cdef cnp.ndarray before = empty_like(envs, cnp.NPY_BOOL)
+    cdef cnp.ndarray after = as_mask(values, cnp.PyArray_SIZE(envs))
+    cdef Py_ssize_t i
+    for i in range(cnp.PyArray_SIZE(envs)):
+        bytes_of(before)[i] = bytes_of(flags)[row_at(envs, i)]
+        bytes_of(flags)[row_at(envs, i)] = after is not None and bytes_of(after)[i]
+    return before

@@ -65,15 +65,20 @@ cdef object new_column(key, value, Py_ssize_t count):
     return np.full(count, None, object)
 
 
-cdef int add_row(dict columns, dict masks, info, Py_ssize_t row, Py_ssize_t count) except -1:
+cdef tuple add_column(dict columns, dict masks, key, column, Py_ssize_t count):
+    """Returns its mask, and those of any columns inside it."""
     cdef cnp.npy_intp size = count
+    entry = masks[key] = (cnp.PyArray_ZEROS(1, &size, cnp.NPY_BOOL, 0), {})
+    columns[key], columns[f"_{key}"] = column, entry[0]
+    return entry
+
+
+cdef int add_row(dict columns, dict masks, info, Py_ssize_t row, Py_ssize_t count) except -1:
     for key, value in info.items():
         nested = isinstance(value, dict) and key != "final_obs" and not contains_itself(value)
-        entry = masks.get(key)
-        if entry is None:
-            entry = masks[key] = (cnp.PyArray_ZEROS(1, &size, cnp.NPY_BOOL, 0), {})
-            columns[key] = {} if nested else new_column(key, value, count)
-            columns[f"_{key}"] = entry[0]
+        if (entry := masks.get(key)) is None:
+            column = {} if nested else new_column(key, value, count)
+            entry = add_column(columns, masks, key, column, count)
         mask, inner_masks = <tuple>entry
         bytes_of(mask)[row] = True
         if nested:
@@ -97,9 +102,16 @@ cdef class ColumnWriter:
     cdef list columns
     cdef Target targets[MOST_PACKED_KEYS]
 
-    cdef int aim(self, InfoForm form, dict columns, dict masks) except -1:
-        """``add_row`` must just have taken an info of this form, so that every column exists."""
+    cdef int aim(self, bytes packed, dict columns, dict masks, Py_ssize_t count) except -1:
+        """Make the columns that this info is the first to need, and find all that it needs."""
+        cdef InfoForm form = form_of(packed, self.form)
+        cdef const char* data = form.values_of(packed)
         cdef Py_ssize_t i
+        for i, key in enumerate(form.keys):
+            if key not in masks:
+                column = new_column(key, unpack_value(&form.fields[i], data), count)
+                add_column(columns, masks, key, column, count)
+            data += form.fields[i].size
         self.form, self.columns = form, [columns[key] for key in form.keys]
         for i, column in enumerate(self.columns):
             self.targets[i].values = bytes_of(column) if holds(column, &form.fields[i]) else NULL
@@ -139,18 +151,17 @@ cpdef dict batch_infos(infos):
     cdef dict columns = {}, masks = {}
     cdef list rows = list(infos)
     cdef ColumnWriter writer = None
-    cdef InfoForm form = None  # That of the row before, if it was packed.
+    cdef bint is_aimed = False  # Any other info may add a column under the name of a mask.
     cdef Py_ssize_t row
     for row in range(len(rows)):
         info = rows[row]
         if type(info) is not bytes:
             add_row(columns, masks, info, row, len(rows))
-            form = None
-        elif form is not None and form.describes(info):
-            writer.write(info, row)
-        else:
-            form = form_of(info, None)
-            add_row(columns, masks, form.unpack(info), row, len(rows))
+            is_aimed = False
+            continue
+        if not (is_aimed and writer.form.describes(info)):
             writer = writer or ColumnWriter.__new__(ColumnWriter)
-            writer.aim(form, columns, masks)
+            writer.aim(info, columns, masks, len(rows))
+            is_aimed = True
+        writer.write(info, row)
     return columns

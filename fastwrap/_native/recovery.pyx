@@ -40,7 +40,7 @@ cdef int copy_env_rows(list sources, list targets, Py_ssize_t row) except -1:
     return 0
 
 
-cdef class Relay:
+cdef class Relay(DeskShard):
     """The base of ``RestartingShard``, which gives it ``_submit`` and ``_poll`` for all else."""
 
     cdef public object _shard
@@ -53,6 +53,23 @@ cdef class Relay:
     def __init__(self, shard, step, stepped):
         self._shard, self._open, self._is_sound = shard, {}, True
         self.step_type, self.stepped_type = step, stepped
+
+    cdef bint post(
+        self, int64_t ticket, list envs, cnp.ndarray actions, list places, int slot
+    ) except -1:
+        """An order that is never filed cannot have failed, and so needs no record."""
+        if not self._is_sound or self._open or not isinstance(self._shard, Requester):
+            return False
+        (<Requester>self._shard).journal = self._open
+        return (<Requester>self._shard).post(ticket, envs, actions, places, slot)
+
+    cdef tuple collect(self, double now):
+        return (<Requester>self._shard).collect(now) if isinstance(self._shard, Requester) else None
+
+    cdef bint awaits_message(self) except -1:
+        if not self._is_sound or not isinstance(self._shard, Requester):
+            return True
+        return (<Requester>self._shard).awaits_message()
 
     def submit(self, ticket, request):
         if type(request) is not self.step_type:

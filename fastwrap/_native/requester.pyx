@@ -1,6 +1,6 @@
 # What the caller does for a worker on every step: sending a request, and looking for the reply.
 
-cdef class Requester:
+cdef class Requester(DeskShard):
     """The base of ``WorkerShard``, which does all that is rare.
 
     That is ``_encode`` for a request that is no step, ``_interpret`` for a reply that is no plain
@@ -12,6 +12,9 @@ cdef class Requester:
     #: The ``Failed`` that a patrol has given, which then answers every request.
     cdef readonly object lost
     cdef dict requests  # By ticket, those that may still get a reply.
+    cdef Desk desk
+    cdef bint has_order  # Whether the desk has one that is neither collected nor filed.
+    cdef dict journal  # If a ``Relay`` is above, its record of open requests.
     cdef object step_type, stepped_type
     cdef Bell bell
     cdef readonly JobClock clock
@@ -25,6 +28,7 @@ cdef class Requester:
     def __init__(
         self,
         Channel channel not None,
+        Desk desk not None,
         MessageCodec codec not None,
         Bell bell not None,
         JobClock clock not None,
@@ -32,7 +36,7 @@ cdef class Requester:
         stepped,
     ):
         self.channel, self.codec, self.requests = channel, codec, {}
-        self.bell, self.clock = bell, clock
+        self.desk, self.bell, self.clock = desk, bell, clock
         self.step_type, self.stepped_type = step, stepped
 
     cpdef bytes encode(self, request):
@@ -42,12 +46,46 @@ cdef class Requester:
         except Unsendable as error:
             raise error.as_argument_error() from error
 
+    cdef bint post(
+        self, int64_t ticket, list envs, cnp.ndarray actions, list places, int slot
+    ) except -1:
+        if self.has_order or self.channel.unanswered or self.lost is not None:
+            return False
+        self.has_order = self.desk.post(ticket, envs, actions, places, slot)
+        self.start_timing()
+        return self.has_order
+
+    cdef tuple collect(self, double now):
+        if not self.has_order:
+            return None
+        cdef uint32_t state = fw_load(&self.desk.order.state)
+        if not state & ORDER_DONE:
+            if not (state & ORDER_DECLINED or now >= self.next_patrol) or self.file_order():
+                return None
+        self.has_order = False
+        return self.desk.order.ticket, self.desk.infos()
+
+    cdef bint awaits_message(self) except -1:
+        return self.channel.unanswered != 0
+
+    cpdef bint file_order(self) except -1:
+        """Treat the desk's order as a message that was sent. False if there is none to wait for."""
+        if not (self.has_order and self.desk.try_to_file()):
+            return False
+        ticket, request = self.desk.order.ticket, self.desk.step()
+        self.has_order, self.requests = False, {ticket: request}
+        self.channel.unanswered += 1
+        if self.journal is not None:
+            self.journal[ticket] = request, self.codec.encode(request), ()
+        return True
+
     def submit(self, ticket, request, bytes data=None):
-        """A step wakes its worker only at the gong's next strike, which any ``poll`` makes."""
+        """A step wakes its worker only at the gong's next strike, which the engine makes."""
         cdef Channel channel = self.channel
         cdef double deadline
         if data is None:
             data = Requester.encode(self, request)  # Through the class, no override is looked for.
+        Requester.file_order(self)
         cdef bint is_idle = not channel.unanswered
         if is_idle and self.requests:  # Ctrl-C came between a reply and its bookkeeping.
             self.requests.clear()
@@ -97,12 +135,15 @@ cdef class Requester:
         """Start the oldest request's time anew, as no env is to blame for a message's journey."""
         self.headway = self.channel.headway
         if self.channel.unanswered:
-            self.next_patrol, self.has_patrolled = fw_now() + PATROL_INTERVAL, False
-            self.began = self.clock.read()
+            self.start_timing()
         if self.channel.is_in_transit():
             self.is_in_transit, self.bell.transit_deadline = True, self.next_patrol
         elif self.is_in_transit:
             self.is_in_transit, self.bell.transit_deadline = False, 0
+
+    cdef inline void start_timing(self) noexcept:
+        self.next_patrol, self.has_patrolled = fw_now() + PATROL_INTERVAL, False
+        self.began = self.clock.read()
 
     cdef bint is_lost(self) except -1:
         if self.lost is None and fw_now() >= self.next_patrol:

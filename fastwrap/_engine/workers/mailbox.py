@@ -14,7 +14,7 @@ from fastwrap._types import Array
 _STATUS_BYTES = 64
 _CLOCK_OFFSET = 2 * _core.BELL_BYTES
 _COMMON_BYTES = _CLOCK_OFFSET + _core.CLOCK_BYTES
-_MAILBOX_BYTES = _STATUS_BYTES + _core.BELL_BYTES + 2 * _core.RING_BYTES
+_MAILBOX_BYTES = _STATUS_BYTES + _core.BELL_BYTES + _core.DESK_BYTES + 2 * _core.RING_BYTES
 
 
 class Phase(enum.IntEnum):
@@ -55,8 +55,8 @@ class Mailbox:
         #: The clock that all the workers share.
         self.clock = _core.JobClock(memory[_CLOCK_OFFSET:_COMMON_BYTES])
         self._all = memory[start : start + _MAILBOX_BYTES]
-        edges = np.cumsum([_STATUS_BYTES, _core.BELL_BYTES, _core.RING_BYTES])
-        status, self.bell, self.requests, self.replies = np.split(self._all, edges)
+        edges = np.cumsum([_STATUS_BYTES, _core.BELL_BYTES, _core.DESK_BYTES, _core.RING_BYTES])
+        status, self.bell, self.desk, self.requests, self.replies = np.split(self._all, edges)
         words = [word.view(np.int32) for word in np.split(status[:24], 6)]
         # Each is one int32. The worker writes the first three, and they outlast it.
         self.current_env, self.phase, self.has_closed = words[:3]

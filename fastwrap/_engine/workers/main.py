@@ -18,6 +18,7 @@ from fastwrap import _core
 from fastwrap._engine import failure
 from fastwrap._engine.buffers import Buffers
 from fastwrap._engine.messages import (
+    Answered,
     Attach,
     Build,
     Close,
@@ -77,6 +78,7 @@ class _Worker:
         self._bell = _core.Bell(box.bell, link.own_wire, link.spin, mailbox.gong(memory), index)
         self._callers_bell = _core.Bell(mailbox.callers_bell(memory), link.caller_wire)
         self._channel = _core.Channel(box.replies, box.requests, self._callers_bell)
+        self._desk = _core.Desk(box.desk, self._callers_bell, Step)
         self._runner = Runner(link.ids, env_fns, box.current_env)
         self._runner.watch = ContextWatch(len(link.ids), self._raise_alarm, is_alone=True)
         self._is_alarmed = False
@@ -105,7 +107,10 @@ class _Worker:
         self._mailbox.phase[0] = Phase.SERVING
         bell, channel = self._bell, self._channel
         while True:
-            if received := channel.wait_for_message(bell, _IDLE_SECONDS):
+            rings = bell.count()
+            self._serve_desk()
+            if received := channel.wait_for_message(bell, rings, _IDLE_SECONDS):
+                self._serve_desk()  # An order that is there by now was given before the message.
                 if (reply := self._answer(*received)) is None:
                     return
                 channel.send(received[0], reply)
@@ -129,6 +134,23 @@ class _Worker:
         while self._mailbox.is_orphaned[0]:  # The thread that follows the parent ends the group.
             time.sleep(1)
 
+    def _serve_desk(self) -> None:
+        if (order := self._desk.take()) is None:
+            return
+        ticket, request = order
+        try:
+            reply = self._run(ticket, request)
+            is_plain = not (self._buffers.has_objects or self._is_alarmed)
+            if is_plain and self._desk.finish(reply):
+                return
+            data = self._encode(reply, request)
+        except _Terminated:
+            raise
+        except BaseException as error:
+            data = self._codec.encode(self._describe(error))
+        self._desk.decline()
+        self._channel.send(ticket, data)
+
     def _answer(self, ticket: int, data: bytes) -> bytes | None:
         """The reply to a request, or None for ``Close``."""
         try:
@@ -137,24 +159,28 @@ class _Worker:
                 self._buffers.set_objects(self._link.ids, objects)
             if type(request) is Close:
                 return None
-            if (type(request) is Step or type(request) is Reset) and self._buffers.backup:
-                self._buffers.backup.save(request.envs, ticket)
-            reply = self._runner.run(
-                request if type(request) is Step else self._local_form(request)
-            )
-            has_objects = type(reply) is Stepped and self._buffers.has_objects
-            objects = self._buffers.objects(request.envs) if has_objects else None
-            if self._is_alarmed:  # The caller looks closer at a reply that has a list here.
-                objects, self._is_alarmed = objects or [], False
-            try:
-                return self._codec.encode(reply, objects)
-            except _core.Unsendable as error:
-                raised = wire.unsendable_result(error, request, self._link.ids)
+            return self._encode(self._run(ticket, request), request)
         except _Terminated:
             raise
         except BaseException as error:
-            raised = self._describe(error)
-        return self._codec.encode(raised)
+            return self._codec.encode(self._describe(error))
+
+    def _run(self, ticket: int, request: Any) -> Stepped | Answered:
+        if type(request) is not Step and type(request) is not Reset:
+            return self._runner.run(self._local_form(request))
+        if self._buffers.backup:
+            self._buffers.backup.save(request.envs, ticket)
+        return self._runner.run(request)
+
+    def _encode(self, reply: Stepped | Answered, request: Any) -> bytes:
+        has_objects = type(reply) is Stepped and self._buffers.has_objects
+        objects = self._buffers.objects(request.envs) if has_objects else None
+        if self._is_alarmed:  # The caller looks closer at a reply that has a list here.
+            objects, self._is_alarmed = objects or [], False
+        try:
+            return self._codec.encode(reply, objects)
+        except _core.Unsendable as error:
+            return self._codec.encode(wire.unsendable_result(error, request, self._link.ids))
 
     def _raise_alarm(self) -> None:
         self._mailbox.shares_context[0] = self._is_alarmed = True

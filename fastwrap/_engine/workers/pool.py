@@ -127,10 +127,9 @@ class Pool:
                 _close(listening)
             process, layout = WorkerProcess(handle), self._layout
             its_bell = _core.Bell(box.bell, ringing, gong=self.gong, index=index)
-            channel = _core.Channel(box.requests, box.replies, its_bell)
             translate = partial(self._translate, parcel.pickled)
             self.workers[index] = AlarmedShard(
-                ids, process, box, channel, self.bell, pickling, translate, layout
+                ids, process, box, its_bell, self.bell, pickling, translate, layout
             )
         return self.workers[index]
 

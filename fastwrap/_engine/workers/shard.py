@@ -52,13 +52,15 @@ class WorkerShard(_core.Requester):
         ids: list[int],
         process: WorkerProcess,
         mailbox: Mailbox,
-        channel: _core.Channel,
+        its_bell: _core.Bell,
         bell: _core.Bell,
         pickling: Pickling,
         translate: Callable[[Build | Attach], Any],
         layout: Layout,
     ) -> None:
-        super().__init__(channel, wire.codec(pickling), bell, mailbox.clock, Step, Stepped)
+        channel = _core.Channel(mailbox.requests, mailbox.replies, its_bell)
+        desk = _core.Desk(mailbox.desk, its_bell, Step)
+        super().__init__(channel, desk, wire.codec(pickling), bell, mailbox.clock, Step, Stepped)
         #: multiprocessing's object for the worker, until that has been closed.
         self.process: BaseProcess | None = process.handle
         self.pid, self._owner = process.pid, os.getpid()
@@ -130,6 +132,7 @@ class WorkerShard(_core.Requester):
         try:
             if mailbox.phase[0] == Phase.STARTING:
                 return
+            self.file_order()
             is_idle = not self.channel.unanswered and not self._process.is_stopped()
             # A spare's long reset is no sign that it will also hang in closing.
             is_resetting = self.channel.unanswered and type(self.oldest_request()[1]) is Reset
