@@ -10,6 +10,7 @@ from fastwrap._checks import env_count, whole_number
 from fastwrap._errors import closed_on_error
 from fastwrap._pipelines.sources import EnvId, resolve
 from fastwrap._pipelines.stages import EachEnv, Stage
+from fastwrap._simulators.ale import Atari
 from fastwrap._simulators.source import Source
 from fastwrap._types import Env
 
@@ -60,13 +61,18 @@ class EnvMaker:
     builders: Mapping[type, Any]
 
     def __call__(self) -> Env:
-        env = self.source.make(**self.kwargs)
+        env = self._make_bare()
         for stage in self.stages:
             with closed_on_error(env):  # The traceback would keep its log open.
                 env = self._build(env, stage)
         if self.seed is not None:
             env.action_space.seed(self.seed + self.index)
         return env
+
+    def _make_bare(self) -> Env:
+        if self.seed is not None and isinstance(self.source, Atari):
+            return self.source.make_for_seed(self.seed + self.index, self.kwargs)
+        return self.source.make(**self.kwargs)
 
     def _build(self, env: Env, stage: Stage) -> Any:
         if isinstance(stage, EachEnv):

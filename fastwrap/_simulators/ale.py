@@ -14,6 +14,7 @@ from gymnasium.vector import VectorEnv
 from numpy.lib import NumpyVersion
 
 from fastwrap._checks import require
+from fastwrap._simulators import ale_loading
 from fastwrap._simulators.source import Needs, Source
 from fastwrap._traits import Trait
 from fastwrap._types import Env, Info, Mask
@@ -45,6 +46,10 @@ class Atari(Source):
     @classmethod
     def traits_of(cls, env: Any) -> Trait:
         return Trait.OPAQUE.when(isinstance(env, VectorEnv))
+
+    def make_for_seed(self, seed: int, kwargs: Mapping[str, Any]) -> Env:
+        """``make``, but quicker to reach its first observation if that reset has this seed."""
+        return ale_loading.make_for_seed(lambda x: Atari(x).make(**kwargs), self.target, seed)
 
     def usual_recipe(self, env_kwargs: Mapping[str, Any]) -> str:
         return "standard" if env_kwargs.get("obs_type") == "ram" else "atari"
