@@ -163,3 +163,15 @@ def exchange_flags(cnp.ndarray flags not None, rows, values):
         bytes_of(before)[i] = bytes_of(flags)[row_at(envs, i)]
         bytes_of(flags)[row_at(envs, i)] = after is not None and bytes_of(after)[i]
     return before
+
+
+def copy_of_ids(ids):
+    """``np.array(ids, np.intp)``, for the same reason as ``either``."""
+    if not (is_plain_array(ids) and cnp.PyArray_TYPE(ids) == cnp.NPY_INT32):
+        return np.array(ids, np.intp)
+    cdef cnp.ndarray narrow = as_array(ids, cnp.NPY_INT32)
+    cdef cnp.ndarray wide = empty_like(narrow, cnp.NPY_INTP)
+    cdef Py_ssize_t i
+    for i in range(cnp.PyArray_SIZE(wide)):
+        (<cnp.npy_intp*>bytes_of(wide))[i] = (<const int32_t*>bytes_of(narrow))[i]
+    return wide

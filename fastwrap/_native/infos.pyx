@@ -165,3 +165,13 @@ cpdef dict batch_infos(infos):
             is_aimed = True
         writer.write(info, row)
     return columns
+
+
+def id_column(list envs):
+    """The int32 column that names the envs of a partial batch, and its mask."""
+    cdef cnp.npy_intp i, count = len(envs)
+    cdef cnp.ndarray ids = cnp.PyArray_EMPTY(1, &count, cnp.NPY_INT32, 0)
+    cdef cnp.ndarray mask = empty_like(ids, cnp.NPY_BOOL)
+    for i in range(count):
+        (<int32_t*>bytes_of(ids))[i], bytes_of(mask)[i] = envs[i], True
+    return ids, mask

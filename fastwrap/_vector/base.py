@@ -180,13 +180,14 @@ class MaskedWrapper(Closing, VectorChain, VectorWrapper):
 
     def _follow(self, step: VectorStep) -> VectorStep:
         observations, _, terminated, truncated, infos = step
-        dones = np.logical_or(terminated, truncated)
+        dones = _core.either(terminated, truncated)
         if self.batch_size:
-            return self._after_step(step, self._masks_by_id(dones, np.array(infos["env_id"], int)))
+            rows = _core.copy_of_ids(infos["env_id"])
+            return self._after_step(step, self._masks_by_id(dones, rows))
         if self.autoreset_mode is AutoresetMode.SAME_STEP:
             masks = Masks(dones, dones, None, _core.rows_where(dones))
         elif self.autoreset_mode is AutoresetMode.NEXT_STEP and _core.rows_where(self._ended):
-            masks = Masks(dones, self._ended, ~self._ended, [])
+            masks = Masks(dones, self._ended, _core.negated(self._ended), [])
         else:
             masks = Masks(dones, None, None, [])
         self._ended, self._latest = dones, observations
@@ -194,12 +195,12 @@ class MaskedWrapper(Closing, VectorChain, VectorWrapper):
 
     def _masks_by_id(self, dones: Mask, rows: Array) -> Masks:
         # Here ``_ended`` marks the envs whose next result is that of a reset.
-        were_reset = self._ended[rows]
-        if self.autoreset_mode is AutoresetMode.SAME_STEP:
-            self._ended[rows] = False
-            return Masks(dones, were_reset | dones, ~were_reset, _core.rows_where(dones), rows)
-        self._ended[rows] = dones
-        return Masks(dones, were_reset, ~were_reset, [], rows)
+        is_same_step = self.autoreset_mode is AutoresetMode.SAME_STEP
+        were_reset = _core.exchange_flags(self._ended, rows, None if is_same_step else dones)
+        acted = _core.negated(were_reset)
+        if not is_same_step:
+            return Masks(dones, were_reset, acted, [], rows)
+        return Masks(dones, _core.either(were_reset, dones), acted, _core.rows_where(dones), rows)
 
     def _forget(self, mask: Mask) -> None:
         """These envs have been reset, or are being reset."""

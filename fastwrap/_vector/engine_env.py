@@ -326,7 +326,7 @@ class EngineVectorEnv(Closing, VectorChain, VectorEnv[Any, Any, Any]):
         if timeout is not None and not schedule.wait(timeout):
             raise _timed_out(what, timeout)
         self._moves += 1
-        # Shared memory is never handed out: a kept view would change under the caller's hands.
+        # Shared buffers are never handed out: a kept view would change under the caller's hands.
         batch = schedule.finish(copy=self.copy or bool(self._engine.shards.allocate))
         leaves, columns = batch.observations, batch.info_columns()
         if self._has_objects:
@@ -334,8 +334,7 @@ class EngineVectorEnv(Closing, VectorChain, VectorEnv[Any, Any, Any]):
         if isinstance(schedule, PartialBatches):
             if "env_id" in columns:
                 warnings.warn("the batch's info['env_id'] replaces the envs' own", stacklevel=2)
-            columns["env_id"] = np.array(schedule.latest, np.int32)
-            columns["_env_id"] = columns["env_id"] >= 0
+            columns["env_id"], columns["_env_id"] = _core.id_column(schedule.latest)
         observations = self._engine.tree.build(leaves)
         return observations, batch.rewards, batch.terminated, batch.truncated, columns
 

@@ -47,8 +47,9 @@ class MapObservations(MaskedWrapper):
 
     def _after_step(self, step: VectorStep, masks: Masks) -> VectorStep:
         observations, rewards, terminated, truncated, infos = step
-        finals = {row: self._one(final) for row, final in self._finals(infos, masks)}
-        infos = self._with_finals(infos, finals)
+        if masks.restarted:
+            finals = {row: self._one(final) for row, final in self._finals(infos, masks)}
+            infos = self._with_finals(infos, finals)
         return self.observations(observations), rewards, terminated, truncated, infos
 
     def _one(self, observation: Any) -> Any:
@@ -158,12 +159,14 @@ class FrameStackObservation(GuardedWrapper):
 
     def _after_step(self, step: VectorStep, masks: Masks) -> VectorStep:
         observations, rewards, terminated, truncated, infos = step
-        finals = {
-            row: self._stacker.finish(masks.envs(row), final)
-            for row, final in self._finals(infos, masks)
-        }
+        if masks.restarted:
+            finals = {
+                row: self._stacker.finish(masks.envs(row), final)
+                for row, final in self._finals(infos, masks)
+            }
+            infos = self._with_finals(infos, finals)
         stacks = self._stacker.push(observations, masks.starts, None, masks.rows)
-        return stacks, rewards, terminated, truncated, self._with_finals(infos, finals)
+        return stacks, rewards, terminated, truncated, infos
 
 
 class NormalizeObservation(
