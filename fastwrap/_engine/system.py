@@ -39,12 +39,12 @@ def cgroup_quota(root: Path = Path("/")) -> float:
     return quota
 
 
-def process_status(pid: int) -> dict[str, str]:
-    """The fields of Linux's ``/proc/<pid>/status``. Empty if there is no such file."""
-    with suppress(OSError):
-        lines = Path(f"/proc/{pid}/status").read_bytes().decode(errors="replace").splitlines()
-        return {name: value for name, _, value in (line.partition(":\t") for line in lines)}
-    return {}
+def process_status(pid: int, field: str) -> str:
+    """One field of Linux's ``/proc/<pid>/status``. Empty if there is no such file."""
+    with suppress(OSError), open(f"/proc/{pid}/status", "rb", 0) as file:
+        rest = file.read().partition(f"\n{field}:\t".encode())[2]
+        return rest.partition(b"\n")[0].decode()
+    return ""
 
 
 def child_pids() -> set[int]:

@@ -209,6 +209,5 @@ class _Worker:
         return raised
 
     def _caller_survives_sigterm(self) -> bool:
-        status = process_status(self._link.parent_pid)
-        handled = int(status.get("SigCgt", "0"), 16) | int(status.get("SigIgn", "0"), 16)
-        return bool(handled >> (signal.SIGTERM - 1) & 1)
+        masks = (process_status(self._link.parent_pid, name) for name in ("SigCgt", "SigIgn"))
+        return any(int(mask or "0", 16) >> (signal.SIGTERM - 1) & 1 for mask in masks)

@@ -33,7 +33,7 @@ class WorkerProcess:
 
     def is_stopped(self) -> bool:
         """Whether a signal has stopped it. A debugger's hold does not count. Only Linux tells."""
-        return process_status(self.pid).get("State", "").startswith("T")
+        return process_status(self.pid, "State").startswith("T")
 
     def fate(self) -> str:
         """How it ended."""
@@ -83,4 +83,4 @@ class WorkerProcess:
             os.kill(self.pid, 0)
         except OSError as error:
             return not isinstance(error, ProcessLookupError)
-        return not process_status(self.pid).get("State", "").startswith("Z")
+        return not process_status(self.pid, "State").startswith("Z")
