@@ -52,7 +52,7 @@ cdef bint contains_itself(mapping) except -1:
 
 
 cdef object new_column(key, value, Py_ssize_t count):
-    # As in Gymnasium, the first value seen decides the dtype.
+    # As in Gymnasium, the first value seen decides the dtype, unless ``widen`` finds it too narrow.
     cdef cnp.npy_intp size = count
     kind = type(value)
     if key != "final_obs":
@@ -63,6 +63,23 @@ cdef object new_column(key, value, Py_ssize_t count):
         if cnp.PyArray_Check(value):
             return np.zeros((count, *value.shape), value.dtype)
     return np.full(count, None, object)
+
+
+cdef int widen(dict columns, key, value) except -1:
+    """Replace a column of whole numbers that would cut ``value`` by one that holds it."""
+    column = columns[key]
+    if not is_plain_array(column) or cnp.PyArray_ISFLOAT(column) or cnp.PyArray_ISCOMPLEX(column):
+        return 0
+    typenum = cnp.PyArray_TYPE(value) if is_plain_array(value) else COLUMN_TYPENUMS.get(type(value))
+    if typenum is None or typenum == cnp.PyArray_TYPE(column):
+        return 0
+    if type(key) is str and key.startswith("_") and key[1:] in columns:  # The column is a mask.
+        return 0
+    given = np.asarray(value)
+    with np.errstate(invalid="ignore"):
+        if given.dtype.kind != "O" and not np.array_equal(given.astype(column.dtype), given):
+            columns[key] = column.astype(np.promote_types(column.dtype, given.dtype))
+    return 0
 
 
 cdef tuple add_column(dict columns, dict masks, key, column, Py_ssize_t count):
@@ -84,6 +101,7 @@ cdef int add_row(dict columns, dict masks, info, Py_ssize_t row, Py_ssize_t coun
         if nested:
             add_row(columns[key], inner_masks, value, row, count)
         else:
+            widen(columns, key, value)
             columns[key][row] = value
     return 0
 
@@ -99,7 +117,7 @@ cdef class ColumnWriter:
     """Does what ``add_row`` would, for packed infos of the form that it was last aimed with."""
 
     cdef InfoForm form
-    cdef list columns
+    cdef dict columns
     cdef Target targets[MOST_PACKED_KEYS]
 
     cdef int aim(self, bytes packed, dict columns, dict masks, Py_ssize_t count) except -1:
@@ -112,21 +130,24 @@ cdef class ColumnWriter:
                 column = new_column(key, unpack_value(&form.fields[i], data), count)
                 add_column(columns, masks, key, column, count)
             data += form.fields[i].size
-        self.form, self.columns = form, [columns[key] for key in form.keys]
-        for i, column in enumerate(self.columns):
+        self.form, self.columns = form, columns
+        for i, key in enumerate(form.keys):
+            column = columns[key]
             self.targets[i].values = bytes_of(column) if holds(column, &form.fields[i]) else NULL
-            self.targets[i].mask = bytes_of(masks[form.keys[i]][0])
+            self.targets[i].mask = bytes_of(masks[key][0])
         return 0
 
     cdef int write(self, bytes packed, Py_ssize_t row) except -1:
         cdef const char* data = self.form.values_of(packed)
         cdef const Field* field
         cdef Py_ssize_t i
-        for i in range(len(self.columns)):
+        for i in range(len(self.form.keys)):
             field = &self.form.fields[i]
             self.targets[i].mask[row] = True
             if self.targets[i].values == NULL:
-                self.columns[i][row] = unpack_value(field, data)
+                key, value = self.form.keys[i], unpack_value(field, data)
+                widen(self.columns, key, value)
+                self.columns[key][row] = value
             else:
                 memcpy(self.targets[i].values + row * field.size, data, field.size)
             data += field.size

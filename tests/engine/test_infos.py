@@ -83,7 +83,7 @@ def test_each_env_gets_its_own_dict(choices):
 
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
 @pytest.mark.parametrize("caller_steps", [False, True])
-def test_columns_take_the_type_of_their_first_value(mode, caller_steps):
+def test_columns_are_those_of_one_process(mode, caller_steps):
     small = [x for x in NUMBERS if 0 <= x < 100]
     fns = factories({"a": small, "_a": small, "b": small, "c": ARRAYS[:3], "final_obs": small})
     options = {"context": "fresh", "n_workers": 1, "caller_steps": caller_steps}
@@ -91,3 +91,30 @@ def test_columns_take_the_type_of_their_first_value(mode, caller_steps):
         vector.AsyncVectorEnv(fns, autoreset_mode=mode, **options),
         vector.SyncVectorEnv(fns, autoreset_mode=mode),
     )
+
+
+class Saying(Counter):
+    def __init__(self, value):
+        super().__init__()
+        self.value = value
+
+    def step(self, action):
+        return *super().step(action)[:4], {"said": self.value}
+
+
+@pytest.mark.parametrize("cls", [vector.SyncVectorEnv, partial(vector.AsyncVectorEnv, n_workers=1)])
+@pytest.mark.parametrize(
+    ("values", "dtype"),
+    [
+        ([0, 0.75, 1], np.float64),
+        ([False, 3, True], np.int64),
+        ([np.int8(1), 300], np.int64),
+        ([np.zeros(2, int), np.full(2, 0.5)], np.float64),
+        ([0, 2.0, True], np.int64),  # Nothing would be cut, so the type stays Gymnasium's.
+    ],
+)
+def test_a_column_widens_rather_than_cut_a_value(cls, values, dtype):
+    with cls([partial(Saying, value) for value in values]) as env:
+        env.reset()
+        column = env.step(np.zeros(len(values), int))[-1]["said"]
+    assert column.dtype == dtype and np.array_equal(column, values)
