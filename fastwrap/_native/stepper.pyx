@@ -169,15 +169,15 @@ cdef class Stepper:
 
     cdef int store(self, Py_ssize_t row, observation) except -1:
         cdef cnp.ndarray column, array
-        cdef Py_ssize_t leaf, size
+        cdef Py_ssize_t leaf
         for leaf in range(len(self.observations)):
             column, value = self.observations[leaf], self.part_of(observation, leaf)
             if cnp.PyArray_TYPE(column) == cnp.NPY_OBJECT:
                 column[row] = detached(value, None)
                 continue
-            array = self.checked(row, leaf, value)
-            size = cnp.PyArray_NBYTES(array)
-            memcpy(bytes_of(column) + row * size, bytes_of(array), size)
+            # A renderer's flipped or transposed view goes straight in, with no copy between.
+            array = value if is_row_of(value, column) else self.checked(row, leaf, value)
+            copy_array(array, bytes_of(column) + row * cnp.PyArray_NBYTES(array))
         return 0
 
     cdef inline int publish(self, int slot, Py_ssize_t row, bint is_start) except -1:
@@ -214,10 +214,7 @@ cdef class Stepper:
         if array is not value and self.exact_integers and cnp.PyArray_ISINTEGER(column):
             if np.asarray(value).dtype.kind == "f" and not np.array_equal(array, value):
                 raise TypeError(f"{self.blame(row, leaf)} with fractions, but its space has none")
-        if (
-            cnp.PyArray_NDIM(array) == cnp.PyArray_NDIM(column) - 1
-            and ends_with_shape(array, column, 1)
-        ):
+        if has_row_shape(array, column):
             return array
         shape = shape_of(column)[1:]
         if array.size == column.size // len(column) == 1:  # No value is repeated or moved.
@@ -229,6 +226,21 @@ cdef class Stepper:
     cdef str blame(self, Py_ssize_t row, Py_ssize_t leaf):
         where = "".join([f"[{key!r}]" for key in self.paths[leaf]])
         return f"env {row} returned an observation{where}"
+
+
+cdef inline bint has_row_shape(cnp.ndarray array, cnp.ndarray column) noexcept:
+    return (
+        cnp.PyArray_NDIM(array) == cnp.PyArray_NDIM(column) - 1
+        and ends_with_shape(array, column, 1)
+    )
+
+
+cdef inline bint is_row_of(value, cnp.ndarray column) noexcept:
+    return (
+        is_plain_array(value)
+        and cnp.PyArray_TYPE(value) == cnp.PyArray_TYPE(column)
+        and has_row_shape(value, column)
+    )
 
 
 cdef inline bint keeps_its_form(value, cnp.ndarray row) except -1:
