@@ -1,5 +1,6 @@
 """Saving, restoring and freezing all the normalisers in a chain of wrappers, from any layer."""
 
+import warnings
 from typing import Any
 
 from fastwrap._chains.normalizers import normalizers, normalizers_of, set_learning
@@ -66,6 +67,34 @@ class VecEnvChain(VectorChain):
             VectorChain.training.__set__(self, value)  # type: ignore[attr-defined]
         else:  # A wrapper that was written for SB3 means a switch of its own.
             vars(self)["training"] = value
+
+
+class FixedSetting:
+    """A setting that a VecNormalize lets users assign, and that a vector env is built with.
+
+    What is assigned can be read back, but is kept where no saved state takes it for the setting.
+    A user's subclass may mean something of its own by the name, and has it as a plain attribute.
+    """
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, env: Any, owner: type | None = None) -> Any:
+        if env is None or self._key(env) not in vars(env):
+            raise AttributeError(f"a vector env has no attribute {self._name!r}")
+        return vars(env)[self._key(env)]
+
+    def __set__(self, env: Any, value: Any) -> None:
+        vars(env)[self._key(env)] = value
+        if is_ours(type(env)):
+            warnings.warn(
+                f"assigning {self._name} does nothing to a vector env; pass "
+                f"{self._name}={value!r} to fastwrap.vector.make",
+                stacklevel=2,
+            )
+
+    def _key(self, env: Any) -> str:
+        return f"_assigned_{self._name}" if is_ours(type(env)) else self._name
 
 
 def is_ours(cls: type) -> bool:

@@ -11,7 +11,7 @@ from fastwrap import _core
 from fastwrap._errors import RefusalError
 from fastwrap._layers import is_from, own_attribute
 from fastwrap._spaces import Tree
-from fastwrap._statistics.chain import VectorChain
+from fastwrap._statistics.chain import FixedSetting, VectorChain
 from fastwrap._types import Array, Info, Mask, Reset, Space, VectorStep
 from fastwrap._vector.foreign import ForeignBatches
 
@@ -88,6 +88,8 @@ class MaskedWrapper(Closing, VectorChain, VectorWrapper):
 
     #: What is called in place of ``env``, if that is another library's and has a batch_size.
     _foreign: Any = None
+
+    norm_obs, norm_reward, clip_obs, clip_reward = (FixedSetting() for _ in range(4))
 
     def __init__(self, env: AnyVectorEnv) -> None:
         if not isinstance(env, VectorEnv):

@@ -140,6 +140,17 @@ def test_a_setting_assigned_outside_the_normaliser_takes_effect():
     assert (venv.norm_reward, rewards[0], observations.max()) == (False, 1, 0.5)
 
 
+@pytest.mark.parametrize("name", ["norm_obs", "norm_reward", "clip_obs", "clip_reward"])
+@pytest.mark.parametrize("options", [{}, {"frame_stack": 2}])
+def test_a_vector_env_warns_of_a_setting_that_it_cannot_change(name, options):
+    env = vector.make(Counter, **options)
+    state = env.state_dict()
+    assert not hasattr(env, name)
+    with pytest.warns(UserWarning, match=f"pass {name}=0 to"):
+        setattr(env, name, 0)
+    assert (getattr(env, name), env.state_dict()) == (0, state)
+
+
 @pytest.mark.parametrize("algorithm", [partial(PPO, n_steps=64), partial(SAC, learning_starts=99)])
 def test_sb3s_callbacks_sync_and_save_a_vector_envs_statistics(algorithm, recwarn):
     venv, held_out = (
