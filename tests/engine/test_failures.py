@@ -388,13 +388,14 @@ def test_no_room_for_the_buffers_is_a_clear_error(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:replacing a worker")
-def test_restart_under_a_monitor_with_keywords():
+def test_a_monitor_with_keywords_leaves_out_the_episode_that_a_restart_cut():
     with (
         started(["kill"], "fork", restart=1) as base,
         fastwrap.VecMonitor(base, ".", ["step"]) as venv,
     ):
-        assert venv.step([3])[3][0]["episode"]["step"] is None
-    assert fastwrap.load_results(".", strict=True)["l"].tolist() == [1]
+        *_, (done,), (info,) = venv.step([3])
+    assert done and "episode" not in info
+    assert fastwrap.load_results(".", strict=True).empty
 
 
 def test_polling_does_not_put_off_the_timeout():

@@ -143,9 +143,16 @@ def test_a_bad_worker_option_is_named(entry, name, value):
 @pytest.mark.parametrize("entry", ENTRY_POINTS, ids=lambda entry: entry.func.__name__)
 def test_every_entry_point_takes_every_worker_option(entry):
     missing = {field.name for field in fields(Layout)} - inspect.signature(entry).parameters.keys()
-    # Gymnasium calls the first "context", and make decides the second.
-    assert missing <= (
-        {"start_method"} if entry.func is vector.AsyncVectorEnv else {"caller_steps"}
+    only_for_vector = {"batch_size", "ordered"}
+    assert (
+        missing
+        == {
+            fastwrap.SubprocVecEnv: only_for_vector,
+            fastwrap.SubprocVecMultiEnv: {"spares", *only_for_vector},
+            vector.AsyncVectorEnv: {"start_method"},  # Gymnasium calls it "context".
+            fastwrap.make: {"caller_steps", *only_for_vector},
+            vector.make: {"caller_steps"},
+        }[entry.func]
     )
 
 
