@@ -151,6 +151,11 @@ class Tree:
         ]
 
 
+def zeros(space: Space) -> Any:
+    tree = Tree(space)
+    return tree.build([np.zeros(leaf.shape or (), leaf.dtype) for leaf in tree.leaves])
+
+
 def _objects(values: Iterable[Any]) -> Any:
     """A batch of values that are no arrays. NumPy would give texts one width, and cut others."""
     return np.fromiter(values, object)

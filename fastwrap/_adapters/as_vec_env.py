@@ -17,7 +17,7 @@ from fastwrap._chains.scores import (
     is_record,
 )
 from fastwrap._errors import MISSED_STEP, AlreadySteppingError, NotSteppingError
-from fastwrap._layers import is_from
+from fastwrap._layers import is_from, own_attribute
 from fastwrap._sb3 import class_key, find_layer
 from fastwrap._simulators import ale, envpool
 from fastwrap._spaces import Tree
@@ -57,6 +57,9 @@ def to_vec_env(env: AnyVectorEnv) -> VecEnv:
     ValueError
         If ``env`` has a ``batch_size``.
     """
+    if own_attribute(env, "_is_a_vec_env"):
+        venv: VecEnv = own_attribute(env, "venv")
+        return venv
     normalizes = has(chain_of(env), Trait.NORMALIZES_OBSERVATIONS)
     return _AsNormalizedVecEnv(env) if normalizes else _AsVecEnv(env)
 
@@ -81,6 +84,7 @@ class _AsVecEnv(VecEnv):
         self._lost_lives = ale.LostLives() if is_from(env.unwrapped, "ale_py") else None
         self._actions: list[Any] = []
         self._needs_reset, self._counter = False, counter_of(env)
+        self._rows_per_env = own_attribute(env.unwrapped, "_rows_per_env") or 1
         super().__init__(env.num_envs, env.single_observation_space, env.single_action_space)
 
     def reset(self) -> Any:

@@ -46,7 +46,7 @@ def evaluate(
         Is passed on to ``predict``.
     seeds
         In place of ``n_episodes``: one episode is played from each, so a deterministic policy gets
-        the same results from any number of envs.
+        the same results from any number of envs. A game has an episode for each of its agents.
     info_keywords
         Entries of each episode's last info to return too, such as "is_success".
 

@@ -58,11 +58,16 @@ def chain_of(env: Any, *inwards: str) -> Chain:
     return tuple(Layer(type(each).__name__, traits_of(each)) for each in layers(env, *inwards))
 
 
+def chain_in_env(env: Any) -> Chain:
+    """The layers of one of a batch's envs, which may be a game."""
+    return chain_of(env, *_INWARDS)
+
+
 def chains_inside(env: Any) -> list[Chain]:
     """The chain of each separate env in a batch. Empty if it has none, or cannot be asked."""
     *_, base = layers(env)
     if envs := local_envs(base):
-        return [chain_of(each, *_INWARDS) for each in envs]
+        return list(map(chain_in_env, envs))
     if schedule := schedule_of(base):
         return [schedule.engine.descriptions[env_id].chain for env_id in schedule.rows]
     with suppress(Exception):  # Many a hand-made batch has only stubs for asking its envs.

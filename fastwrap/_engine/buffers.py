@@ -1,7 +1,8 @@
-"""The arrays in which envs leave their results, one row per env."""
+"""The arrays in which envs leave their results, one row for each env or agent."""
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ class Buffers:
     The numeric arrays lie in the bytes that ``allocate(size)`` gives, by default private ones. A
     leaf that is no array, such as Text, has an object array, which is private to each process.
     With ``has_backup``, there is room for a worker to keep each row as it was before a request.
+    If the envs are games, each has a run of ``num_agents`` rows. For any other env that is 0.
     """
 
     rewards: Array
@@ -32,12 +34,15 @@ class Buffers:
         num_envs: int,
         allocate: Callable[[int], Array] | None = None,
         *,
+        num_agents: int = 0,
         has_backup: bool = False,
     ) -> None:
-        self.tree, self.num_envs = Tree(space), num_envs
+        self.tree, self.num_envs, self.num_agents = Tree(space), num_envs, num_agents
+        self.rows_per_env = num_agents or 1
         rows: list[tuple[tuple[int, ...], Any]] = [((), np.float64), ((), np.bool_), ((), np.bool_)]
         rows += [(shape_of(x), x.dtype) if is_array(x) else ((), object) for x in self.tree.leaves]
-        forms = [((num_envs, *shape), np.dtype(dtype).newbyteorder("=")) for shape, dtype in rows]
+        leading = num_envs, self.rows_per_env
+        forms = [((*leading, *shape), np.dtype(dtype).newbyteorder("=")) for shape, dtype in rows]
         count = len(forms)
         if has_backup:
             forms += [form for form in forms if not form[1].hasobject]
@@ -48,18 +53,25 @@ class Buffers:
         columns, spare = arrays[:count], arrays[count:]
         numeric = [column for column in columns if not column.dtype.hasobject]
         self.backup = _core.Backup(numeric, spare[:-1], spare[-1]) if has_backup else None
-        self.rewards, self.terminated, self.truncated, *self.observations = columns
+        flat = [x.reshape(math.prod(leading), *x.shape[2:]) for x in columns]
+        self.rewards, self.terminated, self.truncated, *self.observations = flat
         self._objects = [column for column in self.observations if column.dtype == object]
         self.has_objects = bool(self._objects)
 
+    def rows_of(self, env: int) -> range:
+        return range(env * self.rows_per_env, (env + 1) * self.rows_per_env)
+
     def objects(self, envs: list[int]) -> list[list[Any]]:
-        """The values in these rows that other processes cannot see, by env."""
-        return [[column[env] for column in self._objects] for env in envs]
+        """The values in the rows of these envs that other processes cannot see, by env."""
+        return [[column[row] for column, row in self._object_cells(env)] for env in envs]
 
     def set_objects(self, envs: list[int], objects: list[list[Any]]) -> None:
         for env, values in zip(envs, objects, strict=True):
-            for column, value in zip(self._objects, values, strict=True):
-                column[env] = value
+            for (column, row), value in zip(self._object_cells(env), values, strict=True):
+                column[row] = value
+
+    def _object_cells(self, env: int) -> Iterable[tuple[Array, int]]:
+        return itertools.product(self._objects, self.rows_of(env))
 
 
 def _carve(

@@ -1,6 +1,6 @@
 """The engine: envs that are reset, stepped and called by id, wherever they run."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -46,6 +46,8 @@ class PendingCall:
         #: By ticket, where the results of that request belong among all the results.
         self.places: dict[int, list[int]] = {}
         self.replies: dict[int, Reply] = {}
+        #: From the result of each env to what the schedule's caller is to get.
+        self.arrange: Callable[[list[Any]], list[Any]] = list
 
     def missing(self) -> int:
         return len(self.places) - len(self.replies)
@@ -62,7 +64,7 @@ class PendingCall:
         for ticket, reply in self.replies.items():
             assert type(reply) is Answered
             by_place.update(zip(self.places[ticket], reply.results, strict=True))
-        return [by_place[place] for place in range(len(by_place))]
+        return self.arrange([by_place[place] for place in range(len(by_place))])
 
 
 class Engine(_core.Dispatcher):
@@ -105,9 +107,15 @@ class Engine(_core.Dispatcher):
         for _, ids in shards.shares:
             sharing.warn_of_disputes({env: dict(self.descriptions[env].variables) for env in ids})
         first = self.descriptions[0]
-        self.actions = ActionSplitter(first, convention)
+        if first.agents and layout.overlaps:
+            raise ValueError("games step together, so they can have no spares and no batch_size")
+        self.actions, self.num_agents = ActionSplitter(first, convention), len(first.agents)
         buffers = Buffers(
-            first.observation_space, self.num_envs, shards.allocate, has_backup=layout.restart > 0
+            first.observation_space,
+            self.num_envs,
+            shards.allocate,
+            num_agents=self.num_agents,
+            has_backup=layout.restart > 0,
         )
         self.buffers, self.tree = buffers, buffers.tree
         self._tell_shards(Attach(buffers, convention, shards.lendable_file))
@@ -291,6 +299,12 @@ class Engine(_core.Dispatcher):
 
 def _check_alike(descriptions: list[Description]) -> None:
     first = descriptions[0]
+    for index, other in enumerate(descriptions):
+        if len(other.agents) != len(first.agents):
+            raise UnlikeSpacesError(
+                f"env {index} cannot share a batch with env 0: it has {len(other.agents)} "
+                f"possible agents, and env 0 has {len(first.agents)}"
+            )
     for name in ("observation_space", "action_space"):
         expected = Tree(getattr(first, name)).layout()
         for index, other in enumerate(descriptions):

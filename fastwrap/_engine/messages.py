@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 from fastwrap._chains.reading import Chain
 from fastwrap._engine.buffers import Buffers
 from fastwrap._engine.workers.memory import SharedFile
+from fastwrap._games.game import Agent
 from fastwrap._types import Array, Info, Space
 
 
@@ -34,7 +35,7 @@ class Convention(NamedTuple):
 
 
 class Description(NamedTuple):
-    """What the caller needs to know of an env that may live elsewhere."""
+    """What the caller needs to know of an env that may live elsewhere. The spaces are a row's."""
 
     observation_space: Space
     action_space: Space
@@ -49,6 +50,8 @@ class Description(NamedTuple):
     chain: Chain = ()
     #: The environment variables that its factory set, with their values.
     variables: tuple[tuple[str, str], ...] = ()
+    #: If it is a game, the agent of each of its rows.
+    agents: tuple[Agent, ...] = ()
 
 
 class Build(NamedTuple):
@@ -115,12 +118,15 @@ class Call(NamedTuple):
 
 
 class Stepped(NamedTuple):
-    """What a step or a reset gave, besides what is now in the buffers."""
+    """What a step or a reset gave, besides what is now in the buffers.
+
+    A game has a list, with an entry for each row, in place of each info and last observation.
+    """
 
     #: One for each env of the request: a dict, or the bytes of one that is packed.
-    infos: list[Info | bytes]
+    infos: list[Any]
     #: By id, for an episode that ended in same-step mode: its last observation, and the reset info.
-    endings: dict[int, tuple[Any, Info]]
+    endings: dict[int, tuple[Any, Any]]
     #: With spares, the envs whose game is over. They have not been reset.
     retired: list[int]
     #: By id, the rewards that are arrays.
@@ -156,6 +162,7 @@ class MapBuffers(NamedTuple):
 
     space: Space
     num_envs: int
+    num_agents: int
     offset: int
     has_backup: bool
     convention: Convention

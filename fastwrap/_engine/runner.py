@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium as gym
 
 from fastwrap import _core
-from fastwrap._chains.reading import chain_of
+from fastwrap._chains.reading import chain_in_env
 from fastwrap._engine import shelves
 from fastwrap._engine.calls import CALLS, SET_OPTIONS, SETTERS
 from fastwrap._engine.messages import (
@@ -27,6 +27,7 @@ from fastwrap._engine.messages import (
     Stepped,
 )
 from fastwrap._engine.sharing import ContextWatch, watching_variables
+from fastwrap._games.game import Game, agents_of
 from fastwrap._layers import layers
 from fastwrap._logs.writer import resuming_logs
 from fastwrap._simulators.old_gym import as_gymnasium
@@ -114,17 +115,19 @@ class Runner:
 
 
 def _describe(env: Env, variables: dict[str, str]) -> Description:
+    agents = agents_of(env)
     return Description(
-        env.observation_space,
-        env.action_space,
+        env.row_space if isinstance(env, Game) else env.observation_space,
+        agents[0].action_space if agents else env.action_space,
         dict(env.metadata),
         env.render_mode,
         getattr(env.unwrapped.spec, "id", None),
         type(env.unwrapped).__module__,
         env.has_wrapper_attr("has_reset"),
         str(env),
-        chain_of(env, "env"),
+        chain_in_env(env),
         tuple(variables.items()),
+        agents,
     )
 
 

@@ -3,7 +3,7 @@
 from copy import deepcopy
 from typing import Any
 
-from fastwrap._core import Batch, State
+from fastwrap._core import Batch, State, rows_where
 from fastwrap._engine.calls import SET_OPTIONS
 from fastwrap._engine.engine import RESETTING, STEPPING, Engine, PendingCall
 from fastwrap._types import Info
@@ -50,6 +50,11 @@ class LockStep(Schedule):
         """STEPPING or RESETTING while there is a result to wait for."""
         count = self.engine.count
         return STEPPING if count(STEPPING) else RESETTING if count(RESETTING) else None
+
+    def ended_rows(self) -> list[int]:
+        """The rows whose episodes ended on their latest step."""
+        buffers = self.engine.buffers
+        return rows_where((buffers.terminated | buffers.truncated)[self.rows])
 
     def send_reset(self, seeds: list[int | None], options: list[Info | None]) -> None:
         """Reset every row, dropping whatever is under way."""

@@ -9,6 +9,7 @@ from gymnasium.error import ResetNeeded
 
 from fastwrap._checks import whole_number
 from fastwrap._core import Batch, State
+from fastwrap._engine.agent_rows import AgentRows
 from fastwrap._engine.engine import RESETTING, STEPPING, Engine, PendingCall
 from fastwrap._engine.layout import Layout
 from fastwrap._engine.messages import Convention
@@ -22,7 +23,8 @@ def lock_step(
     """Start the envs, of which the last ``spares`` are kept in reserve."""
     env_fns = list(env_fns)
     if not whole_number("spares", spares, 0):
-        return LockStep(Engine(env_fns, layout, convention))
+        engine = Engine(env_fns, layout, convention)
+        return AgentRows(engine) if engine.num_agents else LockStep(engine)
     if spares >= len(env_fns):
         raise ValueError(f"spares={spares} leaves none of the {len(env_fns)} envs for the batch")
     workers, local = layout.shares(len(env_fns), interleaved=False)

@@ -21,11 +21,12 @@ cdef enum:
 cdef struct Order:
     uint32_t state
     int32_t slot, typenum, ndim
+    int32_t num_agents  # Of each env, if the result is that of games. Otherwise 0.
     int64_t ticket
     int64_t dims[MOST_ACTION_AXES + 1]  # The first is the number of envs.
     # The envs' ids as int32, and then their actions.
     char actions[DESK_ACTION_BYTES]
-    # For each env, the size of its packed info as uint16, and then that. An empty one has size 0.
+    # For each row, the size of its packed info as uint16, and then that. An empty one has size 0.
     char infos[DESK_INFO_BYTES]
 
 DESK_BYTES = sizeof(Order)
@@ -96,11 +97,12 @@ cdef class Desk:
         cdef list infos = []
         cdef const char* data = self.order.infos
         cdef uint16_t size
-        for _ in range(self.order.dims[0]):
+        cdef Py_ssize_t count = self.order.dims[0], width = self.order.num_agents
+        for _ in range(count * (width or 1)):
             memcpy(&size, data, sizeof(size))
             infos.append(PyBytes_FromStringAndSize(data + sizeof(size), size) if size else {})
             data += sizeof(size) + size
-        return infos
+        return [infos[i * width : (i + 1) * width] for i in range(count)] if width else infos
 
     def take(self):
         """The ticket and the request of a new order, or None."""
@@ -117,6 +119,9 @@ cdef class Desk:
         infos, endings, retired, reward_arrays = reply
         if endings or retired or reward_arrays:
             return False
+        self.order.num_agents = len(infos[0]) if type(infos[0]) is list else 0
+        if self.order.num_agents:
+            infos = [info for game in infos for info in game]
         for info in <list?>infos:
             packed = info if type(info) is bytes else pack_info(info) if info else b""
             if packed is None or at + <Py_ssize_t>sizeof(size) + len(packed) > DESK_INFO_BYTES:

@@ -23,7 +23,7 @@ PATROL_SECONDS = PATROL_INTERVAL
 @cython.final
 @cython.auto_pickle(False)
 cdef class Batch:
-    """The results of some envs. Rows, and the keys of the dicts, are places among those envs."""
+    """The results of some envs, row by row. The keys of the dicts are places among those rows."""
 
     #: One array for each leaf of the space.
     cdef readonly list observations
@@ -35,7 +35,7 @@ cdef class Batch:
 
     @property
     def infos(self):
-        """A dict for each env."""
+        """A dict for each row."""
         unpack_infos(self.raw_infos)
         return self.raw_infos
 
@@ -71,6 +71,19 @@ cdef class Batch:
             return rewards.astype(np.float64 if wide else np.float32), dones, infos
         return self.rewards if wide else narrowed(self.rewards), dones, infos
 
+    cdef int spread(self, Py_ssize_t num_agents) except -1:
+        """Give each row its own entry of the lists that its game has sent."""
+        games, self.raw_infos = self.raw_infos, []
+        for infos in games:
+            self.raw_infos += infos or [{} for _ in range(num_agents)]
+        if self.endings:
+            self.endings = {
+                row: ending
+                for place, lists in self.endings.items()
+                for row, ending in enumerate(zip(*lists), place * num_agents)
+            }
+        return 0
+
 
 cdef class Dispatcher:
     """The base of ``Engine``, which gives it ``check_usable``, ``interrupt`` and ``_receive``."""
@@ -85,6 +98,8 @@ cdef class Dispatcher:
     #: False once the engine is closed or broken.
     cdef public bint is_usable
     cdef public object buffers
+    #: The rows of each env if the envs are games, and otherwise 0.
+    cdef public Py_ssize_t num_agents
     cdef readonly Slots slots
     # By ticket, the envs of each open step or reset.
     cdef dict moves, endings, reward_arrays
@@ -221,7 +236,8 @@ cdef class Dispatcher:
         # A signal handler may have closed or used the envs during the wait.
         if not self.is_usable or count_states(self.states, ENV_INTERRUPTED):
             self.check_idle(envs)
-        buffers, rows = self.buffers, None if envs is self.all else as_indices(envs)
+        buffers = self.buffers
+        rows = None if envs is self.all else as_indices(envs, self.num_agents or 1)
         cdef Batch batch = Batch.__new__(Batch)
         batch.observations = []
         for leaf, column in enumerate(buffers.observations):
@@ -235,6 +251,8 @@ cdef class Dispatcher:
         batch.raw_infos = [self.arrived.pop(env, None) or {} for env in envs]
         batch.endings = pop_by_place(self.endings, envs)
         batch.reward_arrays = pop_by_place(self.reward_arrays, envs)
+        if self.num_agents:
+            batch.spread(self.num_agents)
         set_states(self.states, envs, ENV_IDLE)
         return batch
 
@@ -335,11 +353,13 @@ cpdef object pick(values, places):
     return values.take(as_indices(places), 0) if cnp.PyArray_CheckExact(values) else values[places]
 
 
-cdef cnp.ndarray as_indices(list envs):
-    cdef cnp.npy_intp i, count = len(envs)
+cdef cnp.ndarray as_indices(list envs, Py_ssize_t width=1):
+    """The rows of these envs, if each has ``width``."""
+    cdef cnp.npy_intp i, k, count = len(envs) * width
     cdef cnp.ndarray indices = cnp.PyArray_EMPTY(1, &count, cnp.NPY_INTP, 0)
-    for i in range(count):
-        (<cnp.npy_intp*>bytes_of(indices))[i] = envs[i]
+    for i in range(len(envs)):
+        for k in range(width):
+            (<cnp.npy_intp*>bytes_of(indices))[i * width + k] = <cnp.npy_intp>envs[i] * width + k
     return indices
 
 

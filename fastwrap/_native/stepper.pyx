@@ -12,7 +12,7 @@ OLD_API_HINT = "For an env on the old Gym API, wrap it in shimmy's GymV21Compati
 
 @cython.final
 cdef class Stepper:
-    """Steps ``envs``, whose ids are ``ids``, and writes each one's row of ``buffers``.
+    """Steps ``envs``, whose ids are ``ids``, and writes each one's rows of ``buffers``.
 
     ``current`` is an int32 array of length 1. It names the env being called, so that a failure
     can be laid at its door even if this process does not survive.
@@ -24,6 +24,8 @@ cdef class Stepper:
     cdef cnp.ndarray places  # By id, the env's place in ``envs``, or -1.
     cdef cnp.ndarray rewards, terminated, truncated, current
     cdef int mode
+    cdef Py_ssize_t width  # How many rows each env has.
+    cdef bint are_games
     cdef bint is_leaf, has_spares, exact_integers, array_rewards, packs_infos
     # After a restart: the envs that have not reported it yet, those that have never been reset,
     # and the seed of each one's first episode.
@@ -37,9 +39,10 @@ cdef class Stepper:
     def __init__(self, list envs, ids, buffers, convention, cnp.ndarray current, stepped_type):
         self.envs, self.current, self.stepped_type = envs, current, stepped_type
         self.mode = AUTORESET_MODES[convention.autoreset]
+        self.width, self.are_games = buffers.rows_per_env, buffers.num_agents > 0
         self.has_spares = convention.has_spares
         self.exact_integers = convention.exact_integers
-        self.array_rewards = convention.array_rewards
+        self.array_rewards = convention.array_rewards and not self.are_games
         self.packs_infos = convention.packs_infos
         self.tree, self.paths = buffers.tree, list(buffers.tree.paths)
         self.is_leaf = self.tree.is_leaf
@@ -47,7 +50,7 @@ cdef class Stepper:
         self.terminated, self.truncated = buffers.terminated, buffers.truncated
         self.lost, self.unready, self.seeds, self.default_options = set(), set(), {}, {}
         self.outlets = []
-        if min(ids) < 0 or max(ids) >= len(self.rewards):
+        if min(ids) < 0 or (max(ids) + 1) * self.width > len(self.rewards):
             raise ValueError(f"the envs {ids} do not fit in {len(self.rewards)} rows")
         self.ids, self.places = list(ids), np.full(len(self.rewards), -1, np.intp)
         self.places[self.ids] = range(len(ids))
@@ -56,53 +59,45 @@ cdef class Stepper:
         """Reset each env with its keywords. Returns a ``stepped_type``."""
         infos = [self.begin(env_id, given) for env_id, given in zip(ids, keywords)]
         for env_id in ids:
-            self.record(env_id, 0, False, False)
+            self.clear_outcome(env_id)
             self.publish(slot, env_id, True)
         return self.stepped_type(infos, {}, [], {})
 
     def step(self, list ids, actions, int slot):
         """Give each env its action. Returns a ``stepped_type``."""
-        cdef list infos = [], retired = []
+        cdef list infos = [], retired = [], finals = []
         cdef dict endings = {}, reward_arrays = {}
-        cdef Py_ssize_t i, row
+        cdef Py_ssize_t i, index, row
         cdef bint was_lost, is_array = cnp.PyArray_CheckExact(actions)
         for i in range(len(ids)):
             env_id = ids[i]
-            row = env_id
-            env = self.env_at(row)
+            index = env_id
+            env, row = self.env_at(index), index * self.width
             if self.mode == NEXT_STEP and self.has_ended(row):
-                self.record(row, 0, False, False)
+                self.clear_outcome(index)
                 infos.append(self.begin(env_id, {}))
-                self.publish(slot, row, True)
+                self.publish(slot, index, True)
                 continue
             was_lost = len(self.lost) > 0 and env_id in self.lost
             if was_lost:
                 self.lost.remove(env_id)
-                observation = self.tree.build([column[row] for column in self.observations])
-                result = observation, 0.0, False, True, {"worker_restarted": True}
+                result = self.cut_short(index)
             else:
                 result = env.step(PySequence_GetItem(actions, i) if is_array else actions[i])
-            if len(result) != 5:
-                raise TypeError(f"step() returned {len(result)} values, not 5. {OLD_API_HINT}")
-            observation, reward, terminated, truncated, info = result
-            if self.array_rewards and not is_immutable(reward) and np.size(reward) > 1:
-                reward_arrays[env_id], reward = np.array(reward), 0.0
-            self.record(row, as_reward(reward), terminated, truncated)
-            packed = pack_info(info) if self.packs_infos else None
-            infos.append(own_info(info) if packed is None else packed)
+            if self.are_games:
+                infos.append(self.take_rows(row, result, finals))
+            else:
+                infos.append(self.take_row(row, result, finals, reward_arrays))
             if not self.has_ended(row):
-                self.store(row, observation)
-                self.publish(slot, row, False)
+                self.publish(slot, index, False)
                 continue
             is_retired = self.has_spares and (was_lost or is_game_over(env))
             if is_retired:
                 retired.append(env_id)
             if self.mode == SAME_STEP:
-                final = self.final_of(row, observation)
-                endings[env_id] = final, {} if is_retired else self.begin(env_id, {})
-            else:
-                self.store(row, observation)
-            self.publish(slot, row, self.mode == SAME_STEP)
+                reset_info = {} if is_retired else self.begin(env_id, {})
+                endings[env_id], finals = (self.as_given(finals), reset_info), []
+            self.publish(slot, index, self.mode == SAME_STEP)
         return named_tuple(self.stepped_type, (infos, endings, retired, reward_arrays))
 
     def resume(self, seeds):
@@ -123,15 +118,56 @@ cdef class Stepper:
             self.reset_env(env_id, {})
             give_up_episode(self.env_at(env_id))
 
-    cdef inline object env_at(self, Py_ssize_t row):
+    cdef inline object env_at(self, Py_ssize_t index):
         # Users can reach the list of envs, and the buffers cannot grow with it.
         if len(self.envs) != len(self.ids):
             raise RuntimeError("envs may be replaced, but not added or removed")
         cdef const cnp.npy_intp* places = <const cnp.npy_intp*>bytes_of(self.places)
-        if not 0 <= row < cnp.PyArray_DIM(self.places, 0) or places[row] < 0:
-            raise IndexError(f"env {row} is not among {self.ids}")
-        (<int32_t*>bytes_of(self.current))[0] = <int32_t>row
-        return self.envs[places[row]]
+        if not 0 <= index < cnp.PyArray_DIM(self.places, 0) or places[index] < 0:
+            raise IndexError(f"env {index} is not among {self.ids}")
+        (<int32_t*>bytes_of(self.current))[0] = <int32_t>index
+        return self.envs[places[index]]
+
+    cdef inline object as_given(self, list by_row):
+        """A game gives a list with an entry for each row, and any other env its one entry."""
+        return by_row if self.are_games else by_row[0]
+
+    cdef list as_rows(self, given):
+        """The inverse of ``as_given``."""
+        if self.are_games and len(<list?>given) != self.width:
+            raise ValueError(f"a game of {self.width} agents gave {len(given)} results")
+        return given if self.are_games else [given]
+
+    cdef object take_row(self, Py_ssize_t row, result, list finals, dict reward_arrays):
+        """Store the five values of a step, and return the info.
+
+        An observation that a reset is about to replace goes to ``finals`` instead.
+        """
+        if len(result) != 5:
+            raise TypeError(f"step() returned {len(result)} values, not 5. {OLD_API_HINT}")
+        observation, reward, terminated, truncated, info = result
+        if self.array_rewards and not is_immutable(reward) and np.size(reward) > 1:
+            reward_arrays[row], reward = np.array(reward), 0.0
+        self.record(row, as_reward(reward), terminated, truncated)
+        packed = pack_info(info) if self.packs_infos else None
+        info = own_info(info) if packed is None else packed
+        if self.mode == SAME_STEP and self.has_ended(row):
+            finals.append(self.final_of(row, observation))
+        else:
+            self.store(row, observation)
+        return info
+
+    cdef list take_rows(self, Py_ssize_t first, results, list finals):
+        rows = enumerate(self.as_rows(results), first)
+        return [self.take_row(row, result, finals, None) for row, result in rows]
+
+    cdef object cut_short(self, Py_ssize_t index):
+        """What stands for the step of an env that was lost: a truncation where it last stood."""
+        results = []
+        for row in range(index * self.width, (index + 1) * self.width):
+            observation = self.tree.build([column[row] for column in self.observations])
+            results.append((observation, 0.0, False, True, {"worker_restarted": True}))
+        return self.as_given(results)
 
     cdef inline bint has_ended(self, Py_ssize_t row) noexcept:
         return bytes_of(self.terminated)[row] or bytes_of(self.truncated)[row]
@@ -143,29 +179,37 @@ cdef class Stepper:
         bytes_of(self.terminated)[row] = terminated
         bytes_of(self.truncated)[row] = truncated
 
-    cdef dict begin(self, env_id, dict keywords):
+    cdef inline void clear_outcome(self, Py_ssize_t index) noexcept:
+        cdef Py_ssize_t row
+        for row in range(index * self.width, (index + 1) * self.width):
+            self.record(row, 0, False, False)
+
+    cdef object begin(self, env_id, dict keywords):
         """Start an episode, store its first observation, and return its info."""
-        result = self.reset_env(env_id, keywords)
+        cdef list infos = [], results = self.reset_env(env_id, keywords)
         self.seeds.pop(env_id, None)
-        self.store(env_id, result[0])
-        info = own_info(result[1])
+        for row, (observation, info) in enumerate(results, env_id * self.width):
+            self.store(row, observation)
+            infos.append(own_info(info))
         # An env that was lost between episodes has had no truncation to say so.
         if env_id in self.lost:
             self.lost.remove(env_id)
-            info["worker_restarted"] = True
-        return info
+            for info in infos:
+                info["worker_restarted"] = True
+        return self.as_given(infos)
 
-    cdef object reset_env(self, env_id, dict keywords):
+    cdef list reset_env(self, env_id, dict keywords):
+        """The observation and the info of each row."""
         self.unready.discard(env_id)
         seed = self.seeds.get(env_id)
         if seed is not None and keywords.get("seed") is None:
             keywords = {**keywords, "seed": seed}
         if self.default_options.get(env_id) and not keywords.get("options"):
             keywords = {**keywords, "options": copy.deepcopy(self.default_options[env_id])}
-        result = self.env_at(env_id).reset(**keywords)
-        if not isinstance(result, (tuple, list)) or len(result) != 2:
+        results = self.as_rows(self.env_at(env_id).reset(**keywords))
+        if not isinstance(results[0], (tuple, list)) or len(results[0]) != 2:
             raise TypeError(f"reset() must return (observation, info). {OLD_API_HINT}")
-        return result
+        return results
 
     cdef int store(self, Py_ssize_t row, observation) except -1:
         cdef cnp.ndarray column, array
@@ -180,10 +224,12 @@ cdef class Stepper:
             copy_array(array, bytes_of(column) + row * cnp.PyArray_NBYTES(array))
         return 0
 
-    cdef inline int publish(self, int slot, Py_ssize_t row, bint is_start) except -1:
+    cdef inline int publish(self, int slot, Py_ssize_t index, bint is_start) except -1:
+        cdef Py_ssize_t row
         if slot != NO_SLOT:
             for outlet in self.outlets:
-                (<Outlet?>outlet).write(slot, row, is_start)
+                for row in range(index * self.width, (index + 1) * self.width):
+                    (<Outlet?>outlet).write(slot, row, is_start)
         return 0
 
     cdef object final_of(self, Py_ssize_t row, observation):
@@ -225,7 +271,8 @@ cdef class Stepper:
 
     cdef str blame(self, Py_ssize_t row, Py_ssize_t leaf):
         where = "".join([f"[{key!r}]" for key in self.paths[leaf]])
-        return f"env {row} returned an observation{where}"
+        whose = f" for its agent {row % self.width}" if self.are_games else ""
+        return f"env {row // self.width} returned an observation{where}{whose}"
 
 
 cdef inline bint has_row_shape(cnp.ndarray array, cnp.ndarray column) noexcept:

@@ -10,7 +10,7 @@ from gymnasium.vector.utils import batch_space
 from fastwrap import _core
 from fastwrap._checks import whole_number
 from fastwrap._keys import Entries, Keys, naming
-from fastwrap._spaces import Tree, box_like, is_array, shape_of
+from fastwrap._spaces import Tree, box_like, is_array, shape_of, zeros
 from fastwrap._types import Array, Mask, Space
 
 
@@ -81,11 +81,6 @@ class Stacker:
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A pickle may be of a stacker that stacked every entry, and had no list of them.
         vars(self).update({"entries": Entries(state["tree"].space), **state})
-
-
-def zeros(space: Space) -> Any:
-    tree = Tree(space)
-    return tree.build([np.zeros(leaf.shape or (), leaf.dtype) for leaf in tree.leaves])
 
 
 def gymnasium_stacker(

@@ -48,6 +48,8 @@ class VecEnv(VecEnvTwin, VecEnvChain, ABC):
 
     closed = False
     render_mode: str | None = None
+    #: In a batch of games, a run of so many rows shares one seed and one picture.
+    _rows_per_env = 1
 
     def __init__(self, num_envs: int, observation_space: Any, action_space: Any) -> None:
         self.num_envs = num_envs
@@ -137,7 +139,8 @@ class VecEnv(VecEnvTwin, VecEnvChain, ABC):
         """
         if seed is None:
             seed = int(np.random.randint(0, 2**32 - 1, dtype=np.uint32))
-        self._seeds: list[int | None] = [operator.index(seed) + i for i in range(self.num_envs)]
+        envs = (row // self._rows_per_env for row in range(self.num_envs))
+        self._seeds: list[int | None] = [operator.index(seed) + env for env in envs]
         return list(self._seeds)
 
     def set_options(self, options: list[Info] | Info | None = None) -> None:
@@ -246,7 +249,7 @@ class VecEnv(VecEnvTwin, VecEnvChain, ABC):
         if own != "rgb_array":
             self.env_method("render")
             return None
-        images = self.get_images()
+        images = self.get_images()[:: self._rows_per_env]
         if images[0] is None:  # It has warned why.
             return None
         picture = tile_images(np.asarray(images))

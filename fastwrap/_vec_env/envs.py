@@ -5,13 +5,15 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from fastwrap._checks import UNSET, Fallback, accepts, either, whole_number
+from fastwrap._core import Batch
 from fastwrap._engine.engine import STEPPING, BusyError
 from fastwrap._engine.layout import CLOSE_TIMEOUT, Layout, WorkerCount, WorkerEnv
 from fastwrap._engine.messages import Convention
+from fastwrap._engine.schedule import LockStep
 from fastwrap._engine.spares import lock_step
 from fastwrap._errors import AlreadySteppingError, NotSteppingError, closed_on_error
 from fastwrap._sb3 import class_key
-from fastwrap._types import Array, Env, EnvFactory, Info, VecStep
+from fastwrap._types import Array, Env, EnvFactory, Info, Space, VecStep
 from fastwrap._vec_env.base import Indices, VecEnv
 from fastwrap._vec_env.step_buffers import LateStep, StepBuffers
 
@@ -25,11 +27,11 @@ class EngineVecEnv(VecEnv):
     _has_wide_rewards = False
 
     def __init__(self, env_fns: Iterable[EnvFactory], layout: Layout) -> None:
-        self._schedule = lock_step(env_fns, layout, self._convention, layout.spares)
+        self._schedule, spaces = self._start_envs(env_fns, layout)
         self._engine = self._schedule.engine
         first = self._engine.descriptions[0]
         self.metadata, self._env_id = first.metadata, first.env_id
-        arguments = len(self._schedule.rows), first.observation_space, first.action_space
+        arguments = len(self._schedule.rows), *spaces
         with closed_on_error(self._engine):
             # In ``class Both(SubprocVecEnv, Other)``, SB3 calls Other's constructor. baselines does
             # not, so there it may take other arguments, and Both calls it.
@@ -37,6 +39,15 @@ class EngineVecEnv(VecEnv):
                 super().__init__(*arguments)
             else:
                 VecEnv.__init__(self, *arguments)
+
+    def _start_envs(
+        self, env_fns: Iterable[EnvFactory], layout: Layout
+    ) -> tuple[LockStep, tuple[Space, Space]]:
+        """The schedule, and the observation and action spaces of one of its rows."""
+        schedule = lock_step(env_fns, layout, self._convention, layout.spares)
+        self._rows_per_env = schedule.engine.buffers.rows_per_env
+        first = schedule.engine.descriptions[0]
+        return schedule, (first.observation_space, first.action_space)
 
     @property
     def waiting(self) -> bool:
@@ -49,11 +60,13 @@ class EngineVecEnv(VecEnv):
 
     def reset(self) -> Any:
         self._schedule.send_reset(self._seeds, [one or None for one in self._options])
-        batch = self._schedule.finish()
-        self.reset_infos = batch.infos
+        observations, self.reset_infos = self._as_reset(self._schedule.finish())
         self._reset_seeds()
         self._reset_options()
-        return self._engine.tree.build(batch.observations)
+        return observations
+
+    def _as_reset(self, batch: Batch) -> tuple[Any, list[Info]]:
+        return self._engine.tree.build(batch.observations), batch.infos
 
     def _on_interrupt(self, interrupt: KeyboardInterrupt) -> None:
         self._engine.interrupt(interrupt)
@@ -69,7 +82,9 @@ class EngineVecEnv(VecEnv):
         if self._schedule.pending is not STEPPING:
             self._engine.check_usable()
             raise NotSteppingError
-        batch = self._schedule.finish()
+        return self._as_step(self._schedule.finish())
+
+    def _as_step(self, batch: Batch) -> VecStep:
         rewards, dones, infos = batch.as_sb3_step(self.reset_infos, self._has_wide_rewards)
         self._step_infos = infos
         return self._engine.tree.build(batch.observations), rewards, dones, infos

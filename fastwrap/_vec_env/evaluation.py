@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from fastwrap._chains.reading import has_lives
-from fastwrap._layers import layers
+from fastwrap._layers import layers, own_attribute
 from fastwrap._logs.writer import last_values
 from fastwrap._simulators import simulator_of
 from fastwrap._types import Array, Info, VecEnvLike
@@ -67,7 +67,13 @@ class Player:
         return self._result(episodes)
 
     def play_seeds(self, seeds: list[int]) -> Evaluation:
-        """In rounds, since only a reset of the whole batch can seed its envs."""
+        """In rounds, since only a reset of the whole batch can seed its envs.
+
+        A game's seed gives an episode for each of its rows.
+        """
+        *_, base = layers(self._venv, "venv")
+        width = own_attribute(base, "_rows_per_env") or 1
+        seeds = [seed for seed in seeds for _ in range(width)]
         count, episodes = self._venv.num_envs, dict[int, list[Any]]()
         while waiting := [place for place in range(len(seeds)) if place not in episodes]:
             playing = dict(enumerate(waiting[:count]))

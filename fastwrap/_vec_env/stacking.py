@@ -12,8 +12,8 @@ from fastwrap._chains.stacking import workers_under
 from fastwrap._checks import UNSET, Fallback, alias, either
 from fastwrap._errors import ChannelsOrderError
 from fastwrap._keys import Keys
-from fastwrap._spaces import is_channels_first, modernize, shape_of
-from fastwrap._transforms.stack import Stacker, zeros
+from fastwrap._spaces import is_channels_first, modernize, shape_of, zeros
+from fastwrap._transforms.stack import Stacker
 from fastwrap._types import Array, Info, Space, VecEnvLike, VecStep
 from fastwrap._vec_env.base import map_terminals
 from fastwrap._vec_env.stateful import StatefulVecEnvWrapper

@@ -55,6 +55,7 @@ class EngineVectorEnv(Closing, VectorChain, VectorEnv[Any, Any, Any]):
         self._engine = self._schedule.engine
         self._call: PendingCall | None = None
         self._has_objects = self._engine.buffers.has_objects
+        self._rows_per_env = self._engine.buffers.rows_per_env
         first = self._engine.descriptions[0]
         self.num_envs, self.render_mode = len(self._schedule.rows), first.render_mode
         #: How many envs a result has, or None in lock step.
@@ -148,8 +149,7 @@ class EngineVectorEnv(Closing, VectorChain, VectorEnv[Any, Any, Any]):
             return
         if self._call or self.autoreset_mode is AutoresetMode.DISABLED:
             self._check_idle("step_async")
-            buffers = self._engine.buffers
-            if ended := _core.rows_where((buffers.terminated | buffers.truncated)[schedule.rows]):
+            if ended := schedule.ended_rows():
                 raise error.ResetNeeded(f"envs {ended} have ended; reset them with a reset_mask")
         try:
             schedule.send_step(self._engine.actions.split(actions, self.num_envs))
@@ -297,7 +297,8 @@ class EngineVectorEnv(Closing, VectorChain, VectorEnv[Any, Any, Any]):
     def _seeds(self, seed: Seed) -> list[int | None]:
         count = self.num_envs
         if seed is None or isinstance(seed, int | np.integer):
-            return [None if seed is None else operator.index(seed) + i for i in range(count)]
+            envs = (row // self._rows_per_env for row in range(count))
+            return [None if seed is None else operator.index(seed) + env for env in envs]
         seeds = [None if one is None else operator.index(one) for one in seed]
         if len(seeds) != count:
             raise ValueError(f"expected one seed, or {count}; got {len(seeds)}")

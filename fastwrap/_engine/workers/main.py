@@ -195,7 +195,11 @@ class _Worker:
         if type(request) is MapBuffers:
             allocate = partial(self._link.file.map, request.offset)
             self._buffers = Buffers(
-                request.space, request.num_envs, allocate, has_backup=request.has_backup
+                request.space,
+                request.num_envs,
+                allocate,
+                num_agents=request.num_agents,
+                has_backup=request.has_backup,
             )
             return Attach(self._buffers, request.convention, self._link.file)
         if type(request) is Resume:  # An env that draws from here would replay its first episodes.

@@ -186,7 +186,8 @@ class Pool:
             return Unpack(request.is_replacement, factories, self._registry)
         buffers, convention, _ = request
         space, has_backup = buffers.tree.space, buffers.backup is not None
-        return MapBuffers(space, buffers.num_envs, self._last_offset, has_backup, convention)
+        counts = buffers.num_envs, buffers.num_agents
+        return MapBuffers(space, *counts, self._last_offset, has_backup, convention)
 
 
 def _close(*wires: socket.socket | None) -> None:
