@@ -46,13 +46,12 @@ from fastwrap._vec_env.lookup import (
 )
 from fastwrap._vec_env.monitor import VecMonitor, VecTensorboardMonitor
 from fastwrap._vec_env.multi_agent import (
-    DummyVecMultiEnv,
-    SubprocVecMultiEnv,
     VecAgentsAsEnvs,
     VecGameOutcome,
     VecMultiEnv,
     VecMultiWrapper,
 )
+from fastwrap._vec_env.multi_envs import DummyVecMultiEnv, SubprocVecMultiEnv
 from fastwrap._vec_env.normalize import VecNormalize
 from fastwrap._vec_env.reward_model import VecRewardModel
 from fastwrap._vec_env.stacking import StackedObservations, VecFrameStack

@@ -19,6 +19,7 @@ from fastwrap._logs.writer import EpisodeLog
 from fastwrap._traits import Trait
 from fastwrap._transforms.episodes import EpisodeTracker
 from fastwrap._types import Array, Info, StrPath, VecEnvLike, VecStep
+from fastwrap._vec_env.multi_agent import check_has_one_reward
 from fastwrap._vec_env.scores import Scores
 from fastwrap._vec_env.stateful import StatefulVecEnvWrapper
 from fastwrap._wrappers.monitor import Monitor
@@ -64,6 +65,7 @@ class VecMonitor(StatefulVecEnvWrapper, EpisodeLog):
                 "give keep_buf and info_keywords once each, in baselines' order or by name"
             )
         StatefulVecEnvWrapper.__init__(self, venv)
+        check_has_one_reward(venv, "VecMonitor")
         if self.env_is_wrapped(Monitor)[0]:
             warnings.warn(
                 "VecMonitor will overwrite the records of the envs' Monitor", stacklevel=2

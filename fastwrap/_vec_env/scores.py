@@ -23,6 +23,7 @@ from fastwrap._simulators.envpool import pool_games
 from fastwrap._traits import NORMALIZES, Trait
 from fastwrap._transforms.episodes import EpisodeTracker
 from fastwrap._types import Array, Info, VecEnvLike
+from fastwrap._vec_env.multi_agent import check_has_one_reward
 
 
 class Scores:
@@ -34,6 +35,7 @@ class Scores:
     """
 
     def __init__(self, venv: VecEnvLike) -> None:
+        check_has_one_reward(venv, "a score")
         self._tracker = EpisodeTracker(venv.num_envs)
         self._depth, self._normalizer = _innermost_with_raw_rewards(venv)
         each = chains(venv)
