@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastwrap import _core
-from fastwrap._transforms.frames import plan_resize
+from fastwrap._transforms.frames import plan_resize, sides
 from fastwrap._types import Array
 
 __all__ = ["backend", "backends", "grayscale", "resize", "warp"]
@@ -60,21 +60,24 @@ def resize(
         uint8 of shape (H, W), (H, W, C) or (N, H, W, C).
     size : (int, int)
         The height and the width of the result.
-    method : "area", "gaussian" or "triangle"
-        These are OpenCV's ``INTER_AREA``, scikit-image's ``resize``, and Pillow's bilinear.
+    method : "area", "gaussian", "triangle" or "nearest"
+        These are OpenCV's ``INTER_AREA``, scikit-image's ``resize``, Pillow's bilinear, and
+        SuperSuit's ``resize_v1`` with ``linear_interp=False``.
     out : ndarray, optional
         An array of the result's shape and dtype, to be filled and returned.
 
     Returns
     -------
     ndarray
-        Of the same rank. It is uint8 for "area", and otherwise float32 from 0 to 255.
+        Of the same rank. It is uint8 for "area" and "nearest", and otherwise float32 from 0 to 255.
 
     Examples
     --------
     >>> resize(np.array([[0, 10, 20, 30]], np.uint8), (1, 2)).tolist()
     [[5, 25]]
     """
+    if method == "nearest":
+        return _deliver(_core.sample(image, *sides(size)), out)
     return _deliver(plan_resize(np.shape(image), size, method)(image), out)
 
 

@@ -1,4 +1,4 @@
-# Kernels that map each pixel on its own: gray, maximum, transpose, and scaling to float.
+# Kernels that map each pixel on its own: gray, maximum, transpose, more channels, and scaling.
 
 cdef inline uint8_t gray_pixel(const uint8_t* rgb) noexcept nogil:
     cdef int total = <int>FW_RED * rgb[0] + <int>FW_GREEN * rgb[1] + <int>FW_BLUE * rgb[2]
@@ -155,6 +155,35 @@ cdef int maximum_of_views(cnp.ndarray first, cnp.ndarray second, uint8_t* dst) e
                 top += BAND
     free(scratch)
     return 0
+
+
+cdef inline void join_pixels(
+    const uint8_t* src, const uint8_t* tail, uint8_t* dst, Py_ssize_t n, size_t own, size_t more
+) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(n):
+        memcpy(dst + i * (own + more), src + i * own, own)
+        memcpy(dst + i * (own + more) + own, tail, more)
+
+
+def append_channels(cnp.ndarray array not None, channels):
+    """A new array with the same ``channels``, in the array's dtype, at the end of the last axis."""
+    if not is_plain_array(array) or cnp.PyArray_NDIM(array) == 0 or cnp.PyArray_SIZE(array) == 0:
+        raise ValueError(f"expected an array of numbers; got {array!r:.80}")
+    cdef int typenum = cnp.PyArray_TYPE(array), last = cnp.PyArray_NDIM(array) - 1
+    cdef cnp.ndarray source = as_array(array, typenum), tail = as_array(channels, typenum)
+    cdef cnp.npy_intp[MAX_AXES] dims
+    memcpy(dims, cnp.PyArray_DIMS(source), (last + 1) * sizeof(cnp.npy_intp))
+    cdef size_t own = dims[last] * cnp.PyArray_ITEMSIZE(source), more = cnp.PyArray_NBYTES(tail)
+    cdef Py_ssize_t n = cnp.PyArray_SIZE(source) // dims[last]
+    dims[last] += cnp.PyArray_SIZE(tail)
+    cdef cnp.ndarray out = cnp.PyArray_EMPTY(last + 1, dims, typenum, 0)
+    # Constant sizes turn each memcpy into a move. These are a stack of four, and two players.
+    if own == 4 and more == 2:
+        join_pixels(bytes_of(source), bytes_of(tail), bytes_of(out), n, 4, 2)
+    else:
+        join_pixels(bytes_of(source), bytes_of(tail), bytes_of(out), n, own, more)
+    return out
 
 
 cdef cnp.ndarray HALF_LEVELS = (np.arange(256, dtype=np.float32) / 255).astype(np.float16)

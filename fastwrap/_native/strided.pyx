@@ -42,13 +42,17 @@ cdef struct Axis:
 cdef cnp.ndarray as_images(object value, Images* images):
     """Describe (H, W), (H, W, C) or (N, H, W, C). Keep the result alive while using ``images``."""
     cdef cnp.ndarray array = as_bytes(value)
+    describe_checked_images(array, images)
+    return array
+
+
+cdef int describe_checked_images(cnp.ndarray array, Images* images) except -1:
     if not 2 <= cnp.PyArray_NDIM(array) <= 4:
         raise ValueError(
             f"expected an image of shape (H, W), (H, W, C) or (N, H, W, C); got {shape_of(array)}"
         )
     describe_images(array, images)
-    check_sides(images.height, images.width, images.channels)
-    return array
+    return check_sides(images.height, images.width, images.channels)
 
 
 cdef void describe_images(cnp.ndarray array, Images* images) noexcept:

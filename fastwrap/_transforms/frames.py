@@ -44,17 +44,20 @@ def side(name: str, value: Any) -> int:
         raise NotAnImageError(*error.args) from None
 
 
+def sides(size: Sequence[int]) -> tuple[int, int]:
+    if not isinstance(size, Sized) or len(size) != 2:
+        raise NotAnImageError(f"size must be (height, width); got {size!r}")
+    return side("height", size[0]), side("width", size[1])
+
+
 def plan_resize(
     shape: tuple[int, ...], size: Sequence[int], method: str = "area", gray: bool = False
 ) -> _core.Resampler:
     """The resampler for arrays of ``shape``: (H, W), (H, W, C) or (N, H, W, C)."""
     if not 2 <= len(shape) <= 4:
         raise ValueError(f"expected shape (H, W), (H, W, C) or (N, H, W, C); got {shape}")
-    if not isinstance(size, Sized) or len(size) != 2:
-        raise NotAnImageError(f"size must be (height, width); got {size!r}")
-    height, width = side("height", size[0]), side("width", size[1])
     frame = (*shape, 1) if len(shape) == 2 else shape[-3:]
-    return _core.resampler(frame, (height, width), method, gray)
+    return _core.resampler(frame, sides(size), method, gray)
 
 
 def image_shape(space: Space, *ranks: int) -> tuple[int, ...]:
