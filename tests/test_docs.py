@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from test_public_api import describe, recorded
+from test_public_api import HEAVY_MODULES, described, recorded
 
 from support import TESTS, run_python, run_script
 
@@ -26,8 +26,8 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_torch_api_is_the_recorded_one():
-    assert list(describe("fastwrap.pytorch")) == recorded(torch=True)
+def test_the_api_of_the_extras_is_the_recorded_one():
+    assert described(HEAVY_MODULES) == recorded(light=False)
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,7 @@ LIGHT_MODULES = [
     ".vector",
     ".wrappers",
 ]
+HEAVY_MODULES = [".pytorch", ".supersuit"]
 
 
 def signature(function):
@@ -70,20 +71,18 @@ def describe(module_name):
             yield path + (signature(value) if callable(value) else "")
 
 
-def recorded(*, torch):
-    return [
-        line
-        for line in RECORD.read_text().splitlines()
-        if line.startswith("fastwrap.pytorch") == torch
-    ]
+def described(modules):
+    return [line for name in modules for line in describe(f"fastwrap{name}")]
+
+
+def recorded(*, light):
+    heavy = tuple(f"fastwrap{name}." for name in HEAVY_MODULES)
+    return [line for line in RECORD.read_text().splitlines() if line.startswith(heavy) != light]
 
 
 def test_the_api_is_the_recorded_one():
-    assert [line for name in LIGHT_MODULES for line in describe(f"fastwrap{name}")] == recorded(
-        torch=False
-    )
+    assert described(LIGHT_MODULES) == recorded(light=True)
 
 
 if __name__ == "__main__":
-    lines = [line for name in [*LIGHT_MODULES, ".pytorch"] for line in describe(f"fastwrap{name}")]
-    RECORD.write_text("\n".join(lines) + "\n")
+    RECORD.write_text("\n".join(described(LIGHT_MODULES + HEAVY_MODULES)) + "\n")

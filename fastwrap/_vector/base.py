@@ -97,6 +97,11 @@ class MaskedWrapper(Closing, VectorChain, VectorWrapper):
                 f"expected a Gymnasium VectorEnv; got {type(env).__name__}. "
                 "fastwrap.vector.from_vec_env converts a VecEnv"
             )
+        if own_attribute(env, "_is_a_vec_env"):
+            raise TypeError(
+                f"{type(self).__name__} cannot wrap SuperSuit's kind of batch, whose infos are a "
+                "list. Make the games with fastwrap.vector.make"
+            )
         # Not super(): Gymnasium's wrapper of the same name may be next, for isinstance alone.
         VectorWrapper.__init__(self, env)
         self.autoreset_mode, self.batch_size = autoreset_mode_of(env), batch_size_of(env)
