@@ -2,6 +2,7 @@
 
 from fastwrap import kernels, results_plotter, vector, wrappers
 from fastwrap._adapters.evaluation import evaluate
+from fastwrap._adapters.games import action_masks, game_states
 from fastwrap._engine.system import clear_mpi_env_vars
 from fastwrap._engine.workers.pickling import CloudpickleWrapper
 from fastwrap._errors import (
@@ -179,8 +180,10 @@ __all__ = [
     "WorkerError",
     "WorkerTimeoutError",
     "WrapPyTorch",
+    "action_masks",
     "clear_mpi_env_vars",
     "evaluate",
+    "game_states",
     "get_monitor_files",
     "get_render_func",
     "get_vec_normalize",

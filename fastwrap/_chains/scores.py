@@ -34,7 +34,7 @@ _CURES = {
     ),
     _SPOILS_SUMS: (
         "rewards are summed outside {names}. Put a monitor inside, and none outside; with "
-        "fastwrap.make, keep monitor=True and shape rewards in outer_wrapper"
+        "fastwrap.make, keep monitor=True and shape rewards with clip_reward or in outer_wrapper"
     ),
 }
 

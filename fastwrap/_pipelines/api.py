@@ -32,7 +32,8 @@ def _vectors(space: Space, stage: stages.Normalize, depth: int) -> list[Any]:
     if not isinstance(space, spaces.Dict):
         return []
     found = Entries(space, default=is_vector)
-    pairs = zip(found.paths, found.leaves, strict=True)
+    each = zip(found.paths, found.leaves, strict=True)
+    pairs = [(path, leaf) for path, leaf in each if path[-1] not in stage.left_alone]
     if stage.is_deep:
         return [as_key(path) for path, leaf in pairs if _is_measurement(leaf)]
     return [as_key(path) for path, _ in pairs if len(path) <= depth]

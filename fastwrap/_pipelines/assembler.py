@@ -12,7 +12,7 @@ from fastwrap._adapters.as_vec_env import to_vec_env
 from fastwrap._adapters.as_vector_env import from_vec_env
 from fastwrap._adapters.envpool import BatchedSpaces
 from fastwrap._chains.normalizers import switches_inside, warn_if_blank
-from fastwrap._chains.reading import chains_inside
+from fastwrap._chains.reading import chains_inside, schedule_of
 from fastwrap._chains.scores import spoilers_of_records, warn_of
 from fastwrap._checks import one_of
 from fastwrap._engine.layout import Layout
@@ -24,6 +24,7 @@ from fastwrap._logs.writer import keywords
 from fastwrap._pipelines import catalog, saved
 from fastwrap._pipelines.api import Api
 from fastwrap._pipelines.envs import EnvMaker, Envs
+from fastwrap._pipelines.games import GameMaker
 from fastwrap._pipelines.kinds import one_of_each, runs_no_user_code
 from fastwrap._pipelines.planning import plan_layout
 from fastwrap._pipelines.recipes import Raw
@@ -61,6 +62,8 @@ def assemble(
     info_keywords: Sequence[str],
     statistics: Any,
     training: bool,
+    pad: bool,
+    agent_indicator: bool,
     autoreset_mode: str | AutoresetMode = AutoresetMode.SAME_STEP,
     **worker_options: Any,
 ) -> Any:
@@ -73,6 +76,7 @@ def assemble(
     recipe = recipe if record is None else saved.with_its_stages(recipe, record)
     _check_logging(api, recipe, log_dir, resume, keywords(info_keywords))
     inner, outer = _split(api, recipe, envs, wrapper, outer_wrapper)
+    games = GameMaker(wrapper, pad, agent_indicator)
     if envs.batched:
         _check_batched(envs.batched.name, layout, inner)
     given = frozenset(name for name, value in options.items() if value is not None)
@@ -81,7 +85,14 @@ def assemble(
     with restored_on_error(log_dir):
         folder = None if log_dir is None else LogFolder.prepare(log_dir, resume=resume)
         logs = {"folder": folder, "info_keywords": keywords(info_keywords)}
-        env = _start(api, recipe, envs, layout, mode, _fill(inner, Monitor, **logs))
+        env = _start(api, recipe, envs, layout, mode, _fill(inner, Monitor, **logs), games)
+        with closed_on_error(env):
+            if (schedule := schedule_of(env)) and schedule.engine.num_agents:
+                asked = {name: options.get(name) for name in ("flatten", "clip_actions")}
+                asked |= {"outer_wrapper": outer_wrapper, f"pipeline={pipeline!r}": True}
+                outer = games.on_batch(inner, outer, asked)
+            else:
+                games.check_is_not_needed()
         env._is_resumed = resume  # For the reporters that are put around it later.
         for stage in _fill(outer, Monitor, **logs):
             with closed_on_error(env):
@@ -124,14 +135,20 @@ def _fill(stages: Sequence[Stage], kind: type, **fields: Any) -> list[Stage]:
 
 
 def _start(
-    api: Api, recipe: Raw, envs: Envs, layout: Layout, mode: AutoresetMode, stages: list[Stage]
+    api: Api,
+    recipe: Raw,
+    envs: Envs,
+    layout: Layout,
+    mode: AutoresetMode,
+    stages: list[Stage],
+    games: GameMaker,
 ) -> Any:
     """The bare batch, whose envs have ``stages``."""
 
     def maker(index: int, own_stages: list[Stage]) -> EnvMaker:
         source, kwargs = envs[index]
         kwargs = {**recipe.env_kwargs(source, index), **kwargs}
-        return EnvMaker(index, source, kwargs, envs.seed, own_stages, api.in_env)
+        return EnvMaker(index, source, kwargs, envs.seed, own_stages, api.in_env, games)
 
     env: Any
     if envs.batched:
@@ -149,7 +166,8 @@ def _start(
         else:
             env = EngineVecEnv(env_fns, layout)
             env.seed(envs.seed)
-    if api.is_vector or envs.batched:  # Otherwise it is the first env's, which has been seeded.
+    # Otherwise it is the first env's, which has been seeded.
+    if api.is_vector or envs.batched or env._engine.num_agents:
         env.action_space.seed(envs.seed)
     return env
 

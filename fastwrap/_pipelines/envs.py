@@ -8,9 +8,12 @@ from typing import Any
 from fastwrap._chains.scores import NOT_THE_SCORE
 from fastwrap._checks import env_count, whole_number
 from fastwrap._errors import closed_on_error
+from fastwrap._games.parallel import is_pettingzoo
+from fastwrap._pipelines.games import GameMaker
 from fastwrap._pipelines.sources import EnvId, resolve
 from fastwrap._pipelines.stages import EachEnv, Stage
 from fastwrap._simulators.ale import Atari
+from fastwrap._simulators.old_gym import as_gymnasium
 from fastwrap._simulators.source import Source
 from fastwrap._types import Env
 
@@ -59,9 +62,14 @@ class EnvMaker:
     seed: int | None
     stages: Sequence[Stage]
     builders: Mapping[type, Any]
+    make_game: GameMaker
 
     def __call__(self) -> Env:
-        env = self._make_bare()
+        bare = self._make_bare()
+        if is_pettingzoo(bare):
+            with closed_on_error(bare):
+                return self.make_game(bare)
+        env = as_gymnasium(bare)
         for stage in self.stages:
             with closed_on_error(env):  # The traceback would keep its log open.
                 env = self._build(env, stage)
@@ -69,7 +77,9 @@ class EnvMaker:
             env.action_space.seed(self.seed + self.index)
         return env
 
-    def _make_bare(self) -> Env:
+    def _make_bare(self) -> Any:
+        if callable(self.source.target):
+            return self.source.target(**self.kwargs)
         if self.seed is not None and isinstance(self.source, Atari):
             return self.source.make_for_seed(self.seed + self.index, self.kwargs)
         return self.source.make(**self.kwargs)

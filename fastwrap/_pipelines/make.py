@@ -37,6 +37,8 @@ def make(
     close_timeout: float = CLOSE_TIMEOUT,
     spares: int = 0,
     worker_env: WorkerEnv = None,
+    pad: bool = False,
+    agent_indicator: bool = False,
     **options: Any,
 ) -> VecEnv:
     """A VecEnv with the usual pipeline for its kind of env, and with SB3's numbers.
@@ -48,6 +50,8 @@ def make(
     ----------
     env_id
         An id, ``"module:id"``, or a function that makes one env. Or a list with one for each env.
+        A function may make a PettingZoo parallel env. The batch then has a row for each agent of
+        each game, and ``num_envs`` counts the games.
     num_envs
         By default 1, or as many as a list in ``env_id`` or ``env_kwargs`` is for.
     seed
@@ -81,6 +85,10 @@ def make(
         As for SubprocVecEnv.
     spares
         How many spare envs to make besides the ``num_envs``; see SubprocVecEnv. Lists include them.
+    pad
+        True pads the observations and actions of a game's agents to one space.
+    agent_indicator
+        True adds to each agent's observation which one it is.
     **options
         The recipe's. For ``norm_obs`` and ``norm_reward``, None means True if the observations
         hold vectors. For ``clip_obs`` and ``clip_reward``, None limits normalised values to 10,
@@ -113,13 +121,15 @@ def make_vector(
     batch_size: int | None = None,
     ordered: bool = False,
     worker_env: WorkerEnv = None,
+    pad: bool = False,
+    agent_indicator: bool = False,
     **options: Any,
 ) -> AnyVectorEnv:
     """The twin of ``fastwrap.make``: a Gymnasium vector env, with Gymnasium's wrappers' numbers.
 
     Parameters
     ----------
-    env_id, num_envs, pipeline, env_kwargs, wrapper, outer_wrapper
+    env_id, num_envs, pipeline, env_kwargs, wrapper, outer_wrapper, pad, agent_indicator
         As for ``fastwrap.make``.
     log_dir, resume, info_keywords, statistics, training
         As for ``fastwrap.make``.

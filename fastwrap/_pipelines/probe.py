@@ -9,12 +9,14 @@ import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
+from typing import Any
 
 import numpy as np
 
 from fastwrap._engine import opengl
 from fastwrap._engine.sharing import watching_variables
 from fastwrap._engine.system import child_pids
+from fastwrap._games.game import Game
 from fastwrap._pipelines.luggage import Luggage
 from fastwrap._pipelines.tripwire import AboutToDraw, stopping_before_opengl
 from fastwrap._simulators import simulator_of
@@ -168,7 +170,8 @@ def _step_times(env: Env, most: int) -> list[float]:
             if ended:
                 env.reset()
             action, began = env.action_space.sample(), time.perf_counter()
-            ended = any(env.step(action)[2:4])
+            result: Any = env.step(action)
+            ended = any((result[0] if isinstance(env, Game) else result)[2:4])
             times.append(time.perf_counter() - began)
     return times
 

@@ -66,6 +66,8 @@ class Normalize(Stage):
     #: Whether a Dict's vectors count at any depth and in either API. Otherwise only a VecEnv's
     #: outermost ones switch the normalisers on.
     is_deep: bool = False
+    #: The names of entries that do not count as vectors.
+    left_alone: tuple[str, ...] = ()
     #: What to start from, and the settings that the user's options take precedence over.
     saved: Record | None = None
     given: frozenset[str] = frozenset()

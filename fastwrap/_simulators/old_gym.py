@@ -14,7 +14,8 @@ def as_gymnasium(env: Any) -> Env:
     if isinstance(env, gym.Env):
         return env
     if not any(cls.__module__ == "gym.core" for cls in type(env).__mro__):
-        raise TypeError(f"expected a gymnasium.Env; got {type(env).__name__}")
+        hint = ". fastwrap.make batches PettingZoo's games" * hasattr(env, "possible_agents")
+        raise TypeError(f"expected a gymnasium.Env; got {type(env).__name__}{hint}")
     shimmy = require("shimmy", "gym")
     # Gym 0.26 moved the seed into reset() at the same time as it took up five-tuple steps.
     takes_seed = "seed" in inspect.signature(type(env.unwrapped).reset).parameters
