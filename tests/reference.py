@@ -102,3 +102,22 @@ def patch(old, new):
     old, new = (np.pad(frame.ravel(), (0, -frame.size % 8)).view("<u8") for frame in (old, new))
     masks = np.packbits(np.pad(old != new, (0, -new.size % 64)), bitorder="little")
     return masks.tobytes() + new[old != new].tobytes()
+
+
+def sample(image, size, linear):
+    """SuperSuit's resize of an (H, W, C) image, in float32 throughout."""
+
+    def probes(length, count):
+        ratio = np.float32(length - linear) / np.float32(count)
+        places = (np.arange(count, dtype=np.float32) + np.float32(0.5)) * ratio
+        near = np.minimum(places.astype(int), length - 1)
+        return near, np.minimum(near + 1, length - 1), places - near.astype(np.float32)
+
+    (top, bottom, down), (left, right, across) = map(probes, image.shape[:2], size)
+    if not linear:
+        return image[top][:, left]
+    down, across = down[:, None, None], across[:, None]
+    scale = 255 if image.dtype == np.uint8 else 1
+    levels = image * np.float32(1 / scale)
+    rows = (1 - down) * levels[top] + down * levels[bottom]
+    return (scale * ((1 - across) * rows[:, left] + across * rows[:, right])).astype(image.dtype)

@@ -26,10 +26,10 @@ cdef void plan_probes(Probe* probes, Py_ssize_t count, Axis source, bint linear)
 
 cdef inline float between_rows(const Level* pixel, const Probe* row) noexcept nogil:
     cdef const uint8_t* at = <const uint8_t*>pixel
-    return (
-        row.near_weight * <float>(<const Level*>(at + row.near))[0]
-        + row.far_weight * <float>(<const Level*>(at + row.far))[0]
-    )
+    cdef float near = (<const Level*>(at + row.near))[0], far = (<const Level*>(at + row.far))[0]
+    if Level is uint8_t:  # Bytes are blended from 0 to 1.
+        near, far = near * <float>(1.0 / 255), far * <float>(1.0 / 255)
+    return row.near_weight * near + row.far_weight * far
 
 
 cdef void sample_plane(
@@ -38,15 +38,16 @@ cdef void sample_plane(
 ) noexcept nogil:
     """One channel of one image. ``step`` is the number of channels in ``dst``."""
     cdef Py_ssize_t x, y
+    cdef float scale = 255 if Level is uint8_t else 1
     cdef Probe row  # A copy, which the compiler need not read again after each byte is stored.
     for y in range(height):
         row = rows[y]
         if linear:
             for x in range(width):
-                dst[x * step] = <Level>(
+                dst[x * step] = <Level>(scale * (
                     columns[x].near_weight * between_rows(<Level*>(src + columns[x].near), &row)
                     + columns[x].far_weight * between_rows(<Level*>(src + columns[x].far), &row)
-                )
+                ))
         else:
             for x in range(width):
                 dst[x * step] = (<const Level*>(src + row.near + columns[x].near))[0]
