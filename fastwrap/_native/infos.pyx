@@ -66,14 +66,17 @@ cdef object new_column(key, value, Py_ssize_t count):
 
 
 cdef int widen(dict columns, key, value) except -1:
-    """Replace a column of whole numbers that would cut ``value`` by one that holds it."""
+    """Replace a column that would cut ``value``, or has another shape, by one that holds it."""
     column = columns[key]
-    if not is_plain_array(column) or cnp.PyArray_ISFLOAT(column) or cnp.PyArray_ISCOMPLEX(column):
-        return 0
-    typenum = cnp.PyArray_TYPE(value) if is_plain_array(value) else COLUMN_TYPENUMS.get(type(value))
-    if typenum is None or typenum == cnp.PyArray_TYPE(column):
+    if not is_plain_array(column):
         return 0
     if type(key) is str and key.startswith("_") and key[1:] in columns:  # The column is a mask.
+        return 0
+    if is_plain_array(value) and cnp.PyArray_SIZE(value) > 1 and not has_row_shape(value, column):
+        columns[key] = np.fromiter(column, object, len(column))
+        return 0
+    typenum = cnp.PyArray_TYPE(value) if is_plain_array(value) else COLUMN_TYPENUMS.get(type(value))
+    if typenum in (None, cnp.PyArray_TYPE(column)) or column.dtype.kind in "fc":
         return 0
     given = np.asarray(value)
     with np.errstate(invalid="ignore"):

@@ -110,6 +110,7 @@ class Saying(Counter):
         ([False, 3, True], np.int64),
         ([np.int8(1), 300], np.int64),
         ([np.zeros(2, int), np.full(2, 0.5)], np.float64),
+        ([np.ones(2), np.ones(3), np.zeros(2)], object),
         ([0, 2.0, True], np.int64),  # Nothing would be cut, so the type stays Gymnasium's.
     ],
 )
@@ -117,4 +118,4 @@ def test_a_column_widens_rather_than_cut_a_value(cls, values, dtype):
     with cls([partial(Saying, value) for value in values]) as env:
         env.reset()
         column = env.step(np.zeros(len(values), int))[-1]["said"]
-    assert column.dtype == dtype and np.array_equal(column, values)
+    assert column.dtype == dtype and all(map(np.array_equal, column, values))
