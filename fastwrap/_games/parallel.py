@@ -1,6 +1,7 @@
 """PettingZoo's parallel envs as games. PettingZoo itself is not imported."""
 
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from itertools import repeat
 from typing import Any
 
@@ -59,9 +60,12 @@ class ParallelGame(Game):
         self.metadata = getattr(env, "metadata", {})
         self._blanks = zeros(self.observation_space)
         self._latest: tuple[ByAgent, ByAgent] = {}, {}
+        # The last infos of the agents that have left, which their episodes' records are made of.
+        self._last_infos: dict[Any, Info] = {}
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> Any:
         observations, infos = self._latest = self.env.reset(seed=seed, options=options)
+        self._last_infos = {}
         seen = map(observations.get, self.possible_agents, self._blanks)
         return list(zip(seen, self._infos(infos, self.env.agents), strict=True))
 
@@ -76,6 +80,9 @@ class ParallelGame(Game):
         if is_over(present, terminations, truncations):
             flags = zip(*(last_flags(a, terminations, truncations) for a in agents), strict=True)
             present = present or acting  # Those that last until the end have not left.
+            infos = {**infos, **{a: x for a, x in self._last_infos.items() if a not in acting}}
+        elif left := acting.keys() - present if present != agents else ():
+            self._last_infos.update({agent: deepcopy(infos.get(agent, {})) for agent in left})
         seen = map(observations.get, agents, self._blanks)
         paid = map(rewards.get, agents, repeat(0))
         return list(zip(seen, paid, *flags, self._infos(infos, present), strict=False))

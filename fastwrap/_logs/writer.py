@@ -262,14 +262,17 @@ class EpisodeLog:
 
 
 def last_values(info: Info, info_keywords: Sequence[str]) -> Info:
-    """The entries of an episode's last info that were asked for."""
+    """The entries of an episode's last info that were asked for.
+
+    An agent that is not in its game may have none of them.
+    """
     for key in info_keywords:
-        if key not in info:
+        if key not in info and not info.get("agent_done"):
             raise KeyError(
                 f"the info keyword {key!r} is missing at the end of an episode; "
                 f"the info has {list(info)}"
             )
-    return {key: info[key] for key in info_keywords}
+    return {key: info.get(key) for key in info_keywords}
 
 
 def keywords(names: Sequence[str]) -> tuple[str, ...]:
