@@ -17,6 +17,7 @@ from fastwrap._transforms.moments import RunningMeanStd
 from fastwrap._transforms.normalize import by_key
 from fastwrap._types import Array, StrPath, VecEnvLike, VecStep
 from fastwrap._vec_env.base import VecEnvWrapper, map_terminals
+from fastwrap._vec_env.multi_agent import check_has_one_reward
 from fastwrap._vec_env.normalize_attributes import NormalizerAttributes
 
 _Self = TypeVar("_Self", bound="VecNormalize")
@@ -82,6 +83,7 @@ class VecNormalize(NormalizerAttributes):
         use_tf: bool = False,
         keep_integer_space: bool = False,
     ) -> None:
+        check_has_one_reward(venv, "VecNormalize")
         if use_tf:
             warnings.warn("use_tf has no effect: checkpoint state_dict() instead", stacklevel=2)
         self.training = training
