@@ -19,6 +19,7 @@ nav:
   - docs/curricula.md
   - docs/pytorch.md
   - docs/multi-agent.md
+  - docs/supersuit.md
   - docs/distributed.md
   - docs/experiments.md
   - docs/wrappers.md
