@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 NATIVE := setup.py fastwrap/_core.pyx $(wildcard fastwrap/_native/*.* fastwrap/_native/simd/*)
-BENCHMARKS := wrappers engine atari overlap caller chains footprint simulators training replay logs soak
+BENCHMARKS := wrappers engine atari overlap caller cameras games chains footprint simulators training replay logs soak
 
 .PHONY: demo test coverage lint docs sanitize bench clean
 
