@@ -79,7 +79,8 @@ def measure_caller(
 def caller_as_text(caller: dict[str, Any] | None) -> list[str]:
     sentence = (
         "With every env in a worker, the calling thread spends {microseconds:g} us on each env's "
-        "step, which caps it at about {most_steps_per_second:,} steps/s on any number of cores."
+        "step, which caps it at about {most_steps_per_second:,} steps/s on any number of cores. "
+        "A larger batch has a higher cap."
     )
     return [] if caller is None else [sentence.format(**caller)]
 
