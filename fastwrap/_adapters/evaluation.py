@@ -10,6 +10,7 @@ import gymnasium as gym
 from fastwrap._adapters.as_vec_env import to_vec_env
 from fastwrap._chains.normalizers import frozen
 from fastwrap._checks import whole_number
+from fastwrap._games.parallel import is_pettingzoo
 from fastwrap._logs.writer import keywords
 from fastwrap._spaces import Tree
 from fastwrap._vec_env.envs import DummyVecEnv
@@ -58,6 +59,8 @@ def evaluate(
         Its ``mean`` and ``std`` are those of the returns, and its ``infos`` has an array for each
         keyword. Lengths are the monitor's, so under ``make``'s Atari recipe they are frames.
     """
+    if is_pettingzoo(venv):
+        raise TypeError("a game is evaluated as a batch; give its function to fastwrap.make")
     listed = None if seeds is None else _checked(seeds, n_episodes)
     count = whole_number("n_episodes", n_episodes) if listed is None else len(listed)
     with frozen(venv), ExitStack() as stack:

@@ -25,6 +25,8 @@ def game_states(env: Any) -> Any:
         observations, the state of a game that has just been reset is that of its new episode.
     """
     engine = _schedule(env).engine
+    if not engine.num_agents:
+        raise TypeError("only a batch of multi-agent games has states")
     call = engine.send_call("method", engine.all, [("state", (), {})] * engine.num_envs)
     return _stacked(engine.results_of(call))
 

@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium import spaces
 
 from fastwrap._games.game import Game, PerAgent
-from fastwrap._spaces import zeros
-from fastwrap._types import Array, Info
+from fastwrap._spaces import Tree, zeros
+from fastwrap._types import Array, Info, Space
 
 #: In the info of an agent that is not in its game, while that goes on.
 LEFT = "agent_done"
@@ -40,6 +40,14 @@ def last_flags(agent: Any, terminations: ByAgent, truncations: ByAgent) -> tuple
     return bool(terminations.get(agent)) or not truncated, truncated
 
 
+def blank(space: Space) -> Any:
+    """What an agent observes that is not in its game: zeros, empty text, and the first choice."""
+    tree = Tree(space)
+    return tree.build(
+        ["" if isinstance(x, spaces.Text) else getattr(x, "start", zeros(x)) for x in tree.leaves]
+    )
+
+
 class ParallelGame(Game):
     """An agent that is not in the game observes zeros, is paid nothing, and takes no action."""
 
@@ -58,7 +66,7 @@ class ParallelGame(Game):
         self.row_space = self.observation_space[0]
         self.render_mode = getattr(env, "render_mode", None)
         self.metadata = getattr(env, "metadata", {})
-        self._blanks = zeros(self.observation_space)
+        self._blanks = blank(self.observation_space)
         self._latest: tuple[ByAgent, ByAgent] = {}, {}
         # The last infos of the agents that have left, which their episodes' records are made of.
         self._last_infos: dict[Any, Info] = {}
@@ -120,7 +128,8 @@ class MaskedGame(ParallelGame):
 
     def action_masks(self) -> PerAgent:
         """Any action will do for an agent that is not in the game. A padded action is illegal."""
-        present = set(self.env.agents)
+        infos = self._latest[1]
+        present = {agent for agent in self.env.agents if not infos.get(agent, {}).get(LEFT)}
         given, size = self._given_masks(), _mask_size(self.action_space[0])  # type: ignore[index]
         masks = np.ones((len(self.possible_agents), size), bool)
         for mask, agent in zip(masks, self.possible_agents, strict=True):

@@ -8,6 +8,7 @@ from typing import Any
 from fastwrap._checks import one_of
 from fastwrap._games.parallel import MASK, MaskedGame
 from fastwrap._pipelines.stages import ClipReward, Monitor, Normalize, Stage
+from fastwrap._spaces import is_channels_first
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,14 @@ class GameMaker:
             ss = importlib.import_module("fastwrap._supersuit.functions")  # It needs PettingZoo.
             env = ss.padded_where_unlike(env) if self.pad else env
             env = ss.agent_indicator_v0(env) if self.agent_indicator else env
-        return MaskedGame(env)
+        game = MaskedGame(env)
+        if self.agent_indicator and is_channels_first(game.row_space):
+            raise ValueError(
+                "agent_indicator=True adds planes to an image's last axis, but one of shape "
+                f"{game.row_space.shape} is taken to have its channels first. Observe a Dict with "
+                "the image in it, which gains a one-hot entry instead"
+            )
+        return game
 
     def check_is_not_needed(self) -> None:
         """For a batch whose envs are no games."""

@@ -214,10 +214,15 @@ def pad_action_space_v0(env: Any) -> Any:
 
 
 def padded_where_unlike(env: Any) -> Any:
-    pads = (env.observation_space, pad_observations_v0), (env.action_space, pad_action_space_v0)
-    for space_of, pad in pads:
-        first, *others = map(space_of, env.possible_agents)
-        env = env if all(space == first for space in others) else pad(env)
+    """For ``make``, which also keeps each agent's actions within its own bounds."""
+    observed, acted = (
+        list(map(space_of, env.possible_agents))
+        for space_of in (env.observation_space, env.action_space)
+    )
+    if observed.count(observed[0]) < len(observed):
+        env = pad_observations_v0(env)
+    if acted.count(acted[0]) < len(acted):
+        env = _shells(env).MapActions(env, AnyAgent(maps.unpad_within_bounds, maps.widest(acted)))
     return env
 
 

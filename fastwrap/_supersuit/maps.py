@@ -67,6 +67,8 @@ def indicate(space: Space, index: int, count: int) -> FrameMap:
     if isinstance(space, spaces.Dict) and INDICATOR not in space.spaces:
         entries = [*space.items(), (INDICATOR, spaces.Box(0, 1, (count,)))]
         return FrameMap(spaces.Dict(entries), partial(_with_entry, one_hot.astype(np.float32)))
+    if not isinstance(space, spaces.Box):
+        raise TypeError(f"an agent indicator needs a Box, a Discrete or a Dict; got {space}")
     given = box(space, 1, 2, 3)
     mark = 1 if np.isinf(given.high).any() else given.high.max()
     low, high = np.zeros(count), np.full(count, given.high.min())
@@ -105,6 +107,12 @@ def pad(space: Space, padded: Space) -> FrameMap:
 def unpad(space: Space, padded: Space) -> FrameMap:
     """Actions lose their trailing entries, and a choice past the last becomes the first."""
     return FrameMap(padded, _by_leaf(space, padded, _unpadding))
+
+
+def unpad_within_bounds(space: Space, padded: Space) -> FrameMap:
+    """As ``unpad``, and what lies beyond the agent's own bounds is clipped."""
+    unpadded, clip = unpad(space, padded).apply, _by_leaf(space, padded, _clipping)
+    return FrameMap(padded, unpadded).then(lambda _: FrameMap(padded, clip))
 
 
 def _of_bounds(space: spaces.Box, apply: Callable[[Any], Array]) -> FrameMap:
@@ -159,6 +167,10 @@ def _unpadding(space: Any, padded: Any) -> Callable[[Any], Any]:
     if isinstance(space, spaces.Discrete):
         return partial(_own_choice, int(space.start), int(space.n))
     return _same if space.shape == padded.shape else itemgetter(tuple(map(slice, space.shape)))
+
+
+def _clipping(space: Any, _padded: Any) -> Callable[[Any], Any]:
+    return methodcaller("clip", space.low, space.high) if isinstance(space, spaces.Box) else _same
 
 
 def _own_choice(start: int, count: int, choice: int) -> int:

@@ -5,8 +5,7 @@ from typing import Any
 from pettingzoo.utils.wrappers import BaseParallelWrapper
 
 from fastwrap._checks import alias
-from fastwrap._games.parallel import is_over, last_flags
-from fastwrap._spaces import zeros
+from fastwrap._games.parallel import LEFT, blank, is_over, last_flags
 from fastwrap._supersuit.agents import ByAgent, Plan, clipped, skip_length
 from fastwrap._traits import Trait
 from fastwrap._types import Info, Space
@@ -130,9 +129,9 @@ class BlackDeath(BaseParallelWrapper):
         result = env.step({agent: actions[agent] for agent in env.agents})
         observations, rewards, terminations, truncations, infos = result
         agents = self.agents = list(dict.fromkeys([*self.agents, *env.agents]))
+        infos = {**{a: {} if a in observations else {LEFT: True} for a in agents}, **infos}
         observations = self._observe(observations)
         rewards = {agent: rewards.get(agent, 0.0) for agent in agents}
-        infos = {**{agent: {} for agent in agents}, **infos}
         flags = dict.fromkeys(agents, (False, False))
         if is_over(env.agents, terminations, truncations):
             flags, self.agents = {a: last_flags(a, terminations, truncations) for a in agents}, []
@@ -141,4 +140,4 @@ class BlackDeath(BaseParallelWrapper):
 
     def _observe(self, given: Any) -> dict[Any, Any]:
         space_of = self.env.observation_space
-        return {a: given[a] if a in given else zeros(space_of(a)) for a in self.agents}
+        return {a: given[a] if a in given else blank(space_of(a)) for a in self.agents}

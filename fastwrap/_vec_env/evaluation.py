@@ -50,9 +50,16 @@ class Player:
         self._venv, self._info_keywords = venv, info_keywords
         self._act, self._scores = _actor(policy, venv, deterministic), Scores(venv)
         self._has_lives = has_lives(venv)
+        *_, base = layers(venv, "venv")
+        self._rows_per_env: int = own_attribute(base, "_rows_per_env") or 1
 
     def play(self, n_episodes: int) -> Evaluation:
         """In the order that they ended."""
+        if n_episodes % self._rows_per_env:
+            raise ValueError(
+                f"each game gives an episode for each of its {self._rows_per_env} agents, so "
+                f"n_episodes must be a multiple of that, or some would count more; got {n_episodes}"
+            )
         count, episodes = self._venv.num_envs, []
         owed = np.array([(n_episodes + row) // count for row in reversed(range(count))])
         unscored, endings = np.zeros(count, int), self._endings()
@@ -71,9 +78,7 @@ class Player:
 
         A game's seed gives an episode for each of its rows.
         """
-        *_, base = layers(self._venv, "venv")
-        width = own_attribute(base, "_rows_per_env") or 1
-        seeds = [seed for seed in seeds for _ in range(width)]
+        seeds = [seed for seed in seeds for _ in range(self._rows_per_env)]
         count, episodes = self._venv.num_envs, dict[int, list[Any]]()
         while waiting := [place for place in range(len(seeds)) if place not in episodes]:
             playing = dict(enumerate(waiting[:count]))

@@ -201,6 +201,68 @@ def test_action_masks_come_as_a_batch(make, place):
             env.step(masks.argmax(1))
 
 
+def test_masks_pass_through_black_death():
+    with fastwrap.make(partial(Cards, "info"), wrapper=ss.black_death_v3, pad=True) as venv:
+        venv.reset()
+        for _ in range(4):
+            infos = venv.step(fastwrap.action_masks(venv).argmax(1))[3]
+    assert [info.get("agent_done") for info in infos] == [True, None]
+
+
+class Given(Relay):
+    """Every agent observes ``seen``. Agent number ``n`` has ``n`` actions, from ``-n`` to ``n``."""
+
+    def __init__(self, space, seen=None):
+        super().__init__(lives=(1, 9))
+        self.space, self.seen = space, space.sample() if seen is None else seen
+
+    def observation_space(self, agent):
+        return self.space
+
+    def action_space(self, agent):
+        return spaces.Box(-self._number(agent), self._number(agent), (self._number(agent),))
+
+    def _observe(self, actions):
+        return dict.fromkeys(actions, self.seen), {a: {"took": x} for a, x in actions.items()}
+
+
+def test_padded_actions_and_an_absent_agents_observations_stay_in_their_spaces():
+    space = spaces.Dict(text=spaces.Text(9), level=spaces.Discrete(5, start=2))
+    with fastwrap.make(partial(Given, space, {"text": "go", "level": 4}), pad=True, **RAW) as venv:
+        venv.reset()
+        first, second = (venv.step(np.full((2, 2), 2.0)) for _ in range(2))
+    assert [info["took"].tolist() for info in first[3]] == [[1], [2, 2]]
+    assert {key: x.tolist() for key, x in second[0].items()} == {
+        "text": ["", "go"],
+        "level": [2, 4],
+    }
+
+
+@pytest.mark.parametrize(
+    ("use", "message"),
+    [
+        (lambda: fastwrap.evaluate(len, fastwrap.make(Relay, **RAW), 4), "multiple of"),
+        (lambda: fastwrap.evaluate(len, Relay(), 3), "fastwrap.make"),
+        (lambda: fastwrap.game_states(fastwrap.make("CartPole-v1")), "multi-agent"),
+    ],
+)
+def test_a_wrong_use_names_the_right_one(use, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        use()
+
+
+@pytest.mark.parametrize(
+    ("space", "message"),
+    [
+        (spaces.Box(0, 255, (3, 3, 3), np.uint8), "channels first"),
+        (spaces.MultiDiscrete([2, 2]), "indicator needs a Box"),
+    ],
+)
+def test_an_indicator_that_has_no_place_is_refused(space, message):
+    with pytest.raises(fastwrap.WorkerError, match=message):
+        fastwrap.make(partial(Given, space), pad=True, agent_indicator=True)
+
+
 def test_maskable_ppo_takes_only_legal_actions_and_the_mask_is_not_normalized():
     with fastwrap.make(Cards, 2, pad=True, agent_indicator=True, n_workers=0) as venv:
         assert venv.reset()["action_mask"].tolist() == [[1, 0, 0]] * 4

@@ -157,7 +157,7 @@ def test_black_death_gives_supersuits_bytes_until_the_games_real_end():
     assert_same(mine.reset(), peer.reset())
     actions = dict.fromkeys(mine.agents, 1)
     for _ in range(3):
-        assert_same(mine.step(actions), peer.step(actions), dtypes=False)
+        assert_same(mine.step(actions), peer.step(actions), ignore=["agent_done"], dtypes=False)
     observations, _, terminated, truncated, _ = mine.step(actions)
     assert not any(peer.step(actions)[2].values())
     assert (list(terminated.values()), list(truncated.values())) == ([1, 1, 0], [0, 0, 1])
