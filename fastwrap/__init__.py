@@ -26,6 +26,7 @@ from fastwrap._pipelines.factories import (
 )
 from fastwrap._pipelines.make import make
 from fastwrap._pipelines.retro import make_retro, wrap_deepmind_retro
+from fastwrap._snapshots.api import restore, snapshot
 from fastwrap._transforms.moments import RunningMeanStd, update_mean_var_count_from_moments
 from fastwrap._types import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 from fastwrap._vec_env.base import VecEnv, VecEnvObservationWrapper, VecEnvWrapper
@@ -89,6 +90,7 @@ from fastwrap._wrappers.frames import (
 from fastwrap._wrappers.monitor import Monitor
 from fastwrap._wrappers.rewards import AllowBacktracking, ClipRewardEnv, RewardScaler
 from fastwrap._wrappers.skipping import ActionChunk, MaxAndSkipEnv, SkipWrapper, StochasticFrameSkip
+from fastwrap._wrappers.snapshots import RecordForSnapshots
 from fastwrap._wrappers.stacking import FrameStack, LazyFrames, PartialFrameStack
 from fastwrap.results_plotter import (
     EPISODES_WINDOW,
@@ -139,6 +141,7 @@ __all__ = [
     "PartialFrameStack",
     "PreprocessImage",
     "ProcessFrame84",
+    "RecordForSnapshots",
     "ResultsWriter",
     "RewardScaler",
     "Rgb2gray",
@@ -200,8 +203,10 @@ __all__ = [
     "patch",
     "plot_curves",
     "plot_results",
+    "restore",
     "results_plotter",
     "rolling_window",
+    "snapshot",
     "sync_envs_normalization",
     "tile_images",
     "ts2xy",

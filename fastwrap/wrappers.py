@@ -49,6 +49,7 @@ from fastwrap._wrappers.skipping import (
     SkipWrapper,
     StochasticFrameSkip,
 )
+from fastwrap._wrappers.snapshots import RecordForSnapshots
 from fastwrap._wrappers.stacking import (
     FrameStack,
     FrameStackObservation,
@@ -88,6 +89,7 @@ __all__ = [
     "PreprocessImage",
     "ProcessFrame84",
     "RecordEpisodeStatistics",
+    "RecordForSnapshots",
     "ResizeObservation",
     "RewardScaler",
     "Rgb2gray",

@@ -54,12 +54,20 @@ class Buffers:
         numeric = [column for column in columns if not column.dtype.hasobject]
         self.backup = _core.Backup(numeric, spare[:-1], spare[-1]) if has_backup else None
         flat = [x.reshape(math.prod(leading), *x.shape[2:]) for x in columns]
-        self.rewards, self.terminated, self.truncated, *self.observations = flat
+        self.rewards, self.terminated, self.truncated, *self.observations = self._columns = flat
         self._objects = [column for column in self.observations if column.dtype == object]
         self.has_objects = bool(self._objects)
 
     def rows_of(self, env: int) -> range:
         return range(env * self.rows_per_env, (env + 1) * self.rows_per_env)
+
+    def rows(self, env: int) -> list[Array]:
+        """A copy of an env's latest result. ``set_rows`` takes it back."""
+        return [column[self.rows_of(env)] for column in self._columns]
+
+    def set_rows(self, env: int, rows: list[Array]) -> None:
+        for column, values in zip(self._columns, rows, strict=True):
+            column[self.rows_of(env)] = values
 
     def objects(self, envs: list[int]) -> list[list[Any]]:
         """The values in the rows of these envs that other processes cannot see, by env."""

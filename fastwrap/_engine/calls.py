@@ -44,6 +44,8 @@ CALLS: dict[str, Callable[..., Any]] = {
     "settings": settings_behind,
 }
 
+#: The commands of snapshots, which the runner carries out. Each answers a refusal with text.
+SAVE, CHECK, RESTORE = SNAPSHOT_COMMANDS = "save", "check_snapshot", "restore"
 #: The command that gives an env the options for its automatic resets. The runner keeps those.
 SET_OPTIONS = "set_options"
 #: The commands that a replacement is given again. The last argument of each is the value.

@@ -14,6 +14,7 @@ from fastwrap._engine.engine import INTERRUPTED, RESETTING, STEPPING, BusyError,
 from fastwrap._engine.layout import Layout
 from fastwrap._engine.messages import Convention
 from fastwrap._engine.schedule import Schedule
+from fastwrap._saving import Saving
 from fastwrap._types import EnvFactory, Info
 
 # A reply is for a whole request. More requests give finer turns, but each costs some microseconds.
@@ -32,6 +33,8 @@ class PartialBatches(Schedule):
 
     If ``ordered``, each run of ``size`` ids is a fixed group, and groups return in the order sent.
     """
+
+    _saving = Saving(unsaved=("_per_request",))  # It depends on the workers.
 
     def __init__(
         self,

@@ -12,7 +12,7 @@ import gymnasium as gym
 from fastwrap import _core
 from fastwrap._chains.reading import chain_in_env
 from fastwrap._engine import shelves
-from fastwrap._engine.calls import CALLS, SET_OPTIONS, SETTERS
+from fastwrap._engine.calls import CALLS, CHECK, SAVE, SET_OPTIONS, SETTERS, SNAPSHOT_COMMANDS
 from fastwrap._engine.messages import (
     Answered,
     Attach,
@@ -30,7 +30,9 @@ from fastwrap._engine.sharing import ContextWatch, watching_variables
 from fastwrap._games.game import Game, agents_of
 from fastwrap._layers import layers
 from fastwrap._logs.writer import resuming_logs
+from fastwrap._saving import InexactError
 from fastwrap._simulators.old_gym import as_gymnasium
+from fastwrap._state import packing
 from fastwrap._types import Array, Env, EnvFactory, Info
 
 
@@ -101,9 +103,27 @@ class Runner:
         if command == SET_OPTIONS:
             (self._stepper.default_options[env_id],) = arguments
             return None
+        if command in SNAPSHOT_COMMANDS:
+            try:
+                return self._for_snapshot(command, env_id, *arguments)
+            except InexactError as error:  # The env has done nothing wrong.
+                return str(error)
         if command not in SETTERS:
             self._stepper.make_ready(env_id)
         return CALLS[command](self.envs[self._places[env_id]], *arguments)
+
+    def _for_snapshot(self, command: str, env_id: int, data: bytes = b"", rows: Any = None) -> Any:
+        stepper = self._stepper
+        root: Info = {"env": self.envs[self._places[env_id]], "loss": stepper.loss_of(env_id)}
+        if command == SAVE:
+            return packing.dumps(root), stepper.default_options.get(env_id)
+        commit, differences = packing.prepare(root, data)
+        if command == CHECK:
+            return differences
+        commit()
+        stepper.set_loss(env_id, *root["loss"])
+        self._attach.buffers.set_rows(env_id, rows)
+        return None
 
     def _reset_keywords(self, env_id: int, seed: int | None, options: Info | None) -> Info:
         env, always = self.envs[self._places[env_id]], self._attach.convention.reset_keywords

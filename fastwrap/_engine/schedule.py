@@ -6,11 +6,14 @@ from typing import Any
 from fastwrap._core import Batch, State, rows_where
 from fastwrap._engine.calls import SET_OPTIONS
 from fastwrap._engine.engine import RESETTING, STEPPING, Engine, PendingCall
+from fastwrap._engine.saving import SCHEDULE
 from fastwrap._types import Info
 
 
 class Schedule:
     """What all have in common. A ``send_`` method starts envs, and ``finish`` gives results."""
+
+    _saving = SCHEDULE
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine

@@ -14,6 +14,7 @@ from fastwrap._engine.engine import RESETTING, STEPPING, Engine, PendingCall
 from fastwrap._engine.layout import Layout
 from fastwrap._engine.messages import Convention
 from fastwrap._engine.schedule import LockStep
+from fastwrap._saving import Saving
 from fastwrap._types import EnvFactory, Info
 
 
@@ -43,6 +44,8 @@ class Spares(LockStep):
 
     The head of the queue takes the row, ready or not. So results never depend on timing.
     """
+
+    _saving = Saving(unsaved=("_background_calls",))
 
     def __init__(self, engine: Engine, count: int) -> None:
         super().__init__(engine)

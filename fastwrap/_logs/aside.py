@@ -36,6 +36,17 @@ def set_aside(logs: Iterable[str]) -> str | None:
     return target
 
 
+def keep_rows(log: str, data: bytes) -> None:
+    """Write rows that are to leave ``log`` to the first subfolder that has no log of that name."""
+    folder, name = os.path.split(log)
+    for number in itertools.count(1):
+        subfolder = Path(folder, f"{_SET_ASIDE}{number}")
+        subfolder.mkdir(exist_ok=True)
+        with suppress(FileExistsError), open(subfolder / name, "xb") as file:
+            file.write(data)
+            return
+
+
 @contextmanager
 def restored_on_error(path: StrPath | None) -> Iterator[None]:
     """If the block fails, remove the logs that it began in ``path``, and put the others back."""

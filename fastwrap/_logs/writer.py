@@ -8,13 +8,14 @@ import os
 import re
 import time
 import warnings
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from fastwrap._logs import locks
-from fastwrap._logs.aside import set_aside
+from fastwrap._logs.aside import keep_rows, set_aside
 from fastwrap._logs.format import (
     COLUMNS,
     ESCAPE,
@@ -26,9 +27,13 @@ from fastwrap._logs.format import (
     to_cell,
 )
 from fastwrap._logs.progress import read_progress
+from fastwrap._saving import Saving
 from fastwrap._types import Info, StrPath
 
 T = TypeVar("T")
+
+# A log is known by its length and so many of its last bytes, whose times no other has.
+_MARK_BYTES = 4096
 
 # Monitors open their logs deep inside env factories, where no argument reaches.
 _paused: ContextVar[float | None] = ContextVar("paused", default=None)
@@ -99,7 +104,7 @@ class ResultsWriter:
         self._owner = os.getpid()
         #: Where the row that is being written starts and stops in the file.
         self._unfinished: tuple[int, int] | None = None
-        resume = _paused.get() is not None or not override_existing
+        resume = self._is_resumed = _paused.get() is not None or not override_existing
         wanted = _log_path(filename)
         self._open(wanted, resume=resume)
         try:
@@ -139,6 +144,31 @@ class ResultsWriter:
         if not self.file_handler.closed and os.getpid() == self._owner:
             locks.release(self.file_handler)
         self.file_handler.close()
+
+    def _mark(self, size: int | None = None) -> tuple[int, int]:
+        """What tells the log as it is now, or as it was at ``size`` bytes, from any other."""
+        size = self._file_size() if size is None else size
+        self.file_handler.seek(start := max(0, size - _MARK_BYTES))
+        return size, zlib.crc32(self.file_handler.read(size - start))
+
+    def _go_back_to(self, mark: tuple[int, int]) -> None:
+        """If the log was resumed, set aside the rows that came after ``mark``."""
+        if not self._is_resumed or self.file_handler.closed:
+            return
+        self.file_handler.seek(0)
+        data, (size, _) = self.file_handler.readall(), mark
+        preamble = b"".join(data.splitlines(keepends=True)[:2])
+        if self._mark(size) != mark:
+            warnings.warn(
+                f"{self.path} is not the log that the snapshot was taken with, or has lost rows. "
+                "It goes on from its end",
+                stacklevel=2,
+            )
+        elif size < len(data):
+            keep_rows(self.path, preamble + data[size:])
+            self.file_handler.truncate(size)
+
+    _saving = Saving(only=(), save=_mark, load=_go_back_to)
 
     def _open(self, wanted: str, *, resume: bool) -> None:
         """Open and lock ``wanted``, or else the first free name beside it."""
@@ -255,6 +285,20 @@ class EpisodeLog:
         if self.results_writer is not None:
             self.results_writer.write_row(record)
         return record
+
+    def _save_log(self) -> tuple[int, int] | None:
+        writer = self.results_writer
+        is_open = isinstance(writer, ResultsWriter) and not writer.file_handler.closed
+        return writer._mark() if writer and is_open else None
+
+    def _load_log(self, mark: tuple[int, int] | None) -> None:
+        if mark is not None and isinstance(self.results_writer, ResultsWriter):
+            self.results_writer._go_back_to(mark)
+
+    # The restored pipeline may have a log where the first had none, or the other way round.
+    _saving = Saving(
+        unsaved=("results_writer",), clocks={"t_start": time.time}, save=_save_log, load=_load_log
+    )
 
     def _close_log(self) -> None:
         if self.results_writer is not None:

@@ -98,8 +98,11 @@ cdef class FrameRing:
 
     cdef int clear(self) except -1:
         history = np.array([0, 0, *range(self.depth + 1)], np.int32)
-        self.histories = np.tile(history, (self.count, 1))
-        self.frames = np.zeros((self.count, self.depth + 1, self.size), np.uint8)
+        shape = self.count, self.depth + 1, self.size
+        if self.frames is None or shape_of(self.frames) != shape:  # Workers may share the old.
+            self.histories = np.empty((self.count, len(history)), np.int32)
+            self.frames = np.zeros(shape, np.uint8)
+        self.histories[:], self.proposal = history, None
         return 0
 
     def __reduce__(self):

@@ -108,6 +108,15 @@ cdef class Stepper:
         self.lost, self.unready = set(self.ids), set(self.ids)
         self.seeds = dict(zip(self.ids, seeds))
 
+    def loss_of(self, env_id):
+        """What is still to come of a restart, for a snapshot. ``set_loss`` takes it back."""
+        return env_id in self.lost, env_id in self.unready, self.seeds.get(env_id)
+
+    def set_loss(self, env_id, is_lost, is_unready, seed):
+        self.lost = self.lost | {env_id} if is_lost else self.lost - {env_id}
+        self.unready = self.unready | {env_id} if is_unready else self.unready - {env_id}
+        self.seeds[env_id] = seed
+
     def make_ready(self, env_id):
         """Reset a lost env ahead of time, so that it can answer a call such as ``render``.
 

@@ -64,13 +64,14 @@ def assemble(
     training: bool,
     pad: bool,
     agent_indicator: bool,
+    snapshots: bool,
     autoreset_mode: str | AutoresetMode = AutoresetMode.SAME_STEP,
     **worker_options: Any,
 ) -> Any:
     """Every argument is checked before any env is made or any log is moved."""
     layout, mode = Layout(**worker_options), AutoresetMode(autoreset_mode)
     one_of("training", training, True, False)
-    envs = Envs(env_id, num_envs, env_kwargs, seed, layout.spares)
+    envs = Envs(env_id, num_envs, env_kwargs, seed, layout.spares, snapshots)
     recipe = catalog.choose(pipeline, envs.usual_recipe(pipeline), options, vector=api.is_vector)
     record = None if statistics is None else saved.read(statistics)
     recipe = recipe if record is None else saved.with_its_stages(recipe, record)
@@ -148,7 +149,9 @@ def _start(
     def maker(index: int, own_stages: list[Stage]) -> EnvMaker:
         source, kwargs = envs[index]
         kwargs = {**recipe.env_kwargs(source, index), **kwargs}
-        return EnvMaker(index, source, kwargs, envs.seed, own_stages, api.in_env, games)
+        return EnvMaker(
+            index, source, kwargs, envs.seed, own_stages, api.in_env, games, envs.records
+        )
 
     env: Any
     if envs.batched:

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from fastwrap._chains.scores import NOT_THE_SCORE
-from fastwrap._checks import env_count, whole_number
+from fastwrap._checks import env_count, one_of, whole_number
 from fastwrap._errors import closed_on_error
 from fastwrap._games.parallel import is_pettingzoo
 from fastwrap._pipelines.games import GameMaker
 from fastwrap._pipelines.sources import EnvId, resolve
 from fastwrap._pipelines.stages import EachEnv, Stage
+from fastwrap._simulators import record_for_snapshots
 from fastwrap._simulators.ale import Atari
 from fastwrap._simulators.old_gym import as_gymnasium
 from fastwrap._simulators.source import Source
@@ -28,7 +29,9 @@ class Envs:
         env_kwargs: Any,
         seed: int | None,
         spares: int,
+        snapshots: bool = False,
     ) -> None:
+        self.records = one_of("snapshots", snapshots, True, False)
         self.seed = None if seed is None else whole_number("seed", seed, 0)
         #: How many there are, spares included.
         self.count = _count({"env_id": env_id, "env_kwargs": env_kwargs}, num_envs, spares)
@@ -40,6 +43,8 @@ class Envs:
             raise ValueError(
                 f"{self.batched.name} makes a batch of like envs, so it takes no lists"
             )
+        if self.batched and snapshots:
+            raise ValueError(f"{self.batched.name} does not show its envs' state to snapshots")
 
     def __getitem__(self, index: int) -> tuple[Source, dict[str, Any]]:
         return self.sources[index % len(self.sources)], self.kwargs[index % len(self.kwargs)]
@@ -63,6 +68,7 @@ class EnvMaker:
     stages: Sequence[Stage]
     builders: Mapping[type, Any]
     make_game: GameMaker
+    records: bool = False
 
     def __call__(self) -> Env:
         bare = self._make_bare()
@@ -70,6 +76,8 @@ class EnvMaker:
             with closed_on_error(bare):
                 return self.make_game(bare)
         env = as_gymnasium(bare)
+        if self.records:
+            record_for_snapshots(env)
         for stage in self.stages:
             with closed_on_error(env):  # The traceback would keep its log open.
                 env = self._build(env, stage)

@@ -39,6 +39,7 @@ def make(
     worker_env: WorkerEnv = None,
     pad: bool = False,
     agent_indicator: bool = False,
+    snapshots: bool = False,
     **options: Any,
 ) -> VecEnv:
     """A VecEnv with the usual pipeline for its kind of env, and with SB3's numbers.
@@ -89,6 +90,8 @@ def make(
         True pads the observations and actions of a game's agents to one space.
     agent_indicator
         True adds to each agent's observation which one it is.
+    snapshots
+        True turns on whatever recording the simulator needs for ``fastwrap.snapshot``.
     **options
         The recipe's. For ``norm_obs`` and ``norm_reward``, None means True if the observations
         hold vectors. For ``clip_obs`` and ``clip_reward``, None limits normalised values to 10,
@@ -123,6 +126,7 @@ def make_vector(
     worker_env: WorkerEnv = None,
     pad: bool = False,
     agent_indicator: bool = False,
+    snapshots: bool = False,
     **options: Any,
 ) -> AnyVectorEnv:
     """The twin of ``fastwrap.make``: a Gymnasium vector env, with Gymnasium's wrappers' numbers.
@@ -131,7 +135,7 @@ def make_vector(
     ----------
     env_id, num_envs, pipeline, env_kwargs, wrapper, outer_wrapper, pad, agent_indicator
         As for ``fastwrap.make``.
-    log_dir, resume, info_keywords, statistics, training
+    log_dir, resume, info_keywords, statistics, training, snapshots
         As for ``fastwrap.make``.
     n_workers, timeout, restart, start_method, close_timeout, spares, worker_env
         As for ``fastwrap.make``.

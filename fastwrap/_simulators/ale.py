@@ -8,13 +8,15 @@ import importlib.util
 import re
 import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from gymnasium.vector import VectorEnv
 from numpy.lib import NumpyVersion
 
 from fastwrap._checks import require
+from fastwrap._saving import Saving
 from fastwrap._simulators import ale_loading
+from fastwrap._simulators.ale_journal import ATARI_ENV, RecordingALE
 from fastwrap._simulators.source import Needs, Source
 from fastwrap._traits import Trait
 from fastwrap._types import Env, Info, Mask
@@ -36,6 +38,10 @@ _INFO_KEYS = ["lives", "episode_frame_number", "frame_number"]
 class Atari(Source):
     name, package = "atari", "ale_py"
     needs = Needs(3e-4)
+    saving: ClassVar[dict[str, Saving]] = {
+        "ale_py.env:AtariEnv": ATARI_ENV,
+        "ale_py.vector_env:AtariVectorEnv": Saving(refusal="it does not show its games' states"),
+    }
 
     @classmethod
     def find(cls, module: str, name: str) -> None:
@@ -46,6 +52,11 @@ class Atari(Source):
     @classmethod
     def traits_of(cls, env: Any) -> Trait:
         return Trait.OPAQUE.when(isinstance(env, VectorEnv))
+
+    @staticmethod
+    def record(env: Any) -> None:
+        if type(env.ale) is not RecordingALE:
+            env.ale = RecordingALE(env.ale)
 
     def make_for_seed(self, seed: int, kwargs: Mapping[str, Any]) -> Env:
         """``make``, but quicker to reach its first observation if that reset has this seed."""

@@ -2,12 +2,13 @@
 
 import secrets
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from fastwrap._checks import require
 from fastwrap._layers import is_from
+from fastwrap._saving import Saving
 from fastwrap._simulators.source import Source, check_known
 from fastwrap._traits import Trait
 from fastwrap._types import Array, Info, Mask
@@ -15,6 +16,9 @@ from fastwrap._types import Array, Info, Mask
 
 class EnvPool(Source):
     name, package, is_batched = "envpool", "envpool", True
+    saving: ClassVar[dict[str, Saving]] = {
+        package: Saving(refusal="EnvPool does not show the state of its envs")
+    }
 
     @classmethod
     def find(cls, module: str, name: str) -> Source | None:

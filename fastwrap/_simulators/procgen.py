@@ -2,14 +2,18 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from fastwrap._checks import require
+from fastwrap._saving import Saving
 from fastwrap._simulators.source import Source, check_known
 
 
 class Procgen(Source):
     name, package, is_batched, screen_key = "procgen", "procgen", True, "rgb"
+    saving: ClassVar[dict[str, Saving]] = {
+        package: Saving(refusal="Procgen does not show the state of its envs")
+    }
 
     @classmethod
     def find(cls, module: str, name: str) -> Source | None:

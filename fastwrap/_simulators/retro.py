@@ -2,9 +2,10 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from fastwrap._checks import require
+from fastwrap._saving import Saving
 from fastwrap._simulators.old_gym import as_gymnasium
 from fastwrap._simulators.source import Needs, Source, check_known
 from fastwrap._types import Env
@@ -15,6 +16,12 @@ _ID = re.compile(
 )
 
 
+def _load(env: Any, state: bytes) -> None:
+    env.em.set_state(state)
+    env.data.reset()  # Rewards are differences, and the first must be from these values.
+    env.data.update_ram()
+
+
 @dataclass(frozen=True)
 class Retro(Source):
     #: The folders of the caller's own integrations, of which a worker has not been told.
@@ -22,6 +29,13 @@ class Retro(Source):
 
     name, package = "retro", "stable_retro"
     needs = Needs(3e-4, own_process=True)
+    saving: ClassVar[dict[str, Saving]] = {
+        "stable_retro.retro_env:RetroEnv": Saving(
+            unsaved=("em", "data", "viewer", "movie", "movie_path"),
+            save=lambda env: env.em.get_state(),
+            load=_load,
+        )
+    }
 
     @classmethod
     def find(cls, module: str, name: str) -> Source | None:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
+from fastwrap._saving import Saving
 from fastwrap._simulators.old_gym import as_gymnasium
 from fastwrap._traits import Trait
 from fastwrap._types import Env
@@ -47,6 +48,8 @@ class Source:
     is_batched: ClassVar[bool] = False
     #: The entry that holds the screen, if observations are a Dict.
     screen_key: ClassVar[str | None] = None
+    #: How snapshots save its classes, by module and class, or by package.
+    saving: ClassVar[dict[str, Saving]] = {}
 
     @classmethod
     def find(cls, module: str, name: str) -> "Source | None":
@@ -64,6 +67,10 @@ class Source:
     def traits_of(cls, env: Any) -> Trait:
         """What one of its own envs, or batches, does to lives and rewards."""
         return Trait.NONE
+
+    @staticmethod
+    def record(env: Any) -> None:
+        """Start whatever recording snapshots of one of its own envs need."""
 
     @property
     def is_gymnasiums(self) -> bool:

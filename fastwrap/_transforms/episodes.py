@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastwrap import _core
+from fastwrap._saving import Saving
 from fastwrap._types import Array, Info, Mask
 
 
@@ -16,6 +17,8 @@ class EpisodeTracker:
 
     Sums are kept in float64 and int64, and are reported as the two ``types``.
     """
+
+    _saving = Saving(clocks={"start_times": time.perf_counter})
 
     def __init__(
         self,

@@ -10,6 +10,7 @@ from gymnasium.vector.utils import batch_space
 from fastwrap import _core
 from fastwrap._checks import whole_number
 from fastwrap._keys import Entries, Keys, naming
+from fastwrap._saving import Saving
 from fastwrap._spaces import Tree, box_like, is_array, shape_of, zeros
 from fastwrap._types import Array, Mask, Space
 
@@ -22,6 +23,8 @@ class Stacker:
     None repeats that first one. Every stack is the caller's own. Entries that ``keys`` leaves out
     are passed through.
     """
+
+    _saving = Saving(unsaved=("push",))
 
     def __init__(
         self,
@@ -67,6 +70,17 @@ class Stacker:
             ring.trusts_workers = offer is not None
             if offer is not None:
                 offer(ring, part)
+
+    def delegate_later(self, offer: Callable[[_core.FrameRing, Array], None] | None) -> None:
+        """``delegate`` after the next ``push``, for a restored run, which has no reset to do it."""
+
+        def push_and_delegate(batch: Any, *arguments: Any) -> Any:
+            del vars(self)["push"]
+            stacks = self.push(batch, *arguments)
+            self.delegate(batch, offer)
+            return stacks
+
+        vars(self)["push"] = push_and_delegate
 
     def finish(self, row: int, final: Any) -> Any:
         """The stack that ends one env's episode with ``final``. Call it before ``push``."""

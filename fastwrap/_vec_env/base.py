@@ -13,6 +13,7 @@ from fastwrap import _core
 from fastwrap._chains.normalizers import normalizers
 from fastwrap._layers import layers, own_attribute
 from fastwrap._logs.video import tile_images
+from fastwrap._saving import Saving
 from fastwrap._sb3 import VecEnvTwin
 from fastwrap._spaces import Tree, describe, modernize
 from fastwrap._statistics.chain import VecEnvChain, is_ours, stands_in
@@ -50,6 +51,7 @@ class VecEnv(VecEnvTwin, VecEnvChain, ABC):
     render_mode: str | None = None
     #: In a batch of games, a run of so many rows shares one seed and one picture.
     _rows_per_env = 1
+    _saving = Saving(unsaved=("closed", "metadata", "render_mode", "viewer"))
 
     def __init__(self, num_envs: int, observation_space: Any, action_space: Any) -> None:
         self.num_envs = num_envs

@@ -12,6 +12,7 @@ from fastwrap._engine.messages import Convention
 from fastwrap._engine.schedule import LockStep
 from fastwrap._engine.spares import lock_step
 from fastwrap._errors import AlreadySteppingError, NotSteppingError, closed_on_error
+from fastwrap._saving import Saving
 from fastwrap._sb3 import class_key
 from fastwrap._types import Array, Env, EnvFactory, Info, Space, VecStep
 from fastwrap._vec_env.base import Indices, VecEnv
@@ -25,6 +26,7 @@ class EngineVecEnv(VecEnv):
 
     _convention = _SB3
     _has_wide_rewards = False
+    _saving = Saving(unsaved=("_engine", "_convention", "_step_buffers", "buf_obs"))
 
     def __init__(self, env_fns: Iterable[EnvFactory], layout: Layout) -> None:
         self._schedule, spaces = self._start_envs(env_fns, layout)

@@ -12,6 +12,7 @@ from fastwrap._chains.stacking import workers_under
 from fastwrap._checks import UNSET, Fallback, alias, either
 from fastwrap._errors import ChannelsOrderError
 from fastwrap._keys import Keys
+from fastwrap._saving import Saving
 from fastwrap._spaces import is_channels_first, modernize, shape_of, zeros
 from fastwrap._transforms.stack import Stacker
 from fastwrap._types import Array, Info, Space, VecEnvLike, VecStep
@@ -201,6 +202,12 @@ class VecFrameStack(StatefulVecEnvWrapper):
         if type(self.stacked_obs) is StackedObservations:
             self.stacked_obs._stacker.delegate(observations, workers_under(self, "venv"))
         return stacks
+
+    def _after_restore(self) -> None:
+        if type(self.stacked_obs) is StackedObservations:
+            self.stacked_obs._stacker.delegate_later(workers_under(self, "venv"))
+
+    _saving = Saving(after=_after_restore)
 
     def _after_step(
         self, observations: Any, rewards: Array, dones: Array, infos: list[Info]

@@ -13,6 +13,7 @@ from fastwrap._chains.reading import has_lives
 from fastwrap._checks import alias, not_negative, one_of, positive, whole_number
 from fastwrap._layers import layers
 from fastwrap._logs.video import FORMATS, VideoFile, as_picture, ffmpeg_path, tile_images
+from fastwrap._saving import Saving
 from fastwrap._sb3 import find_layer
 from fastwrap._spaces import Tree, shape_of
 from fastwrap._types import Array, Info, StrPath, VecEnvLike, VecStep
@@ -59,6 +60,7 @@ class VecVideoRecorder(VecEnvWrapper):
     """
 
     env = alias("venv")
+    _saving = Saving(unsaved=("video_folder", "_files", "_began", "_written", "_latest"))
 
     def __init__(
         self,

@@ -19,6 +19,7 @@ from fastwrap._engine.overlap import start_schedule
 from fastwrap._engine.partial import PartialBatches
 from fastwrap._engine.schedule import LockStep
 from fastwrap._errors import closed_on_error
+from fastwrap._saving import Saving
 from fastwrap._statistics.chain import VectorChain
 from fastwrap._types import EnvFactory, Info, Reset, Space, VectorStep
 from fastwrap._vector.base import Closing, split_reset_mask
@@ -34,6 +35,7 @@ class EngineVectorEnv(Closing, VectorChain, VectorEnv[Any, Any, Any]):
     _convention = Convention("", reset_keywords=("seed", "options"))
     #: How often results have been taken. By this a wrapper can tell that it has missed some.
     _moves = 0
+    _saving = Saving(unsaved=("_engine", "_call", "copy"))
 
     def __init__(
         self,

@@ -11,6 +11,7 @@ from gymnasium.wrappers import vector as theirs
 from fastwrap._chains.stacking import workers_under
 from fastwrap._checks import alias
 from fastwrap._keys import Entries, Keys
+from fastwrap._saving import Saving
 from fastwrap._spaces import Tree
 from fastwrap._statistics.chain import VectorChain
 from fastwrap._transforms import frames
@@ -145,6 +146,7 @@ class FrameStackObservation(GuardedWrapper):
         self._observe_space(self._stacker.space)
 
     update_running_mean = alias("training")
+    _saving = Saving(after=lambda self: self._stacker.delegate_later(workers_under(self, "env")))
 
     def _after_load(self) -> None:
         keys = None if self._tree.is_leaf else self._stacker.entries.paths

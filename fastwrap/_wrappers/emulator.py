@@ -7,6 +7,7 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 
 from fastwrap import _core
 from fastwrap._layers import layers
+from fastwrap._saving import Saving
 from fastwrap._simulators.ale import plain_actions
 from fastwrap._types import Env, Info
 from fastwrap._wrappers.base import FrameHook
@@ -78,5 +79,21 @@ class FusedStep:
         self.screens.restart()
         return True
 
+    def resume(self, env: Env) -> None:
+        """Call after a restore. A step pools only frames that it plays, and the one on screen."""
+        self.emulator = None
+        if vars(self).pop("_was_playing"):
+            self.begin(env)
+
+    _saving = Saving(
+        only=(),
+        save=lambda self: self.emulator is not None,
+        load=lambda self, was_playing: setattr(self, "_was_playing", was_playing),
+    )
+
     def __getstate__(self) -> dict[str, Any]:
         return {"_ale_gray": self._ale_gray, "emulator": None, "_ale": None}
+
+
+#: For a wrapper that keeps a FusedStep as ``_fused``.
+RESUMES_FUSED = Saving(after=lambda wrapper: wrapper._fused.resume(wrapper.env))

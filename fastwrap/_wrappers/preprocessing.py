@@ -15,7 +15,7 @@ from fastwrap._transforms.frames import plan_resize, side
 from fastwrap._types import Array, Env, Reset, Step
 from fastwrap._wrappers.atari import draw_noops
 from fastwrap._wrappers.base import Wrapper, frame_count
-from fastwrap._wrappers.emulator import FusedStep, find_emulator, reset_with_noops
+from fastwrap._wrappers.emulator import RESUMES_FUSED, FusedStep, find_emulator, reset_with_noops
 from fastwrap._wrappers.skipping import LastTwo
 
 
@@ -49,6 +49,8 @@ class AtariPreprocessing(Wrapper, theirs.AtariPreprocessing):
     ValueError
         If both the env and this wrapper would skip frames.
     """
+
+    _saving = RESUMES_FUSED
 
     def __init__(
         self,

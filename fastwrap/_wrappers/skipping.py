@@ -16,7 +16,7 @@ from fastwrap._spaces import Tree
 from fastwrap._traits import Trait
 from fastwrap._types import Array, Env, Reset, Space, Step
 from fastwrap._wrappers.base import Wrapper, frame_count, is_wrapped
-from fastwrap._wrappers.emulator import FusedStep, find_emulator
+from fastwrap._wrappers.emulator import RESUMES_FUSED, FusedStep, find_emulator
 
 
 class LastTwo:
@@ -87,6 +87,8 @@ class MaxAndSkipEnv(Wrapper):
         For Dict observations, the names or paths of the entries to pool. The others are the last
         frame's.
     """
+
+    _saving = RESUMES_FUSED
 
     def __init__(self, env: Env, skip: int = 4, *, keys: Keys = None) -> None:
         Wrapper.__init__(self, env, skip=skip, keys=keys)

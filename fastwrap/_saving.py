@@ -1,0 +1,54 @@
+"""What a class declares about snapshots, where saving its attributes is not the whole story.
+
+A class of ours has ``_saving``. Tables declare it for other libraries' classes. Each field is
+inherited from the nearest base that gives it, and ``unsaved`` and ``clocks`` add up.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+
+class Saving(NamedTuple):
+    #: Attributes that are no state, and keep the values that the rebuilt object has.
+    unsaved: tuple[str, ...] = ()
+    #: Attributes that hold readings of a clock, with that clock. They are saved as ages.
+    clocks: Mapping[str, Callable[[], float]] = {}
+    #: If given, these are the only attributes that are saved.
+    only: tuple[str, ...] | None = None
+
+    #: ``save(obj)`` gives the state that no attribute shows. It may raise InexactError.
+    save: Callable[[Any], Any] | None = None
+    #: ``check(obj, state)`` raises ValueError if ``load`` would fail. Nothing has changed by then.
+    check: Callable[[Any, Any], None] | None = None
+    #: ``load(obj, state)`` takes that state back, before the attributes are filled.
+    load: Callable[[Any, Any], None] | None = None
+    #: ``create(state)`` makes an object to load into, if the rebuilt pipeline has none.
+    create: Callable[[Any], Any] | None = None
+    #: ``fits(obj, state)`` is False if the rebuilt pipeline's object cannot take this plain state.
+    fits: Callable[[Any, Any], bool] | None = None
+    #: ``after(obj)`` is called once the whole pipeline is restored.
+    after: Callable[[Any], None] | None = None
+
+    #: Whether it has no bearing on any result, like a window, so that the rebuilt one will do.
+    is_kept: bool = False
+    #: Why it cannot be saved exactly, if it cannot.
+    refusal: str | None = None
+
+
+KEPT = Saving(is_kept=True)
+
+
+class InexactError(ValueError):
+    """Something cannot be saved or restored exactly. Walks add where it is, from the inside out."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.place, self._is_placed = "", False
+
+    def inside(self, step: str, *, is_start: bool = False) -> "InexactError":
+        if not self._is_placed:
+            self.place, self._is_placed = step + self.place, is_start
+        return self
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.args[0]}" if self.place else str(self.args[0])

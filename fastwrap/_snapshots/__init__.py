@@ -1,0 +1,1 @@
+"""``snapshot``, ``restore``, and the check that they are exact for an env."""

@@ -1,0 +1,47 @@
+"""What must agree between a layer and the one that its snapshot fills, besides their class."""
+
+import numbers
+import os
+from typing import Any
+
+import gymnasium as gym
+
+from fastwrap._layers import own_attribute
+from fastwrap._spaces import Tree
+
+# How a run is watched or logged changes none of its numbers.
+_FREE = {"render_mode", "filename", "override_existing", "video_folder"}
+
+
+def identity_of(layer: Any) -> dict[str, str]:
+    """Its size, its spaces, and those of its arguments that are numbers, flags or words."""
+    found = dict(own_attribute(layer, "_saved_kwargs") or {})
+    if isinstance(layer, gym.Env) and not isinstance(layer, gym.Wrapper) and layer.spec:
+        found |= {"id": layer.spec.id.rpartition("/")[2], **layer.spec.kwargs}
+    for name in ("num_envs", "autoreset_mode"):
+        found[name] = getattr(value := own_attribute(layer, name), "value", value)
+    identity = {name: str(value) for name, value in found.items() if _is_setting(name, value)}
+    for name in ("observation_space", "action_space"):
+        if isinstance(space := own_attribute(layer, name), gym.Space):
+            identity[name] = ", ".join(map(_outline, Tree(space).leaves))
+    return identity
+
+
+def difference(saved: dict[str, str], own: dict[str, str]) -> str | None:
+    """The first setting that differs, in words."""
+    for name in sorted(saved.keys() | own.keys()):
+        if saved.get(name) != own.get(name):
+            return f"its {name} was {saved.get(name)}, and is now {own.get(name)}"
+    return None
+
+
+def _is_setting(name: str, value: Any) -> bool:
+    if name in _FREE or "seed" in name:
+        return False
+    return isinstance(value, numbers.Real) or (isinstance(value, str) and os.sep not in value)
+
+
+def _outline(leaf: Any) -> str:
+    if isinstance(leaf, gym.spaces.Discrete):
+        return f"Discrete({leaf.n})"
+    return f"{leaf.shape} {leaf.dtype}"
