@@ -5,15 +5,18 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 NATIVE := setup.py fastwrap/_core.pyx $(wildcard fastwrap/_native/*.* fastwrap/_native/simd/*)
-BENCHMARKS := wrappers engine atari overlap caller cameras games chains footprint simulators training replay logs soak
+BENCHMARKS := wrappers engine atari overlap caller cameras games chains footprint simulators training replay logs soak snapshots
 
-.PHONY: demo test coverage lint docs sanitize bench clean
+.PHONY: demo test sweep coverage lint docs sanitize bench clean
 
 demo: $(VENV)/.atari
 	$(BIN)/fastwrap run BreakoutNoFrameskip-v4 --num-envs 8 --steps 20000 --seed 0 --workers 2
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -rfEs -n 3 --dist worksteal
+
+sweep: $(VENV)/.dev
+	$(BIN)/pytest -q -rfEs -n 2 --dist worksteal -m sweep tests/snapshots
 
 coverage: $(VENV)/.dev
 	rm -rf build/coverage

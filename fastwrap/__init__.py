@@ -27,6 +27,7 @@ from fastwrap._pipelines.factories import (
 from fastwrap._pipelines.make import make
 from fastwrap._pipelines.retro import make_retro, wrap_deepmind_retro
 from fastwrap._snapshots.api import restore, snapshot
+from fastwrap._snapshots.check import check
 from fastwrap._transforms.moments import RunningMeanStd, update_mean_var_count_from_moments
 from fastwrap._types import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 from fastwrap._vec_env.base import VecEnv, VecEnvObservationWrapper, VecEnvWrapper
@@ -184,6 +185,7 @@ __all__ = [
     "WorkerTimeoutError",
     "WrapPyTorch",
     "action_masks",
+    "check",
     "clear_mpi_env_vars",
     "evaluate",
     "game_states",

@@ -24,7 +24,7 @@ LIGHT_MODULES = [
     ".vector",
     ".wrappers",
 ]
-HEAVY_MODULES = [".pytorch", ".supersuit"]
+HEAVY_MODULES = [".pytorch", ".sb3", ".supersuit"]
 
 
 def signature(function):

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import fastwrap
 from fastwrap._checks import require
 from fastwrap._cli.bench import bench
+from fastwrap._cli.check import check
 from fastwrap._cli.exec import execute, prepare
 from fastwrap._cli.run import run
 from fastwrap._logs.plot import picture_path
@@ -24,6 +25,7 @@ _EXAMPLES = {
         "ALE/Pong-v5 --steps 2000 --video pong.mp4 --preview pong.png",
     ],
     "bench": ["HalfCheetah-v5 --num-envs 16", "my_package:MyEnv-v0 --json"],
+    "check": ["HalfCheetah-v5", "my_package:MyEnv-v0 --steps 10000"],
     "plot": [
         "runs/a runs/b -o curves.png",
         "runs/a --x episodes --window 20",
@@ -133,6 +135,13 @@ def _parser() -> argparse.ArgumentParser:
     option = add("bench", bench, "Time our layouts and the installed peers on an env.")
     option("--rounds", type=_at_least(1), default=9, help="of 0.25 s for each; default: 9")
     option("--json", dest="as_json", action="store_true", help="print JSON for scripts")
+
+    option = add("check", check, "Test whether snapshots of an env restore it exactly.")
+    option("env_id", metavar="ENV_ID", help="an env's id, or module:id")
+    option("--steps", type=_at_least(1), default=3000, help="the most to play; default: 3000")
+    option("--seed", type=_at_least(0), default=0, help="for the env and the actions; default: 0")
+    option("--env-kwargs", metavar="JSON", type=_env_kwargs, help="the env's arguments")
+    option("--pipeline", choices=catalog.NAMES, default="auto", help="default: auto")
 
     option = add("plot", _plot, "Draw learning curves from monitor logs.")
     option("dirs", metavar="DIR", nargs="+", help="a run's logs, or a folder of one for each seed")

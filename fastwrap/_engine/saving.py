@@ -23,7 +23,8 @@ def _save(schedule: "Schedule") -> dict[str, Any]:
     return {
         "envs": packed,
         "options": options,
-        "rows": [engine.buffers.rows(env) for env in engine.all],
+        "in_rows": schedule.rows,
+        "results": [engine.buffers.rows(env) for env in engine.all],
         "states": [state.name for state in engine.states],
         "arrived": dict(engine.arrived),
         "retired": sorted(engine.retired),
@@ -43,11 +44,12 @@ def _load(schedule: "Schedule", state: dict[str, Any]) -> None:
     engine = schedule.engine
     engine.mark(engine.all, INTERRUPTED)  # Until every env has its state.
     engine.drop(engine.all)
-    _ask(engine, RESTORE, list(zip(state["envs"], state["rows"], strict=True)))
+    _ask(engine, RESTORE, list(zip(state["envs"], state["results"], strict=True)))
     # As a setting, which the replacement of a lost worker is given again.
     _ask(engine, SET_OPTIONS, [(options,) for options in state["options"]])
-    for env, rows in enumerate(state["rows"]):  # An env's own buffers need not be the caller's.
+    for env, rows in enumerate(state["results"]):  # An env's own buffers need not be the caller's.
         engine.buffers.set_rows(env, rows)
+    schedule.rows[:] = state["in_rows"]  # In place, as the engine is quicker with its own list.
     engine.arrived.update(state["arrived"])
     engine.retired.update(state["retired"])
     for env, name in enumerate(state["states"]):
@@ -69,5 +71,5 @@ def _ask(engine: Engine, command: str, arguments: list[tuple[Any, ...]]) -> list
     return results
 
 
-#: A schedule stands for its engine. Its own attributes say which env is in which row.
-SCHEDULE = Saving(unsaved=("engine",), save=_save, check=_check, load=_load)
+#: A schedule stands for its engine. Its other attributes are saved as any object's are.
+SCHEDULE = Saving(unsaved=("engine", "rows"), save=_save, check=_check, load=_load)

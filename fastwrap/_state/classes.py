@@ -49,8 +49,8 @@ class Form(NamedTuple):
                 found[name] = slot.__get__(obj)
             except AttributeError:
                 continue
-        if self.is_layer and "env" in found:
-            found = {"env": None, **found}
+        if self.is_layer:
+            found = dict.fromkeys(found.keys() & {"env", "venv"}) | found
         unsaved, only = self.saving.unsaved, self.saving.only
         return {k: v for k, v in found.items() if k not in unsaved and (only is None or k in only)}
 

@@ -61,6 +61,15 @@ SAVING = {
     ),
     "pettingzoo.utils.env:AECEnv": _OF_ANY_ENV,
     "pettingzoo.utils.env:ParallelEnv": _OF_ANY_ENV,
+    f"{_SB3}.base_class:BaseAlgorithm": Saving(
+        unsaved=(
+            *("replay_buffer", "rollout_buffer", "device", "verbose", "tensorboard_log"),
+            *("_logger", "_custom_logger", "start_time", "_num_timesteps_at_start"),
+        )
+    ),
+    f"{_SB3}.callbacks:BaseCallback": Saving(unsaved=("model", "locals", "globals", "verbose")),
+    f"{_SB3}.callbacks:CheckpointCallback": Saving(unsaved=("save_path",)),
+    f"{_SB3}.callbacks:EvalCallback": Saving(unsaved=("log_path", "best_model_save_path")),
     f"{_SB3}.monitor:Monitor": _SB3S_MONITOR,
     f"{_SB3}.vec_env.base_vec_env:VecEnv": Saving(
         unsaved=(*_OF_ANY_ENV.unsaved, "class_attributes")

@@ -210,3 +210,14 @@ def test_recording_that_began_in_mid_episode_is_refused(env_id):
     env.step(np.int64(0))
     with pytest.raises(ValueError, match="has not been recorded"):
         fastwrap.snapshot(RecordForSnapshots(env))
+
+
+def test_the_wrappers_for_exploring_montezumas_revenge():
+    def make():
+        env = fastwrap.StickyActionEnv(gym.make("MontezumaRevengeNoFrameskip-v4"))
+        env = fastwrap.MontezumaInfoWrapper(
+            fastwrap.ExtraTimeLimit(fastwrap.MaxAndSkipEnv(env), 30)
+        )
+        return RecordForSnapshots(fastwrap.WarpFrame(env))
+
+    assert_restores(make)

@@ -1,0 +1,1 @@
+"""The parts of ``fastwrap.sb3.learn``."""

@@ -1,0 +1,57 @@
+"""All that the rest of a run depends on, but for its replay buffer."""
+
+import random
+import sys
+from typing import Any
+
+import numpy as np
+
+from fastwrap._saving import InexactError, Saving
+from fastwrap._state import packing
+
+
+class _GlobalGenerators:
+    def _save(self) -> dict[str, Any]:
+        torch = sys.modules["torch"]
+        return {
+            "python": random.getstate(),
+            "numpy": np.random.get_state(legacy=False),
+            "torch": torch.get_rng_state(),
+            "cuda": torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else [],
+        }
+
+    def _load(self, state: dict[str, Any]) -> None:
+        torch = sys.modules["torch"]
+        random.setstate(state["python"])
+        np.random.set_state(state["numpy"])
+        torch.set_rng_state(state["torch"])
+        torch.cuda.set_rng_state_all(state["cuda"][: torch.cuda.device_count()])
+
+    _saving = Saving(save=_save, load=_load)
+
+
+class RunState:
+    """Only at the start of a rollout is none of it in SB3's local variables."""
+
+    def __init__(self, model: Any, callback: Any) -> None:
+        # The model's spaces may be its first env's, and then it is the model's states that count.
+        self._root = {
+            "env": model.env,
+            "model": model,
+            "callback": callback,
+            "generators": _GlobalGenerators(),
+        }
+
+    def save(self) -> bytes:
+        try:
+            return packing.dumps(self._root)
+        except InexactError as error:
+            raise ValueError(f"cannot save the run: {error}") from None
+
+    def restore(self, data: bytes) -> None:
+        try:
+            commit, differences = packing.prepare(self._root, data)
+            packing.warn_of(differences)
+            commit()
+        except InexactError as error:
+            raise ValueError(f"cannot resume from the checkpoint: {error}") from None

@@ -1,0 +1,96 @@
+"""An SB3 run that is killed and run again ends as ``model.learn`` alone would have."""
+
+import signal
+import socket
+import zipfile
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from stable_baselines3 import A2C, DQN
+from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback
+
+import fastwrap
+from fastwrap._runs.folder import RunFolder
+from fastwrap.sb3 import learn
+
+from support import run_python
+
+RUNS = str(Path(__file__).with_name("runs.py"))
+RARER = [
+    "ppo-sde",
+    "ppo-lander",
+    "ppo-lstm",
+    "a2c-peers",
+    "sac-n-steps",
+    "dqn-workers",
+    "dqn-atari",
+]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["ppo", "a2c-sde", "dqn", "sac-sde", "td3-noise"],
+        pytest.param(RARER, marks=pytest.mark.sweep),
+    ],
+    ids=["usual", "rarer"],
+)
+def test_killed_runs_end_with_the_same_weights_and_logs(names):
+    result = run_python("-W", "ignore", RUNS, *names)
+    assert result.stdout.split() == names, result.stderr
+
+
+def model(algorithm=A2C, env_id="CartPole-v1", gamma_of_env=0.99, **options):
+    venv = fastwrap.make(env_id, 2, n_workers=0, gamma=gamma_of_env)
+    return algorithm("MlpPolicy", venv, **{"seed": 0, **options})
+
+
+@pytest.mark.parametrize(
+    ("options", "arguments", "message"),
+    [
+        ({"seed": 1}, {}, "seed was 0, and is now 1"),
+        ({"learning_rate": lambda left: 7e-4 * left}, {}, "learning_rate was"),
+        ({"policy_kwargs": {"net_arch": [8]}}, {}, "policy was"),
+        ({"algorithm": DQN}, {}, "is of another run"),
+        ({"gamma_of_env": 0.9}, {}, "env's gamma was 0.99, and is now 0.9"),
+        ({"env_id": "CartPole-v0"}, {}, "was 500, and is now 200"),
+        ({}, {"total_timesteps": 40}, "total_timesteps was 20, and is now 40"),
+        ({}, {"callback": CheckpointCallback(5, "models")}, "callback 1 was"),
+    ],
+)
+def test_a_checkpoint_of_other_settings_is_refused_and_kept(options, arguments, message):
+    learn(model(), 20, "run")
+    before = Path("run/checkpoint.zip").read_bytes()
+    with pytest.raises(ValueError, match=message):
+        learn(model(**options), **{"total_timesteps": 20, "folder": "run", **arguments})
+    assert Path("run/checkpoint.zip").read_bytes() == before
+
+
+def test_a_damaged_checkpoint_is_refused():
+    learn(model(DQN, buffer_size=50), 20, "run")
+    path = Path("run/checkpoint.zip")
+    data = path.read_bytes()
+    with zipfile.ZipFile(path) as archive:
+        place = archive.getinfo("replay_buffer.pkl").header_offset + 2000
+    for damaged in (data[:-100], data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :]):
+        path.write_bytes(damaged)
+        with pytest.raises(ValueError, match="cannot read the checkpoint"):
+            learn(model(DQN, buffer_size=50), 20, "run")
+
+
+class Connected(BaseCallback):
+    def _on_step(self):
+        raise AssertionError("it is too late to refuse")
+
+
+def test_what_cannot_be_saved_is_named_before_any_step():
+    callback, handler = Connected(), signal.getsignal(signal.SIGTERM)
+    with socket.socket() as callback.link, pytest.raises(ValueError, match=r"\.link: a socket"):
+        learn(model(), 20, "run", callback=callback)
+    assert signal.getsignal(signal.SIGTERM) == handler
+
+
+def test_two_jobs_cannot_train_in_one_folder():
+    with closing(RunFolder("run")), pytest.raises(RuntimeError, match="another process"):
+        learn(model(), 20, "run")
