@@ -2,24 +2,24 @@
 
 import statistics
 import time
-from contextlib import ExitStack
 from functools import partial
 
 import numpy as np
 
 import fastwrap
 
-from harness import publish, timed
+from harness import publish
 
 #: The label, the id, how many envs, and how many random steps each has taken.
 CASES = [
     ("Breakout", "BreakoutNoFrameskip-v4", 32, 200),
-    ("Seaquest", "ALE/Seaquest-v5", 32, 200),
     ("Enduro, 3,000 steps into a game", "ALE/Enduro-v5", 2, 3000),
     ("HalfCheetah", "HalfCheetah-v5", 64, 200),
     ("Humanoid", "Humanoid-v5", 64, 50),
     ("LunarLander", "LunarLander-v3", 16, 200),
 ]
+#: How many steps the cost of recording is measured over.
+RECORDED = {"BreakoutNoFrameskip-v4": 3000, "LunarLander-v3": 20_000}
 
 
 def seconds(function, *arguments):
@@ -47,30 +47,22 @@ def save_and_restore(label, env_id, count, steps):
     return [label, count, f"{saving:.2f}", f"{len(data) / count / 1000:.0f}", f"{restoring:.2f}"]
 
 
-def play(venv, actions):
-    for action in actions:
-        venv.step(action)
-
-
-def recording_cost(env_id):
-    with ExitStack() as stack:
-        contenders = {}
-        for records in (True, False):
-            venv = stack.enter_context(
-                fastwrap.make(env_id, 2, seed=0, n_workers=0, snapshots=records)
-            )
+def recording_cost(env_id, steps):
+    """Two envs play the same episodes, and take turns step by step."""
+    make = partial(fastwrap.make, env_id, seed=0, n_workers=0)
+    with make(snapshots=True) as recording, make() as plain:
+        spent = {recording: [], plain: []}
+        for venv in spent:
             venv.reset()
-            contenders[records] = partial(play, venv, random_actions(venv, 20))
-        rates = timed(contenders, 15)
-    costs = [1 - ours / plain for ours, plain in zip(rates[True], rates[False], strict=True)]
-    low, median, high = statistics.quantiles(costs)
-    return f"{median:.1%} ({low:.1%} to {high:.1%})"
+        for count, actions in enumerate(random_actions(plain, steps)):
+            for venv in list(spent)[:: (-1) ** count]:
+                spent[venv].append(seconds(venv.step, actions))
+    ours, theirs = (np.reshape(each, (-1, 10)).sum(1) for each in spent.values())
+    return f"{np.median(1 - theirs / ours):.1%}"
 
 
 if __name__ == "__main__":
-    costs = {
-        env_id: recording_cost(env_id) for env_id in ("BreakoutNoFrameskip-v4", "LunarLander-v3")
-    }
+    costs = {env_id: recording_cost(env_id, steps) for env_id, steps in RECORDED.items()}
     rows = [[*save_and_restore(*case), costs.get(case[1], "")] for case in CASES]
     header = ["Game", "Envs", "Snapshot, s", "kB for each env", "Restore, s", "Recording's cost"]
     publish("snapshots", header, rows)

@@ -30,6 +30,7 @@ class Saving(NamedTuple):
     after: Callable[[Any], None] | None = None
 
     #: Whether it has no bearing on any result, like a window, so that the rebuilt one will do.
+    #: If it has ``save`` too, that holds only for those in a layer's own attributes.
     is_kept: bool = False
     #: Why it cannot be saved exactly, if it cannot.
     refusal: str | None = None

@@ -40,7 +40,7 @@ def settings_of(model: Any, total_timesteps: int, callback: Any) -> dict[str, st
 
 def _arguments(obj: Any) -> dict[str, Any]:
     """The attributes that are named as some constructor's parameters."""
-    each = (inspect.signature(cls.__init__).parameters for cls in type(obj).__mro__[:-1])
+    each = (inspect.signature(cls).parameters for cls in type(obj).__mro__[:-1])
     names = {name for parameters in each for name in parameters} - _FREE
     return {name: vars(obj)[name] for name in sorted(names) if name in vars(obj)}
 

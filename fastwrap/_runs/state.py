@@ -10,7 +10,9 @@ from fastwrap._saving import InexactError, Saving
 from fastwrap._state import packing
 
 
-class _GlobalGenerators:
+class _Globals:
+    """The generators of the process, and its threads, by whose number torch rounds."""
+
     def _save(self) -> dict[str, Any]:
         torch = sys.modules["torch"]
         return {
@@ -18,7 +20,12 @@ class _GlobalGenerators:
             "numpy": np.random.get_state(legacy=False),
             "torch": torch.get_rng_state(),
             "cuda": torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else [],
+            "threads": torch.get_num_threads(),
         }
+
+    def _check(self, state: dict[str, Any]) -> None:
+        if (threads := sys.modules["torch"].get_num_threads()) != state["threads"]:
+            packing.warn_of([f"torch had {state['threads']} thread(s), and now has {threads}"])
 
     def _load(self, state: dict[str, Any]) -> None:
         torch = sys.modules["torch"]
@@ -27,7 +34,7 @@ class _GlobalGenerators:
         torch.set_rng_state(state["torch"])
         torch.cuda.set_rng_state_all(state["cuda"][: torch.cuda.device_count()])
 
-    _saving = Saving(save=_save, load=_load)
+    _saving = Saving(save=_save, check=_check, load=_load)
 
 
 class RunState:
@@ -39,7 +46,7 @@ class RunState:
             "env": model.env,
             "model": model,
             "callback": callback,
-            "generators": _GlobalGenerators(),
+            "globals": _Globals(),
         }
 
     def save(self) -> bytes:

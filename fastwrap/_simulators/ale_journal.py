@@ -24,7 +24,7 @@ class RecordingALE:
         self._start: Any = None
         self._actions = bytearray()
         #: Any other call, with how many actions came before it.
-        self._calls: list[tuple[int, str, tuple[Any, ...]]] = []
+        self._calls: list[tuple[int, str, tuple[Any, ...], dict[str, Any]]] = []
 
     def act(self, action: Any, paddle_strength: float = 1.0) -> Any:
         reward = self._act(action, paddle_strength)
@@ -32,7 +32,7 @@ class RecordingALE:
         if paddle_strength == 1.0:
             self._actions.append(code)
         else:
-            self._calls.append((len(self._actions), "act", (code, float(paddle_strength))))
+            self._calls.append((len(self._actions), "act", (code, float(paddle_strength)), {}))
         return reward
 
     def reset_game(self) -> None:
@@ -42,9 +42,9 @@ class RecordingALE:
     def __getattr__(self, name: str) -> Any:
         found = getattr(object.__getattribute__(self, "_ale"), name)
 
-        def noted(*arguments: Any) -> Any:
-            result = found(*arguments)
-            self._calls.append((len(self._actions), name, arguments))
+        def noted(*arguments: Any, **keywords: Any) -> Any:
+            result = found(*arguments, **keywords)
+            self._calls.append((len(self._actions), name, arguments, keywords))
             return result
 
         vars(self)[name] = noted if name in _CHANGES else found
@@ -58,6 +58,10 @@ class RecordingALE:
 
     def _clone(self) -> Any:
         return self._ale.cloneState(include_rng=True)
+
+    def _play(self, actions: bytes) -> None:
+        for action in actions:
+            self.act(action)
 
     def _summary(self) -> list[int]:
         ale = self._ale
@@ -82,11 +86,11 @@ class RecordingALE:
             return
         self.reset_game()
         actions, played = state["actions"], 0
-        for count, name, arguments in [*state["calls"], (len(actions), "lives", ())]:
-            for action in actions[played:count]:
-                self.act(action)
-            getattr(self, name)(*arguments)
+        for count, name, arguments, keywords in state["calls"]:
+            self._play(actions[played:count])
+            getattr(self, name)(*arguments, **keywords)
             played = count
+        self._play(actions[played:])
         if self._summary() != state["summary"]:
             raise InexactError(f"an Atari game was not restored: {DIVERGED}")
 

@@ -1,6 +1,7 @@
 """Restoring an env that cannot save its state, by playing its episode again."""
 
 import copy
+import ctypes
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -21,19 +22,24 @@ DIVERGED = (
 )
 
 _SETTINGS = (bool, int, float, str)
+_IMMUTABLE = frozenset({int, np.int64})
 
 
 class Journal:
     """Stands in for one env's ``reset`` and ``step``, and notes all that they depend on.
 
-    Wrappers share the env's generator, and may draw from it. So each step notes its state.
+    Wrappers share the env's generator. Where one has drawn from it, a step notes its state.
     """
 
     def __init__(self, env: Any) -> None:
         self._env, self._reset, self._step = env, env.reset, env.step
         #: The env's settings and generator before the episode's reset, and that reset's keywords.
         self.start: tuple[Info, Info, Info] | None = None
-        self.steps: list[tuple[Info, Any]] = []
+        self.actions: list[Any] = []
+        #: By the number of actions before it, a state that the generator was found in.
+        self.draws: dict[int, Info] = {}
+        self._as_left: bytes | None
+        self._watch(None)
         env.reset, env.step, env._journal = self.reset, self.step, self
 
     def reset(self, **keywords: Any) -> Reset:
@@ -41,24 +47,51 @@ class Journal:
         settings = {name: value for name, value in vars(env).items() if type(value) in _SETTINGS}
         start = settings, env.np_random.bit_generator.state, copy.deepcopy(keywords)
         result: Reset = self._reset(**keywords)
-        self.start, self.steps = start, []  # Only now, as a reset may take a step of its own.
+        self.start, self.actions, self.draws = start, [], {}  # Only now, as a reset may step.
+        self._watch(None)
         return result
 
     def step(self, action: Any) -> Step:
-        state = self._env._np_random.bit_generator.state
+        env = self._env
+        if env._np_random is not self._generator or self._memory.raw != self._as_left:
+            self.draws[len(self.actions)] = env.np_random.bit_generator.state
+            self._watch(env.np_random)
         result: Step = self._step(action)
-        self.steps.append((state, action if np.isscalar(action) else copy.deepcopy(action)))
+        self._as_left = self._memory.raw or None
+        if type(action) not in _IMMUTABLE:
+            action = action.copy() if type(action) is np.ndarray else copy.deepcopy(action)
+        self.actions.append(action)
         return result
 
-    def play(self, start: tuple[Info, Info, Info], steps: list[tuple[Info, Any]]) -> None:
+    def play(
+        self, start: tuple[Info, Info, Info], actions: list[Any], draws: dict[int, Info]
+    ) -> None:
         env, (settings, state, keywords) = self._env, start
         vars(env).update(settings)
-        env._np_random = np.random.Generator(getattr(np.random, state["bit_generator"])())
-        env._np_random.bit_generator.state = state
+        env._np_random = _generator_in(state)
         self.reset(**keywords)
-        for state, action in steps:
-            env._np_random.bit_generator.state = state
+        for count, action in enumerate(actions):
+            if count in draws:
+                env._np_random = _generator_in(draws[count])
             self.step(action)
+
+    def _watch(self, generator: Any) -> None:
+        """Reading a generator's ``state`` would cost 3% of a LunarLander step.
+
+        The usual kind holds that state in its own object, whose bytes are quick to compare. Any
+        other shows no bytes, and is then taken to have moved before every step.
+        """
+        bits = generator and generator.bit_generator
+        header = object.__basicsize__
+        size = type(bits).__basicsize__ - header if type(bits) is np.random.PCG64 else 0
+        self._generator, self._as_left = generator, None
+        self._memory = (ctypes.c_char * size).from_address(id(bits) + header)
+
+
+def _generator_in(state: Info) -> np.random.Generator:
+    bits = getattr(np.random, state["bit_generator"])()
+    bits.state = state
+    return np.random.Generator(bits)
 
 
 def record(env: Any) -> None:
@@ -86,11 +119,11 @@ def _save(summary: Callable[[Any], Any], env: Any) -> dict[str, Any]:
     journal, now = _journal_of(env), summary(env)
     if journal.start is None and now is not None:
         raise InexactError(UNRECORDED)
-    return {"start": journal.start, "steps": journal.steps, "summary": now}
+    return {"episode": (journal.start, journal.actions, journal.draws), "summary": now}
 
 
 def _load(summary: Callable[[Any], Any], env: Any, state: dict[str, Any]) -> None:
-    if state["start"] is not None:
-        _journal_of(env).play(state["start"], state["steps"])
+    if state["summary"] is not None:
+        _journal_of(env).play(*state["episode"])
         if summary(env) != state["summary"]:
             raise InexactError(f"{type(env).__name__} was not restored: {DIVERGED}")

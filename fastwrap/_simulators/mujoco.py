@@ -35,7 +35,7 @@ def _set_arrays(struct: Any, saved: dict[str, bytes]) -> None:
 
 
 @functools.cache
-def _fields(cls: type) -> list[str]:
+def _fields(cls: Any) -> list[str]:
     each = vars(cls).items()
     return [name for name, x in each if type(x) is property and not name.startswith(_LEFT_OUT)]
 

@@ -33,6 +33,11 @@ def capture(root: Any) -> Any:
         raise InexactError(f"the state is nested too deeply. {_WAY_OUT}") from None
 
 
+def is_function(value: Any) -> bool:
+    """Or a class, or a compiled function. A generator has a name too, but cannot be called."""
+    return callable(value) and hasattr(value, "__qualname__")
+
+
 def signature_of(function: Any) -> tuple[Any, ...]:
     """Tells the lambdas of one scope apart. Moving one in its file changes nothing."""
     if not inspect.isfunction(function) or function.__name__ != "<lambda>":
@@ -52,7 +57,7 @@ class _Capture:
             return value
         if id(value) in self._seen:
             return self._seen[id(value)][1]
-        if _is_kept(value):
+        if _is_kept(value, is_a_layers=False):
             return ["kept"]
         node: list[Any] = []
         self._seen[id(value)] = value, node
@@ -81,7 +86,7 @@ class _Capture:
             return "method", *self._each([value.__func__, value.__self__])
         if inspect.isbuiltin(value) and not isinstance(value.__self__, types.ModuleType | None):
             return "attribute", self.node(value.__self__), value.__name__
-        if issubclass(cls, type) or (not form.container and hasattr(value, "__qualname__")):
+        if issubclass(cls, type) or (not form.container and is_function(value)):
             return "definition", name_of(value), signature_of(value)
         if form.container in (tuple, frozenset):
             return "tuple", form.name, self._each(value)
@@ -118,7 +123,12 @@ class _Capture:
             attributes = form.attributes(obj)
             for name in form.saving.clocks.keys() & attributes.keys():
                 attributes[name] = attributes[name] - form.saving.clocks[name]()
-            parts["attributes"] = {k: self._inside(".{}", k, x) for k, x in attributes.items()}
+            parts["attributes"] = {
+                name: ["kept"]
+                if form.is_layer and _is_kept(x, True)
+                else self._inside(".{}", name, x)
+                for name, x in attributes.items()
+            }
         except InexactError as error:
             raise error.inside(type(obj).__name__ * form.is_layer, is_start=form.is_layer) from None
         return parts
@@ -136,12 +146,13 @@ class _Capture:
             raise error.inside(step.format(key)) from None
 
 
-def _is_kept(value: Any) -> bool:
-    """So is a collection of nothing else, such as the sprites that an env loads to render."""
+def _is_kept(value: Any, is_a_layers: bool) -> bool:
+    """So is a collection of nothing else, such as the pictures that an env loads to render."""
+    items = [value]
     if type(value) in (list, tuple, dict) and value:
         items = value.values() if type(value) is dict else value
-        return all(form_of(type(item)).saving.is_kept for item in items)
-    return form_of(type(value)).saving.is_kept
+    each = (form_of(type(item)).saving for item in items)
+    return all(saving.is_kept and (is_a_layers or not saving.save) for saving in each)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -4,12 +4,12 @@ import collections
 import functools
 import inspect
 import types
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from fastwrap._saving import Saving
 from fastwrap._simulators import SIMULATORS
-from fastwrap._state import natives, peers
+from fastwrap._state import natives, peers, surfaces
 
 ATOMS = frozenset({type(None), bool, int, float, str, bytes})
 
@@ -19,7 +19,7 @@ CONTAINERS = (
     *(collections.OrderedDict, collections.defaultdict, collections.deque),
 )
 
-_DECLARED: dict[str, Saving] = {**natives.SAVING, **peers.SAVING}
+_DECLARED: dict[str, Saving] = {**natives.SAVING, **peers.SAVING, **surfaces.SAVING}
 for _simulator in SIMULATORS:
     _DECLARED.update(_simulator.saving)
 
@@ -41,7 +41,7 @@ class Form(NamedTuple):
 
     def attributes(self, obj: Any) -> dict[str, Any]:
         """Those that are saved. The inner env comes first, so that it is the first restored."""
-        if self.container is None:
+        if self.container is None or self.saving.only == ():
             return {}
         found = dict(vars(obj)) if type(obj).__dictoffset__ else {}
         for name, slot in self.slots.items():
@@ -68,8 +68,7 @@ class Form(NamedTuple):
                 vars(obj)[name] = value
 
 
-@functools.lru_cache(4096)
-def form_of(cls: type) -> Form:
+def _form_of(cls: type) -> Form:
     built_in = next(base for base in cls.__mro__ if not _is_written_in_python(base))
     container = built_in if built_in in CONTAINERS else None
     slots = {
@@ -81,6 +80,9 @@ def form_of(cls: type) -> Form:
     }
     is_layer = hasattr(cls, "unwrapped") and hasattr(cls, "step")
     return Form(name_of(cls), _saving_of(cls), container, slots, is_layer)
+
+
+form_of: Callable[[type], Form] = functools.lru_cache(4096)(_form_of)
 
 
 def name_of(definition: Any) -> str:

@@ -84,7 +84,7 @@ class _Filling:
                 cls = self._definition(name)
                 return form_of(cls).container.__new__(cls, self._each(items))
             case ["pickle", data]:
-                return pickle.loads(data)
+                return _unpickled(data)
         raise InexactError(f"it has a node of the unknown kind {node[0]!r}")
 
     def _object(self, node: list[Any], parts: dict[str, Any], own: Any) -> Any:
@@ -108,13 +108,21 @@ class _Filling:
             if "items" in parts:
                 keys, items = self._each(parts.get("keys", ())), self._each(parts["items"])
                 write(partial(_set_items, obj, form.container, keys, items, parts.get("maxlen")))
-            attributes = {k: self._inside(k, child) for k, child in parts["attributes"].items()}
+            attributes = {
+                name: self._inside(name, child)
+                for name, child in parts["attributes"].items()
+                if not self._is_absent(child)
+            }
         except InexactError as error:
             raise error.inside(cls.__name__ * form.is_layer, is_start=form.is_layer) from None
         write(partial(_set_attributes, obj, form, attributes))
         if saving.after:
             self._afterwards.append(partial(saving.after, obj))
         return obj
+
+    def _is_absent(self, node: Any) -> bool:
+        """Envs ask ``hasattr`` whether they have yet to open their window."""
+        return type(node) is list and node[0] == "kept" and id(node) not in self._own
 
     def _definition(self, name: str) -> Any:
         if name in self._homes.objects and "<lambda>" not in name:
@@ -141,6 +149,13 @@ def _blank(cls: type, form: Form) -> Any:
     if form.is_layer or not form.container:
         raise InexactError(f"it had a {cls.__name__}, {_MISSING}")
     return (dict if issubclass(cls, dict) else form.container).__new__(cls)
+
+
+def _unpickled(data: bytes) -> Any:
+    try:
+        return pickle.loads(data)
+    except Exception as error:
+        raise InexactError(f"a value in it cannot be loaded here ({error!r})") from None
 
 
 def _at_once(write: Callable[[], Any]) -> None:

@@ -1,7 +1,6 @@
 """What must agree between a layer and the one that its snapshot fills, besides their class."""
 
 import numbers
-import os
 from typing import Any
 
 import gymnasium as gym
@@ -17,7 +16,7 @@ def identity_of(layer: Any) -> dict[str, str]:
     """Its size, its spaces, and those of its arguments that are numbers, flags or words."""
     found = dict(own_attribute(layer, "_saved_kwargs") or {})
     if isinstance(layer, gym.Env) and not isinstance(layer, gym.Wrapper) and layer.spec:
-        found |= {"id": layer.spec.id.rpartition("/")[2], **layer.spec.kwargs}
+        found |= {"id": layer.spec.name, "version": layer.spec.version, **layer.spec.kwargs}
     for name in ("num_envs", "autoreset_mode"):
         found[name] = getattr(value := own_attribute(layer, name), "value", value)
     identity = {name: str(value) for name, value in found.items() if _is_setting(name, value)}
@@ -38,7 +37,8 @@ def difference(saved: dict[str, str], own: dict[str, str]) -> str | None:
 def _is_setting(name: str, value: Any) -> bool:
     if name in _FREE or "seed" in name:
         return False
-    return isinstance(value, numbers.Real) or (isinstance(value, str) and os.sep not in value)
+    is_word = isinstance(value, str) and not {"/", "\\"} & set(value)  # A path may differ.
+    return is_word or isinstance(value, numbers.Real)
 
 
 def _outline(leaf: Any) -> str:

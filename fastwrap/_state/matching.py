@@ -4,14 +4,15 @@ import functools
 import itertools
 import types
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from fastwrap._saving import InexactError
 from fastwrap._state import arrays
-from fastwrap._state.capture import signature_of
+from fastwrap._state.capture import is_function, signature_of
 from fastwrap._state.classes import ATOMS, form_of, is_ours, name_of
 from fastwrap._state.homes import Homes
 from fastwrap._state.identity import difference, identity_of
@@ -25,6 +26,8 @@ class Matching:
 
     An object is filled in place, so that whoever shares it sees the restored state. That is safe
     only if it meets one node, and that node meets no other object. Otherwise a new one is made.
+    An array may be one that the caller was given, so it is filled only if a simulator owns its
+    memory or a closure holds it.
     """
 
     def __init__(self, node: Any, root: Any) -> None:
@@ -34,7 +37,10 @@ class Matching:
         # By the ids of a node and of an object.
         self._met: dict[tuple[int, int], Any] = {}
         self._fillable: list[tuple[int, int]] = []
+        self._arrays: list[tuple[int, int]] = []
+        self._enclosed: set[int] = set()
         self._match(node, root, False)
+        self._fillable += (pair for pair in self._arrays if pair[1] in self._enclosed)
         partners = Counter(itertools.chain.from_iterable(self._fillable))
         for pair in self._fillable:
             if partners[pair[0]] == partners[pair[1]] == 1:
@@ -49,13 +55,14 @@ class Matching:
                 self._match_object(node, parts, own, is_in_ours)
             case ["kept"] if own is not NOTHING:
                 self.objects[id(node)] = own
-            case ["definition", *identity] if callable(own) and hasattr(own, "__qualname__"):
+            case ["definition", *identity] if is_function(own):
                 if [name_of(own), signature_of(own)] == identity:
                     self.objects[id(node)] = own
-            case ["array", (dtype, shape, *_), True] if cls is np.ndarray:
-                is_alike = (own.dtype, own.shape) == (arrays.dtype_from_plain(dtype), shape)
-                if is_alike and arrays.is_in_foreign_memory(own):
-                    self._fillable.append((id(node), id(own)))
+                    self._enclosed.update(map(id, _enclosed_in(own)))
+            case ["array", (dtype, shape, *_), was_foreign] if cls is np.ndarray:
+                if (own.dtype, own.shape) == (arrays.dtype_from_plain(dtype), shape):
+                    is_foreign = was_foreign and arrays.is_in_foreign_memory(own)
+                    (self._fillable if is_foreign else self._arrays).append((id(node), id(own)))
             case ["view", root, *_] if cls is np.ndarray:
                 self._match(root, arrays.root_of(own), is_in_ours)
             case ["objects", _, items]:
@@ -112,6 +119,13 @@ class Matching:
     def _note(self, cls: type) -> None:
         """A class that is defined in a function can be found only through its instances."""
         self.homes.objects.setdefault(form_of(cls).name, cls)
+
+
+def _enclosed_in(function: Any) -> Iterator[Any]:
+    for cell in getattr(function, "__closure__", None) or ():
+        with suppress(ValueError):  # It is empty.
+            if type(value := cell.cell_contents) is np.ndarray and value.flags.writeable:
+                yield arrays.root_of(value)
 
 
 def _padded(items: Iterable[Any]) -> Iterable[Any]:

@@ -21,7 +21,7 @@ import fastwrap
 from fastwrap import RecordForSnapshots, vector
 from fastwrap._state import platform
 
-from support import TESTS, assert_same, run_script
+from support import TESTS, assert_same, run_script, wait_for
 from twins import actions_for, assert_restores, play, start
 
 pytestmark = pytest.mark.light
@@ -138,6 +138,8 @@ class Untidy(gym.Env):
         self.table, self.tables = tables[0], tables
         self.trail = trail = deque(maxlen=3)
         self.remember, self.recall = trail.append, lambda: sum(trail)
+        self.heat = heat = np.zeros(2)
+        self.warmth = lambda: heat.sum()
         self.rules = [lambda x: x + 1, lambda x: x * 2]
         self.rule, self.dice = self.rules[0], random.Random()
         self.seen, self.order = defaultdict(Counter), OrderedDict()
@@ -156,6 +158,7 @@ class Untidy(gym.Env):
 
     def step(self, action):
         self.tally.count += 1
+        self.heat += action
         self.grid += self.np_random.spawn(1)[0].random() if NUMPY_2 else self.np_random.random()
         self.remember(self.dice.random() + self.legacy.rand())
         self.seen[Point(int(action), self.mood)].update("a")
@@ -163,7 +166,7 @@ class Untidy(gym.Env):
         self.order.move_to_end(int(action))
         numbers = [self.row[0], self.recall(), self.maze[0] + MAZES[0][0], self.rule(3.0)]
         numbers += [self.table[0] + self.tables[0][0], self.phase is AWAKE, next(iter(self.order))]
-        numbers += [self.seen[Point(0, Mood.WILD)]["a"], self.action_space.n]
+        numbers += [self.seen[Point(0, Mood.WILD)]["a"], self.warmth()]
         return np.array(numbers, float), 0.0, self.finish(), False, {}
 
 
@@ -223,6 +226,27 @@ def test_a_handle_is_refused_by_name_and_the_batch_goes_on(n_workers):
         with pytest.raises(ValueError, match=r"env 0, Connected\.links\['server'\]: a socket"):
             fastwrap.snapshot(venv)
         venv.step([0, 0, 0])
+
+
+def test_a_generator_object_is_refused():
+    env = cartpole()
+    env.unwrapped.levels = (level for level in range(9))
+    with pytest.raises(ValueError, match=r"CartPoleEnv\.levels: a generator cannot be saved"):
+        fastwrap.snapshot(env)
+
+
+@pytest.mark.native_only
+@pytest.mark.filterwarnings("ignore:replacing a worker")
+def test_an_episode_that_was_lost_with_its_worker_still_ends():
+    with fastwrap.SubprocVecEnv([cartpole], "fresh", restart=1) as venv:
+        start(venv)
+        venv.processes[0].kill()
+        wait_for(lambda: not venv.processes[0].is_alive())
+        data, actions = fastwrap.snapshot(venv), actions_for(venv, 12)
+        expected = play(venv, actions)
+        fastwrap.restore(venv, data)
+        assert expected[0][3][0]["worker_restarted"]
+        assert_same(play(venv, actions), expected)
 
 
 class Doubled(fastwrap.VecEnvObservationWrapper):

@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from mpe2 import simple_spread_v4
+from pettingzoo.butterfly import knights_archers_zombies_v11
 from stable_baselines3.common import atari_wrappers
 
 import fastwrap
@@ -59,11 +60,16 @@ def test_car_racing():
 
 class NoisyRewards(gym.RewardWrapper):
     def reward(self, reward):
-        return reward + self.np_random.random()
+        # Small numbers take half a draw, and the generator keeps the other half.
+        return (
+            reward + float(self.np_random.integers(9, dtype=np.uint32)) if reward < -1 else reward
+        )
 
 
 def test_a_wrapper_may_draw_from_the_generator_of_an_env_that_is_played_again():
-    assert_restores(lambda: RecordForSnapshots(NoisyRewards(gym.make("LunarLander-v3"))), after=150)
+    assert_restores(
+        lambda: RecordForSnapshots(NoisyRewards(gym.make("LunarLander-v3"))), before=50, after=150
+    )
 
 
 def test_a_replay_that_leads_elsewhere_is_an_error():
@@ -221,3 +227,17 @@ def test_the_wrappers_for_exploring_montezumas_revenge():
         return RecordForSnapshots(fastwrap.WarpFrame(env))
 
     assert_restores(make)
+
+
+def test_a_game_that_keeps_its_state_in_sprites():
+    make = partial(knights_archers_zombies_v11.parallel_env, spawn_delay=3, max_cycles=20)
+    assert_restores(partial(fastwrap.make, make, n_workers=0), after=15)
+
+
+@pytest.mark.parametrize("env_id", ["Blackjack-v1", "FrozenLake-v1", "CartPole-v1"])
+def test_an_env_that_has_rendered_is_restored_into_one_that_has_not(env_id):
+    env, twin = (gym.make(env_id, render_mode="rgb_array") for _ in range(2))
+    start(env)
+    picture = env.render()
+    fastwrap.restore(twin, fastwrap.snapshot(env))
+    assert_same(twin.render(), picture)
