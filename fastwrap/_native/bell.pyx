@@ -52,7 +52,7 @@ cdef class Gong:
     def __init__(self, cnp.ndarray memory not None):
         self.strikes, self.memory = <uint32_t*>shared_bytes(memory, BELL_BYTES), memory
 
-    cdef inline void strike(self) noexcept:
+    cpdef void strike(self) noexcept:
         if self.due:
             fw_add(self.strikes, 1)
             fw_futex_wake(self.strikes, self.due)
@@ -78,12 +78,13 @@ cdef class Bell:
     cdef int backoff, waits_until_spin
     # While a long message is moving, the time by which its next parts are expected. Otherwise 0.
     cdef double transit_deadline
+    cdef double longest_wait  # For the next one alone.
 
     def __init__(
         self, cnp.ndarray memory not None, wire=None, double spin=0, Gong gong=None, size_t index=0
     ):
         self.words = <BellWords*>shared_bytes(memory, BELL_BYTES)
-        self.memory, self.wire, self.spin = memory, wire, spin
+        self.memory, self.wire, self.spin, self.longest_wait = memory, wire, spin, INFINITY
         self.gong, self.bit = gong, <uint32_t>1 << index % 32
         self.futex = &self.words.rings if gong is None else gong.strikes
         if wire is not None:
@@ -122,8 +123,13 @@ cdef class Bell:
             fw_futex_wake(self.futex, self.bit)
         return 0
 
+    def wake_within(self, double seconds):
+        """Keep the next wait this short, for news from someone who cannot ring."""
+        self.longest_wait = min(self.longest_wait, seconds)
+
     cpdef wait(self, uint32_t since, uint32_t rings, double seconds):
         """Wait for ``rings`` rings since the count was ``since``, for at most ``seconds``."""
+        seconds, self.longest_wait = min(seconds, self.longest_wait), INFINITY
         cdef double left, deadline = fw_now() + seconds
         cdef uint32_t current
         fw_exchange(&self.words.wake_at, since + min(rings, <uint32_t>URGENT_RINGS))
