@@ -69,6 +69,11 @@ class Buffers:
         for column, values in zip(self._columns, rows, strict=True):
             column[self.rows_of(env)] = values
 
+    def ended(self, envs: list[int]) -> Iterable[int]:
+        """Those of these envs whose episodes ended on their latest step."""
+        firsts = ((env, env * self.rows_per_env) for env in envs)
+        return (env for env, row in firsts if self.terminated[row] or self.truncated[row])
+
     def objects(self, envs: list[int]) -> list[list[Any]]:
         """The values in the rows of these envs that other processes cannot see, by env."""
         return [[column[row] for column, row in self._object_cells(env)] for env in envs]

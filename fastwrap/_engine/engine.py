@@ -75,12 +75,7 @@ class Engine(_core.Dispatcher):
     """
 
     def __init__(
-        self,
-        env_fns: Iterable[EnvFactory],
-        layout: Layout,
-        convention: Convention,
-        *,
-        interleaved: bool = False,
+        self, env_fns: Iterable[EnvFactory], layout: Layout, convention: Convention
     ) -> None:
         env_fns = list(env_fns)
         if not env_fns or not all(map(callable, env_fns)):
@@ -91,9 +86,9 @@ class Engine(_core.Dispatcher):
         self.num_envs, self.closed, self.convention = len(env_fns), False, convention
         self._calls: dict[int, PendingCall] = {}  # By ticket.
         self._broken: WorkerError | None = None
-        self.shards = Shards(self.num_envs, layout, interleaved=interleaved)
+        self.shards = Shards(layout.by_rank(self.num_envs), layout)
         with closed_on_error(self):
-            self.shards.start(env_fns, raw_errors=convention.raw_errors)
+            self.shards.start(dict(enumerate(env_fns)), raw_errors=convention.raw_errors)
             self._set_up(layout)
 
     def _set_up(self, layout: Layout) -> None:
@@ -104,7 +99,7 @@ class Engine(_core.Dispatcher):
             (shard, ids, Build()) for shard, ids, _ in routes
         )
         _check_alike(self.descriptions)
-        for _, ids in shards.shares:
+        for ids in shards.by_process:
             sharing.warn_of_disputes({env: dict(self.descriptions[env].variables) for env in ids})
         first = self.descriptions[0]
         if first.agents and layout.overlaps:
@@ -124,7 +119,7 @@ class Engine(_core.Dispatcher):
             if shelves.is_worth_lending(column) and not layout.overlaps:
                 self._add_shelf(leaf, column)
         if shards.may_miss_settings:
-            call = self.send_call("settings", [0], [()])
+            call = self.send_call("settings", [shards.farthest_env], [()])
             settings.warn_of_differences(self.results_of(call)[0])
         # The env would refuse a step too, but that would be a failure, and not a mere mistake.
         if first.must_reset_first and not convention.raw_errors:

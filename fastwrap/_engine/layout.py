@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Literal, TypeAlias
 
 from fastwrap._checks import one_of, positive, whole_number
+from fastwrap._engine.machines import ClusterOption, Machines, defaults
 from fastwrap._engine.system import usable_cores
 
 WorkerCount: TypeAlias = int | Literal["auto"] | None
@@ -33,6 +34,8 @@ class Layout:
     batch_size: int | None = None
     ordered: bool = False
     worker_env: WorkerEnv = None
+    #: Once the record is made, this is the cluster that takes envs, or False.
+    cluster: ClusterOption = None
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> "Layout":
@@ -58,6 +61,7 @@ class Layout:
                 "worker_env cannot take effect under 'fork', as a forked worker has all that this "
                 "process has imported; use the start method 'fresh' or 'spawn'"
             )
+        self._settle_cluster()
         if self.bars_the_caller and (self.caller_steps or self.n_workers == 0):
             raise ValueError(
                 "worker_env, timeout and restart need every env in a worker, so they rule out "
@@ -68,6 +72,26 @@ class Layout:
         if self.ordered and self.batch_size is None:
             raise ValueError("ordered=True needs a batch_size")
 
+    def _settle_cluster(self) -> None:
+        cluster = defaults[-1] if self.cluster is None and defaults else self.cluster
+        if not (cluster is None or cluster is False or isinstance(cluster, Machines)):
+            raise TypeError(
+                f"cluster must be a fastwrap.distributed.Cluster, False or None; got {cluster!r}"
+            )
+        object.__setattr__(self, "cluster", self.n_workers != 0 and (cluster or False))
+        if self.caller_steps and self.is_all_remote:
+            raise ValueError("caller_steps rules out a cluster that has no local envs")
+
+    @property
+    def is_all_remote(self) -> bool:
+        """Whether this machine is to have no envs."""
+        return isinstance(self.cluster, Machines) and not self.cluster.cores[0]
+
+    @property
+    def cores(self) -> int:
+        """How many there are for envs, on all machines."""
+        return sum(self.cluster.cores) if self.cluster else usable_cores()
+
     @property
     def overlaps(self) -> bool:
         """Whether some envs are at work while others are waited for, and so rows are not envs."""
@@ -76,7 +100,7 @@ class Layout:
     @property
     def bars_the_caller(self) -> bool:
         """Whether no env may be made in the calling process."""
-        return bool(self.timeout or self.restart) or self.worker_env is not None
+        return any((self.timeout, self.restart, self.worker_env is not None, self.is_all_remote))
 
     @property
     def needs_workers(self) -> bool:
@@ -106,28 +130,34 @@ class Layout:
             )
         return self
 
-    def shares(self, num_envs: int, *, interleaved: bool) -> tuple[list[range], range | None]:
-        """The env ids of each worker, and those of the caller if it has any.
+    def by_rank(self, num_envs: int) -> list[range]:
+        """The env ids of each machine. This one is first."""
+        if not self.cluster:
+            return [range(num_envs)]
+        return self.cluster._deal(num_envs, interleaved=self.batch_size is not None)
 
-        ``interleaved`` deals the ids out in turn, so that any run of them keeps every process busy.
+    def shares_of(self, ids: range) -> tuple[list[range], range | None]:
+        """Of one machine's env ids: those of each worker, and those of the caller if it has any.
+
+        Partial batches deal the ids out in turn, so that any run of them keeps every process busy.
         """
-        if self.n_workers == 0:
-            return [], range(num_envs)
+        if self.n_workers == 0 or not ids:
+            return [], ids or None
         if self.n_workers is None:
-            count = num_envs
+            count = len(ids)
         elif self.n_workers == "auto":
             count = usable_cores()
         else:
             count = self.n_workers + bool(self.caller_steps)
-        count = min(count, num_envs)
+        count = min(count, len(ids))
         if count > _MOST_WORKERS:
             raise ValueError(
                 f"{count} workers are over the limit of {_MOST_WORKERS}; pass a lower n_workers"
             )
         # Early shares take the remainder. The caller's is last, as it has other work too.
-        size, extra = divmod(num_envs, count)
+        size, extra = divmod(len(ids), count)
         edges = [index * size + min(index, extra) for index in range(count + 1)]
-        shares = [range(*pair) for pair in itertools.pairwise(edges)]
-        if interleaved:
-            shares = [range(index, num_envs, count) for index in range(count)]
+        shares = [ids[start:stop] for start, stop in itertools.pairwise(edges)]
+        if self.batch_size is not None:
+            shares = [ids[index::count] for index in range(count)]
         return (shares[:-1], shares[-1]) if self.caller_steps else (shares, None)

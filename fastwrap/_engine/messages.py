@@ -1,9 +1,10 @@
 """Everything that the engine and a shard say to each other.
 
 Envs are named by id, which is their index among all of the engine's envs. Every request but
-``Close`` gets one reply, and a shard replies in the order that it was asked.
+``Close`` gets one reply, and each env's replies come in the order that it was asked.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 from fastwrap._chains.reading import Chain
@@ -166,6 +167,17 @@ class MapBuffers(NamedTuple):
     offset: int
     has_backup: bool
     convention: Convention
+
+    @classmethod
+    def of(cls, request: Attach, offset: int) -> "MapBuffers":
+        buffers, convention, _ = request
+        counts, has_backup = (buffers.num_envs, buffers.num_agents), buffers.backup is not None
+        return cls(buffers.tree.space, *counts, offset, has_backup, convention)
+
+    def buffers(self, allocate: Callable[[int], Array] | None) -> Buffers:
+        """Buffers with the form of the caller's."""
+        space, num_envs, num_agents, _, has_backup, _ = self
+        return Buffers(space, num_envs, allocate, num_agents=num_agents, has_backup=has_backup)
 
 
 class Raised(NamedTuple):

@@ -47,7 +47,7 @@ class PartialBatches(Schedule):
     ) -> None:
         env_fns = list(env_fns)
         self.size, self._ordered = check_batch_size(size, len(env_fns), ordered=ordered), ordered
-        super().__init__(Engine(env_fns, layout, convention, interleaved=True))
+        super().__init__(Engine(env_fns, layout, convention))
         share = max(len(ids) for _, ids in self.engine.shards.shares)
         self._per_request = 0 if ordered else max(1, min(share, self.size // _REQUESTS_PER_BATCH))
         self._groups_sent: deque[list[int]] = deque()

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable
-from typing import Protocol
+from typing import Any, Protocol
 
 from fastwrap._engine.messages import Reply, Request
 
@@ -37,6 +37,19 @@ class ReplaceableShard(Shard, Protocol):
 
     def has_begun(self) -> bool:
         """Whether the envs were set to work on the oldest request that has no reply."""
+
+
+class Remote(Shard, Protocol):
+    """A shard whose envs are in the workers of another machine."""
+
+    #: The ids in each of those workers.
+    worker_shares: list[range]
+
+    def check_sendable(self, values: list[Any]) -> None:
+        """Raise TypeError if these could not be sent."""
+
+    def describe(self) -> str:
+        """The machine's name."""
 
 
 def close_all(shards: Iterable[Shard]) -> None:

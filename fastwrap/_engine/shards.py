@@ -1,15 +1,17 @@
 """Starting and closing the shards that a layout asks for."""
 
 import multiprocessing.util
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from fastwrap import _core
 from fastwrap._engine.layout import Layout
 from fastwrap._engine.local import LocalShard
 from fastwrap._engine.restart import RestartingShard, RestartPolicy
-from fastwrap._engine.shard import Shard, close_all
+from fastwrap._engine.shard import Remote, Shard, close_all
 from fastwrap._engine.workers.memory import SharedFile
 from fastwrap._engine.workers.pool import Pool, Share
 from fastwrap._engine.workers.shard import WorkerShard
@@ -17,19 +19,32 @@ from fastwrap._types import Array, Env, EnvFactory
 
 
 class Shards:
-    """The only code that knows which kinds of shard there are."""
+    """The only code that knows which kinds of shard there are.
 
-    def __init__(self, num_envs: int, layout: Layout, *, interleaved: bool) -> None:
-        self._layout = layout
-        self._worker_shares, self._local_share = layout.shares(num_envs, interleaved=interleaved)
+    ``by_rank`` has the ids of this machine's envs, and then those of each other rank's.
+    """
+
+    def __init__(self, by_rank: list[range], layout: Layout) -> None:
+        self._layout, self.policy = layout, RestartPolicy(layout.restart)
+        self._worker_shares, self._local_share = layout.shares_of(by_rank[0])
+        self._remote_shares = {rank: ids for rank, ids in enumerate(by_rank) if rank and ids}
         #: Each shard and its env ids. The local one is last, as it works when it is polled.
         self.shares: list[tuple[Shard, range]] = []
+        #: What the engine sleeps on. None if every shard does its work when it is polled.
+        self.bell: _core.Bell | None = None
         self._pool: Pool | None = None
+        self._remotes: list[Remote] = []
+        self._finalizers: list[Callable[[], object]] = []
         self.local_envs: list[Env] = []
 
-    def start(self, env_fns: list[EnvFactory], *, raw_errors: bool) -> None:
+    def start(
+        self, env_fns: Mapping[int, EnvFactory], *, raw_errors: bool, specs: bytes | None = None
+    ) -> None:
+        """``specs`` is the registry for the workers, if it is not that of this process."""
         if self._worker_shares:
-            self._start_workers(env_fns)
+            self._start_workers(env_fns, specs)
+        if self._remote_shares:
+            self._start_remotes(env_fns)
         if self._local_share:
             ids = list(self._local_share)
             local = LocalShard(ids, [env_fns[env] for env in ids], raw_errors=raw_errors)
@@ -37,9 +52,10 @@ class Shards:
             self.shares.append((local, self._local_share))
 
     @property
-    def bell(self) -> _core.Bell | None:
-        """What the engine sleeps on. None if every shard does its work when it is polled."""
-        return self._pool.bell if self._pool else None
+    def by_process(self) -> list[range]:
+        """The ids in each process that has envs, on any machine."""
+        remote = (ids for shard in self._remotes for ids in shard.worker_shares)
+        return [*self._worker_shares, *remote, *filter(None, [self._local_share])]
 
     @property
     def gong(self) -> _core.Gong | None:
@@ -49,26 +65,35 @@ class Shards:
     @property
     def lendable_file(self) -> SharedFile | None:
         """Memory that every shard can write to, and that can be handed out without a copy."""
-        return self._pool.file if self._pool and self._pool.file.can_lend else None
+        pool = None if self._remotes else self._pool
+        return pool.file if pool and pool.file.can_lend else None
 
     @property
     def allocate(self) -> Callable[[int], Array] | None:
-        """Where the buffers' bytes come from, if they must be shared with other processes."""
-        return self._pool.allocate if self._pool else None
+        """Where the buffers' bytes come from, if other processes have results to put there."""
+        return self._pool.allocate if self._pool else _private_bytes if self._remotes else None
 
     @property
     def may_miss_settings(self) -> bool:
         """Whether envs could lack a setting of the script's, in a way that no peer's envs would."""
-        method = self._pool.start_method if self._pool else "fork"
+        method = "fresh" if self._remotes else self._pool.start_method if self._pool else "fork"
         return method == "fresh" or (method != "fork" and bool(self._local_share))
+
+    @property
+    def farthest_env(self) -> int:
+        """An env that is on another machine if any is, and otherwise in a worker if any is."""
+        return self.shares[0][1][0]
 
     def check_sendable(self, values: list[Any]) -> None:
         """Refuse a bad value before any env has been sent its own."""
         if self._pool:
             self._pool.check_sendable(values)
+        if self._remotes:
+            self._remotes[0].check_sendable(values)
 
     @property
     def workers(self) -> list[WorkerShard]:
+        """Those on this machine."""
         return list(self._pool.workers.values()) if self._pool else []
 
     def replace_local_envs(self, envs: Iterable[Env]) -> None:
@@ -78,34 +103,55 @@ class Shards:
         self.local_envs[:] = envs
 
     def describe(self) -> str:
-        sizes = [len(share) for share in self._worker_shares]
-        each = " or ".join(map(str, sorted(set(sizes))))
-        places = [f"{len(sizes)} worker(s) with {each} each"] if sizes else []
+        places = [_describe_workers(self._worker_shares)] if self._worker_shares else []
         if self._local_share:
             places.append(f"{len(self._local_share)} in this process")
+        for shard in self._remotes:
+            places.append(f"{_describe_workers(shard.worker_shares)} on {shard.describe()}")
         return ", ".join(places)
 
     def close(self) -> None:
         # Let go of these first: a closed env must not keep the shared memory mapped.
-        shares, self.shares, pool, self._pool = self.shares, [], self._pool, None
+        shares, self.shares, self._pool, self.bell = self.shares, [], None, None
         try:
             close_all(shard for shard, _ in shares)
         finally:
-            if pool:
-                self._close_pool()
+            for finalizer in self._finalizers:
+                finalizer()
 
     def __getstate__(self) -> dict[str, Any]:
-        if self._worker_shares:
+        if self._worker_shares or self._remote_shares:
             raise TypeError("envs that run in worker processes cannot be pickled or copied")
         return vars(self)
 
-    def _start_workers(self, env_fns: list[EnvFactory]) -> None:
+    def _start_workers(self, env_fns: Mapping[int, EnvFactory], specs: bytes | None) -> None:
         shares = [Share(index, ids, env_fns) for index, ids in enumerate(self._worker_shares)]
-        pool = self._pool = Pool(self._layout, shares)
-        # This also runs when the env is collected, and at exit before multiprocessing's join.
-        self._close_pool = multiprocessing.util.Finalize(self, pool.close, exitpriority=10)
-        policy = RestartPolicy(self._layout.restart)
+        pool = self._pool = Pool(self._layout, shares, specs)
+        self.bell = pool.bell
+        self._at_the_end(pool.close)
         for share, ids in zip(shares, self._worker_shares, strict=True):
-            start = partial(pool.start, share)
+            start, policy = partial(pool.start, share), self.policy
             shard = RestartingShard(share.ids, start, policy) if policy.allowed else start()
             self.shares.append((shard, ids))
+
+    def _start_remotes(self, env_fns: Mapping[int, EnvFactory]) -> None:
+        """They come first, as their requests have the farthest to go."""
+        layout, shares = self._layout, self._remote_shares
+        assert layout.cluster
+        self.bell = self.bell or _core.Bell(_private_bytes(_core.BELL_BYTES))
+        self._remotes = layout.cluster._start(shares, env_fns, layout, self.bell, self.policy)
+        self._at_the_end(partial(close_all, self._remotes))
+        self.shares[:0] = zip(self._remotes, shares.values(), strict=True)
+
+    def _at_the_end(self, close: Callable[[], None]) -> None:
+        """This also runs when the env is collected, and at exit before multiprocessing's join."""
+        self._finalizers.append(multiprocessing.util.Finalize(self, close, exitpriority=10))
+
+
+def _private_bytes(size: int) -> Array:
+    return np.zeros(size, np.uint8)
+
+
+def _describe_workers(shares: list[range]) -> str:
+    each = " or ".join(map(str, sorted(set(map(len, shares)))))
+    return f"{len(shares)} worker(s) with {each} each"

@@ -28,15 +28,15 @@ def lock_step(
         return AgentRows(engine) if engine.num_agents else LockStep(engine)
     if spares >= len(env_fns):
         raise ValueError(f"spares={spares} leaves none of the {len(env_fns)} envs for the batch")
-    workers, local = layout.shares(len(env_fns), interleaved=False)
-    if local or len(workers) < len(env_fns):
+    engine = Engine(env_fns, layout, convention._replace(has_spares=True))
+    if engine.shards.local_envs or len(engine.shards.by_process) < len(env_fns):
         warnings.warn(
             "an env that resets holds up the others in its process, so spares gain little unless "
             "each env has its own; pass n_workers=None",
             RuntimeWarning,
             stacklevel=4,
         )
-    return Spares(Engine(env_fns, layout, convention._replace(has_spares=True)), spares)
+    return Spares(engine, spares)
 
 
 class Spares(LockStep):

@@ -38,7 +38,7 @@ class Record:
         engine = own_attribute(instance, "_engine")
         if engine is None:
             self._note_env(instance)
-        elif engine.shards.workers:
+        elif len(engine.shards.local_envs) < engine.num_envs:
             for description in engine.descriptions:
                 self._chains_in_workers[description.text] += 1
                 if description.module.partition(".")[0] == "ale_py":

@@ -47,7 +47,7 @@ def plan_layout(
     if asked.spares or (needs and needs.own_process):  # A spare's reset must hold up no other env.
         return replace(asked, n_workers=None)
     found = Needs(0)
-    if probes and num_envs > (usable_cores() if asked.needs_workers else 1):
+    if probes and num_envs > (asked.cores if asked.needs_workers else 1):
         luggage = luggage_of(probes)
         probes = probes if luggage.can_travel else probes[:1]
         if not asked.bars_the_caller or (is_trusted and asked.worker_env is None):
@@ -62,6 +62,8 @@ def plan_layout(
     needs = needs or found
     if asked.needs_workers or needs.starts_programs:
         return asked
+    if asked.cluster:
+        return replace(asked, caller_steps=True)
     shares = min(usable_cores(), num_envs, int(num_envs * needs.step_seconds / _SMALLEST_SHARE))
     return replace(asked, n_workers=max(shares - 1, 0), caller_steps=shares > 1)
 
@@ -74,7 +76,8 @@ def _try_out(probes: Sequence[EnvFactory], luggage: Luggage) -> Needs:
 
 
 def _try_out_in_a_worker(probes: Sequence[EnvFactory], asked: Layout) -> Needs:
-    layout = Layout(1, start_method=asked.start_method, worker_env=asked.worker_env)
+    far = asked.cluster if asked.is_all_remote else False
+    layout = Layout(1, start_method=asked.start_method, worker_env=asked.worker_env, cluster=far)
     report = partial(_Report, probes, asked.timeout)
     # A failure will recur in the batch, where a restart may deal with it.
     with suppress(WorkerError), closing(Engine([report], layout, Convention("SameStep", ()))) as it:

@@ -220,13 +220,13 @@ def test_nobody_spins_when_processes_outnumber_cores(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("options", "num_envs", "interleaved", "expected"),
+    ("options", "num_envs", "batch_size", "expected"),
     [
-        ((3,), 7, False, ([range(3), range(3, 5), range(5, 7)], None)),
-        ((1, True), 5, False, ([range(3)], range(3, 5))),
-        ((9,), 2, False, ([range(1), range(1, 2)], None)),
-        ((2,), 5, True, ([range(0, 5, 2), range(1, 5, 2)], None)),
+        ((3,), 7, None, ([range(3), range(3, 5), range(5, 7)], None)),
+        ((1, True), 5, None, ([range(3)], range(3, 5))),
+        ((9,), 2, None, ([range(1), range(1, 2)], None)),
+        ((2,), 5, 2, ([range(0, 5, 2), range(1, 5, 2)], None)),
     ],
 )
-def test_shares_may_be_uneven(options, num_envs, interleaved, expected):
-    assert layout.Layout(*options).shares(num_envs, interleaved=interleaved) == expected
+def test_shares_may_be_uneven(options, num_envs, batch_size, expected):
+    assert layout.Layout(*options, batch_size=batch_size).shares_of(range(num_envs)) == expected

@@ -193,14 +193,7 @@ class _Worker:
                 self._runner.env_fns = [partial(specs.call, env_fn) for env_fn in env_fns]
             return Build(request.is_replacement)
         if type(request) is MapBuffers:
-            allocate = partial(self._link.file.map, request.offset)
-            self._buffers = Buffers(
-                request.space,
-                request.num_envs,
-                allocate,
-                num_agents=request.num_agents,
-                has_backup=request.has_backup,
-            )
+            self._buffers = request.buffers(partial(self._link.file.map, request.offset))
             return Attach(self._buffers, request.convention, self._link.file)
         if type(request) is Resume:  # An env that draws from here would replay its first episodes.
             np.random.seed(request.seeds[0])

@@ -5,7 +5,7 @@ import os
 import socket
 import warnings
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -18,7 +18,7 @@ from fastwrap._engine.layout import Layout
 from fastwrap._engine.messages import Attach, Build, MapBuffers, Unpack
 from fastwrap._engine.shard import close_all
 from fastwrap._engine.system import portable_only, usable_cores
-from fastwrap._engine.workers import launch, mailbox, main, registry
+from fastwrap._engine.workers import launch, mailbox, main, registry, wire
 from fastwrap._engine.workers.alarms import AlarmedShard
 from fastwrap._engine.workers.memory import SharedFile
 from fastwrap._engine.workers.pickling import Pickling
@@ -55,7 +55,7 @@ class Share:
     batch, which must be free to become garbage and so close the pool.
     """
 
-    def __init__(self, index: int, ids: range, env_fns: Sequence[EnvFactory]) -> None:
+    def __init__(self, index: int, ids: range, env_fns: Mapping[int, EnvFactory]) -> None:
         self.index, self.ids = index, list(ids)
         self.env_fns = [env_fns[env] for env in ids]
         self.parcel = launch.Parcel(self.env_fns)
@@ -64,7 +64,7 @@ class Share:
 class Pool:
     """Owns the shared memory, the caller's bell and the workers. ``close`` releases them all."""
 
-    def __init__(self, layout: Layout, shares: list[Share]) -> None:
+    def __init__(self, layout: Layout, shares: list[Share], specs: bytes | None) -> None:
         launch.leave_if_unguarded()
         self._n_workers, self._spin = len(shares), spin_seconds(len(shares))
         self._variables = [layout.variables_of(share.index) for share in shares]
@@ -73,7 +73,7 @@ class Pool:
         if self.start_method == "forkserver" and any(self._variables):
             self.start_method = "spawn"  # The server may have imported a simulator already.
         self._pickling = Pickling.before_fork() if self.start_method == "fork" else Pickling()
-        self._registry = b"" if self.start_method == "fork" else registry.pack()
+        self._registry = b"" if self.start_method == "fork" else specs or registry.pack()
         self._pid = os.getpid()
         self._has_futex = _core.HAS_FUTEX and not portable_only()
         #: By index, the latest worker.
@@ -134,10 +134,7 @@ class Pool:
         return self.workers[index]
 
     def check_sendable(self, values: list[Any]) -> None:
-        try:
-            _core.encode(values, self._pickling.dumps)
-        except _core.Unsendable as error:
-            raise error.as_argument_error() from error
+        wire.check_sendable(values, self._pickling)
 
     def close(self) -> None:
         workers, self.workers = self.workers, {}
@@ -146,11 +143,11 @@ class Pool:
             close_all(workers.values())
 
     def _fork(
-        self, start: Callable[..., BaseProcess], share: Share, wire: socket.socket | None
+        self, start: Callable[..., BaseProcess], share: Share, own_wire: socket.socket | None
     ) -> BaseProcess:
         if self._template and share.index in self.workers:
             try:
-                return self._template.fork(share.index, wire)
+                return self._template.fork(share.index, own_wire)
             except (EOFError, ConnectionError):
                 self._template = None
                 warnings.warn(
@@ -159,10 +156,10 @@ class Pool:
                     RuntimeWarning,
                     stacklevel=2,
                 )
-        return start(self._work_in_fork, share, wire)
+        return start(self._work_in_fork, share, own_wire)
 
-    def _work_in_fork(self, share: Share, wire: socket.socket | None) -> None:
-        main.main(self._link(share, wire), (share.env_fns, self._pickling))
+    def _work_in_fork(self, share: Share, own_wire: socket.socket | None) -> None:
+        main.main(self._link(share, own_wire), (share.env_fns, self._pickling))
 
     def _link(self, share: Share, own_wire: socket.socket | None) -> mailbox.Link:
         return mailbox.Link(
@@ -184,10 +181,7 @@ class Pool:
     def _translate(self, factories: bytes | None, request: Build | Attach) -> Unpack | MapBuffers:
         if isinstance(request, Build):
             return Unpack(request.is_replacement, factories, self._registry)
-        buffers, convention, _ = request
-        space, has_backup = buffers.tree.space, buffers.backup is not None
-        counts = buffers.num_envs, buffers.num_agents
-        return MapBuffers(space, *counts, self._last_offset, has_backup, convention)
+        return MapBuffers.of(request, self._last_offset)
 
 
 def _close(*wires: socket.socket | None) -> None:

@@ -28,8 +28,8 @@ def _existing(*names: str) -> set[int]:
 
 
 # A job scheduler sends these to every process of a job, whatever its group.
-_FOR_THE_CALLER = _existing("SIGINT", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGBREAK")
-_HELD = _FOR_THE_CALLER | _existing(
+FOR_THE_CALLER = _existing("SIGINT", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGBREAK")
+_HELD = FOR_THE_CALLER | _existing(
     "SIGTERM", "SIGQUIT", "SIGTSTP", "SIGALRM", "SIGXCPU", "SIGPROF", "SIGVTALRM", "SIGPWR"
 )
 _HELD |= set(range(getattr(signal, "SIGRTMIN", 0), getattr(signal, "SIGRTMAX", -1) + 1))
@@ -79,7 +79,7 @@ def detach(on_sigterm: Callable[..., None], start_thread: Callable[[], None]) ->
     if sys.platform != "win32":
         _leave_job_control()
     # A handler that does nothing, as SIG_IGN would pass on to the programs that envs start.
-    ours: _Handlers = {**dict.fromkeys(_FOR_THE_CALLER, _do_nothing), signal.SIGTERM: on_sigterm}
+    ours: _Handlers = {**dict.fromkeys(FOR_THE_CALLER, _do_nothing), signal.SIGTERM: on_sigterm}
     usual: _Handlers = {
         number: signal.signal(number, signal.SIG_IGN) or signal.SIG_DFL for number in _HELD
     }

@@ -27,6 +27,13 @@ def codec(pickling: Pickling) -> _core.MessageCodec:
     return _core.MessageCodec(_TYPES, pickling.dumps, pickling.loads)
 
 
+def check_sendable(values: list[Any], pickling: Pickling) -> None:
+    try:
+        _core.encode(values, pickling.dumps)
+    except _core.Unsendable as error:
+        raise error.as_argument_error() from error
+
+
 def unsendable_result(error: _core.Unsendable, request: object, ids: list[int]) -> Raised:
     """For a value that could not be pickled, or unpickled, in a reply of the shard with ``ids``."""
     envs = getattr(request, "envs", ids)
