@@ -1,4 +1,4 @@
-"""One set of normaliser statistics for all the ranks of a job."""
+"""Jobs of many ranks: envs on other machines, and one set of statistics for many learners."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 
 from fastwrap._chains.normalizers import normalizers
 from fastwrap._checks import require
+from fastwrap._cluster.cluster import Cluster
 from fastwrap._transforms.moments import Commit, RunningMeanStd, from_moments, moments_of
 
-__all__ = ["SharedStatistics", "share_statistics"]
+__all__ = ["Cluster", "SharedStatistics", "share_statistics"]
 
 _AllGather = Callable[[Any], list[Any]]
 

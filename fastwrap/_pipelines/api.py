@@ -62,8 +62,12 @@ def opening_log(stage: stages.Monitor, name: str) -> AbstractContextManager[str 
     return stage.folder.opening(name, length_per_step=stage.length_per_step)
 
 
+def log_name(index: int) -> str:
+    return f"{index}.monitor.csv"
+
+
 def monitor_one(env: Env, stage: stages.Monitor, index: int) -> Env:
-    with opening_log(stage, f"{index}.monitor.csv") as path:
+    with opening_log(stage, log_name(index)) as path:
         return Monitor(env, path, info_keywords=stage.info_keywords)
 
 

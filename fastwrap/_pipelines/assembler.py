@@ -79,7 +79,8 @@ def assemble(
     inner, outer = _split(api, recipe, envs, wrapper, outer_wrapper)
     games = GameMaker(wrapper, pad, agent_indicator)
     if envs.batched:
-        _check_batched(envs.batched.name, layout, inner)
+        at_home = replace(layout, cluster=worker_options["cluster"] or False)  # Not the default.
+        _check_batched(envs.batched.name, at_home, inner)
     given = frozenset(name for name, value in options.items() if value is not None)
     outer = _fill(outer, Normalize, saved=record, given=given)
 
@@ -219,8 +220,8 @@ def _check_batched(name: str | None, layout: Layout, stages: list[Stage]) -> Non
             f"{name} steps its own envs, so spares, batch_size and ordered do not "
             "apply; EnvPool takes a batch_size of its own in env_kwargs"
         )
-    if layout.n_workers not in ("auto", 0) or layout.bars_the_caller or stages:
+    if layout.n_workers not in ("auto", 0) or layout.bars_the_caller or layout.cluster or stages:
         raise ValueError(
-            f"{name} steps its own envs, so worker_env, n_workers, timeout, restart, wrappers "
-            "and stages that wrap each env do not apply; set its threads in env_kwargs"
+            f"{name} steps its own envs, so worker_env, n_workers, timeout, restart, cluster, "
+            "wrappers and stages that wrap each env do not apply; set its threads in env_kwargs"
         )

@@ -1,17 +1,19 @@
 """Which envs ``make`` is asked for, and making one of them wherever it is to run."""
 
+import os
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fastwrap._chains.scores import NOT_THE_SCORE
 from fastwrap._checks import env_count, one_of, whole_number
 from fastwrap._errors import closed_on_error
 from fastwrap._games.parallel import is_pettingzoo
+from fastwrap._pipelines.api import log_name
 from fastwrap._pipelines.games import GameMaker
 from fastwrap._pipelines.sources import EnvId, resolve
-from fastwrap._pipelines.stages import EachEnv, Stage
+from fastwrap._pipelines.stages import EachEnv, Monitor, Stage
 from fastwrap._simulators import record_for_snapshots
 from fastwrap._simulators.ale import Atari
 from fastwrap._simulators.old_gym import as_gymnasium
@@ -84,6 +86,22 @@ class EnvMaker:
         if self.seed is not None:
             env.action_space.seed(self.seed + self.index)
         return env
+
+    @property
+    def log_path(self) -> str | None:
+        """The log that the env is to write, if it has one."""
+        folders = (stage.folder for stage in self.stages if isinstance(stage, Monitor))
+        return next((os.path.join(x.path, log_name(self.index)) for x in folders if x), None)
+
+    def logging_in(self, path: str) -> "EnvMaker":
+        """The same, with another folder for that log."""
+        stages = [
+            replace(stage, folder=replace(stage.folder, path=path))
+            if isinstance(stage, Monitor) and stage.folder
+            else stage
+            for stage in self.stages
+        ]
+        return replace(self, stages=stages)
 
     def _make_bare(self) -> Any:
         if callable(self.source.target):

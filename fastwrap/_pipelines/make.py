@@ -6,6 +6,7 @@ from typing import Any, cast
 from gymnasium.vector import AutoresetMode
 
 from fastwrap._engine.layout import CLOSE_TIMEOUT, WorkerCount, WorkerEnv
+from fastwrap._engine.machines import ClusterOption
 from fastwrap._pipelines import catalog
 from fastwrap._pipelines.assembler import assemble
 from fastwrap._pipelines.sources import EnvId
@@ -37,6 +38,7 @@ def make(
     close_timeout: float = CLOSE_TIMEOUT,
     spares: int = 0,
     worker_env: WorkerEnv = None,
+    cluster: ClusterOption = None,
     pad: bool = False,
     agent_indicator: bool = False,
     snapshots: bool = False,
@@ -82,7 +84,7 @@ def make(
     outer_wrapper
         Goes around each env last, after reward clipping. It does not change the logged score.
         An episode that it ends is not logged, and gives a warning.
-    timeout, restart, start_method, close_timeout, worker_env
+    timeout, restart, start_method, close_timeout, worker_env, cluster
         As for SubprocVecEnv.
     spares
         How many spare envs to make besides the ``num_envs``; see SubprocVecEnv. Lists include them.
@@ -124,6 +126,7 @@ def make_vector(
     batch_size: int | None = None,
     ordered: bool = False,
     worker_env: WorkerEnv = None,
+    cluster: ClusterOption = None,
     pad: bool = False,
     agent_indicator: bool = False,
     snapshots: bool = False,
@@ -137,7 +140,7 @@ def make_vector(
         As for ``fastwrap.make``.
     log_dir, resume, info_keywords, statistics, training, snapshots
         As for ``fastwrap.make``.
-    n_workers, timeout, restart, start_method, close_timeout, spares, worker_env
+    n_workers, timeout, restart, start_method, close_timeout, spares, worker_env, cluster
         As for ``fastwrap.make``.
     autoreset_mode
         "NextStep", "SameStep" or "Disabled".

@@ -8,6 +8,7 @@ from fastwrap._checks import UNSET, Fallback, accepts, either, whole_number
 from fastwrap._core import Batch
 from fastwrap._engine.engine import STEPPING, BusyError
 from fastwrap._engine.layout import CLOSE_TIMEOUT, Layout, WorkerCount, WorkerEnv
+from fastwrap._engine.machines import ClusterOption
 from fastwrap._engine.messages import Convention
 from fastwrap._engine.schedule import LockStep
 from fastwrap._engine.spares import lock_step
@@ -209,6 +210,9 @@ class SubprocVecEnv(EngineVecEnv):
     worker_env : callable, optional
         From a worker's index to a dict of environment variables, which the worker has before it
         imports anything. It rules out "fork" and ``caller_steps``.
+    cluster : Cluster or False, optional
+        A ``fastwrap.distributed.Cluster`` to spread the envs over. ``n_workers`` then counts for
+        each rank. False keeps them on this machine, even under ``fastwrap exec --mpi``.
     context, in_series, spaces
         baselines' options: the start method, the envs in each worker, and one that is not needed.
 
@@ -235,6 +239,7 @@ class SubprocVecEnv(EngineVecEnv):
         close_timeout: float = CLOSE_TIMEOUT,
         spares: int = 0,
         worker_env: WorkerEnv = None,
+        cluster: ClusterOption = None,
     ) -> None:
         env_fns = list(env_fns)
         if in_series is not UNSET:

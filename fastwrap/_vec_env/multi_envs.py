@@ -11,6 +11,7 @@ from fastwrap._core import Batch
 from fastwrap._engine.actions import ActionSplitter
 from fastwrap._engine.engine import BusyError, Engine
 from fastwrap._engine.layout import CLOSE_TIMEOUT, Layout, WorkerCount, WorkerEnv
+from fastwrap._engine.machines import ClusterOption
 from fastwrap._engine.schedule import LockStep
 from fastwrap._errors import AlreadySteppingError, UnlikeSpacesError, closed_on_error
 from fastwrap._games.unlike import Kinds, TupleGame, any_game
@@ -119,7 +120,7 @@ class SubprocVecMultiEnv(_EngineVecMultiEnv):
     ----------
     env_fns : iterable of callable
         Each makes one game.
-    start_method, n_workers, timeout, restart, caller_steps, close_timeout, worker_env
+    start_method, n_workers, timeout, restart, caller_steps, close_timeout, worker_env, cluster
         As for SubprocVecEnv.
     """
 
@@ -134,5 +135,6 @@ class SubprocVecMultiEnv(_EngineVecMultiEnv):
         caller_steps: bool = False,
         close_timeout: float = CLOSE_TIMEOUT,
         worker_env: WorkerEnv = None,
+        cluster: ClusterOption = None,
     ) -> None:
         super().__init__(env_fns, Layout.among(locals()))

@@ -10,6 +10,7 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector import SyncVectorEnv as GymnasiumSync
 
 from fastwrap._engine.layout import CLOSE_TIMEOUT, Layout, WorkerCount, WorkerEnv
+from fastwrap._engine.machines import ClusterOption
 from fastwrap._types import Env, EnvFactory
 from fastwrap._vector.engine_env import EngineVectorEnv
 
@@ -68,7 +69,7 @@ class AsyncVectorEnv(EngineVectorEnv, GymnasiumAsync):
         When an env whose episode has ended is reset.
     max_concurrency : int, optional
         Another name for ``n_workers``.
-    n_workers, timeout, restart, caller_steps, close_timeout, spares, worker_env
+    n_workers, timeout, restart, caller_steps, close_timeout, spares, worker_env, cluster
         As for SubprocVecEnv.
     batch_size : int, optional
         Return results so many at a time, from the envs that are ready first, and name those in
@@ -103,6 +104,7 @@ class AsyncVectorEnv(EngineVectorEnv, GymnasiumAsync):
         batch_size: int | None = None,
         ordered: bool = False,
         worker_env: WorkerEnv = None,
+        cluster: ClusterOption = None,
     ) -> None:
         if worker is not None:
             raise ValueError("a custom worker cannot be used; put its logic in a wrapper")
