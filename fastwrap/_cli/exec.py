@@ -6,24 +6,32 @@ import os
 import pkgutil
 import re
 import runpy
+import signal
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
+from fastwrap._cluster.cluster import Cluster
 from fastwrap._patch import shadowing
 from fastwrap._patch.switch import Patch, patch
 
 
-def prepare(target: str, is_module: bool, *, replay: bool, quiet: bool) -> None:
+def prepare(
+    target: str, is_module: bool, *, replay: bool, quiet: bool, mpi: bool, local_envs: bool
+) -> None:
     """All that can fail before the program starts."""
-    if not is_module and _is_python(target):
-        raise FileNotFoundError(f"drop {target}, and give only the script: fastwrap exec train.py")
-    if not is_module and not os.path.exists(target):
-        raise FileNotFoundError(f"there is no script {target}; for a module, use -m {target}")
+    if not (mpi or local_envs):
+        raise ValueError("--no-local-envs needs --mpi")
+    if not mpi:
+        _check_exists(target, is_module)
     patched = patch(replay=replay)
     _search_as_python_would(target, is_module)
+    if mpi:
+        _serve_unless_first(Cluster(local_envs=local_envs, default=True))
+        _check_exists(target, is_module)  # The other machines need no script.
     if not quiet:  # Exit handlers run in reverse, so this one comes after the program's.
         atexit.register(_report, patched, os.getpid())
 
@@ -44,6 +52,30 @@ def execute(target: str, is_module: bool, arguments: list[str]) -> None:
     else:
         main.__file__, main.__loader__ = path, SourceFileLoader("__main__", path)
         exec(compile(Path(path).read_bytes(), path, "exec"), vars(main))
+
+
+@contextmanager
+def exiting_on_ctrl_c() -> Iterator[None]:
+    """Python would die of the signal, and a launcher takes that for a crash and kills the rest."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        sys.excepthook(*sys.exc_info())
+        sys.exit(128 + signal.SIGINT)
+
+
+def _check_exists(target: str, is_module: bool) -> None:
+    if not is_module and _is_python(target):
+        raise FileNotFoundError(f"drop {target}, and give only the script: fastwrap exec train.py")
+    if not is_module and not os.path.exists(target):
+        raise FileNotFoundError(f"there is no script {target}; for a module, use -m {target}")
+
+
+def _serve_unless_first(cluster: Cluster) -> None:
+    """Only rank 0 returns. Its cluster outlasts the program's threads and exit handlers."""
+    if cluster.__enter__() is None:
+        sys.exit()
+    atexit.register(cluster.__exit__)
 
 
 def _report(patched: Patch, pid: int) -> None:

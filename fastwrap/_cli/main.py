@@ -6,13 +6,14 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, NoReturn
 
 import fastwrap
 from fastwrap._checks import require
 from fastwrap._cli.bench import bench
 from fastwrap._cli.check import check
-from fastwrap._cli.exec import execute, prepare
+from fastwrap._cli.exec import execute, exiting_on_ctrl_c, prepare
 from fastwrap._cli.run import run
 from fastwrap._logs.plot import picture_path
 from fastwrap._pipelines import catalog
@@ -53,7 +54,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.path.append(os.getcwd())
     status = _attempt(command, arguments)
     if command is prepare and not status:  # The program's errors and warnings are its own.
-        execute(arguments["target"], arguments["is_module"], programs)
+        with exiting_on_ctrl_c() if arguments["mpi"] else nullcontext():
+            execute(arguments["target"], arguments["is_module"], programs)
     return status
 
 
@@ -166,6 +168,17 @@ def _parser() -> argparse.ArgumentParser:
         "--replay",
         action="store_true",
         help="replace SB3's replay buffers too; a saved buffer then needs fastwrap to load",
+    )
+    option(
+        "--mpi",
+        action="store_true",
+        help="under mpiexec or srun: run the program on rank 0, and its envs on every rank",
+    )
+    option(
+        "--no-local-envs",
+        dest="local_envs",
+        action="store_false",
+        help="with --mpi, leave rank 0's machine free of envs",
     )
     option("-q", "--quiet", action="store_true", help="do not say at exit what was replaced")
     option("target", metavar="TARGET", help="a script; whatever follows it is its own arguments")
