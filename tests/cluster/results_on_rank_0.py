@@ -1,0 +1,141 @@
+"""Envs on three ranks give what they give in one process. test_jobs.py runs this in a job."""
+
+import gc
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import psutil
+import pytest
+from mpe2 import simple_spread_v4
+
+import fastwrap
+from fastwrap._cluster.link import Link
+from fastwrap.vector import AsyncVectorEnv, SyncVectorEnv
+
+from envs import Counter, Gated
+from placed import Placed, mixed, stacked_breakout
+from support import assert_same, is_gone, side_by_side, wait_for
+
+
+@pytest.fixture
+def traffic(monkeypatch):
+    """The size of each message that this rank sends, and of each that it takes."""
+    sent, taken, send, pop = [], [], Link.send, Link.pop
+    monkeypatch.setattr(Link, "send", lambda x, *a: (sent.append(len(a[1])), send(x, *a)))
+    monkeypatch.setattr(Link, "pop", lambda x: (taken.append(len(x.peek()[1])), pop(x)))
+    return sent, taken
+
+
+def play(venv, steps):
+    venv.action_space.seed(0)
+    actions = [[venv.action_space.sample() for _ in range(venv.num_envs)] for _ in range(steps)]
+    return [venv.reset(), *(venv.step(np.array(each)) for each in actions)]
+
+
+def test_any_space_crosses_tcp_unchanged(cluster):
+    before = psutil.net_io_counters(pernic=True)["lo"].bytes_sent
+    options = {"autoreset_mode": "SameStep"}
+    with closing(AsyncVectorEnv([mixed] * 8, n_workers=2, cluster=cluster, **options)) as ours:
+        side_by_side(ours, SyncVectorEnv([mixed] * 8, **options), 100)
+    noise = 100 * 5 * 24 * 30 * 3
+    assert psutil.net_io_counters(pernic=True)["lo"].bytes_sent - before > noise
+
+
+def test_calls_reach_each_env_where_it_runs_while_other_batches_are_open(cluster):
+    class Token:
+        pass
+
+    def make(tag):
+        return Placed(tag=tag, render_mode="rgb_array", closed_mark=f"closed{tag}")
+
+    fns, variables = [partial(make, tag) for tag in range(6)], lambda index: {"GPU": str(index)}
+    venv = fastwrap.SubprocVecEnv(fns, "fresh", worker_env=variables, cluster=cluster)
+    gym.register("OnlyHere-v0", Counter, kwargs={"tag": 7})
+    other = fastwrap.make("OnlyHere-v0", 3, pipeline="raw", cluster=cluster)
+    at_home = fastwrap.make(Placed, 2, n_workers=0, cluster=cluster)
+    assert at_home.env_method("folder") == [Path.cwd().name] * 2
+    assert venv.env_method("folder")[2:] == ["rank1", "rank1", "rank2", "rank2"]
+    assert venv.env_method("variable", "GPU") == ["0", "1"] * 3
+    assert "(rank 2)" in str(venv)
+
+    venv.reset(), other.reset()
+    venv.step_async(np.zeros(6, int))
+    assert other.step([0] * 3)[0].tolist() == [[7, 1]] * 3
+    assert venv.step_wait()[0].tolist() == [[tag, 1] for tag in range(6)]
+    venv.set_attr("tag", 9, [3])
+    assert venv.env_method("add", 10, b=20, indices=[5, 3, 0, 2]) == [35, 39, 30, 32]
+    assert [type(x) for x, _ in venv.env_method("echo", Token())] == [Token] * 6
+    assert [image[0, 0, 0] for image in venv.get_images()] == [20, 21, 22, 29, 24, 25]
+
+    pids = venv.env_method("pid") + other.env_method("pid")[1:]
+    folder = Path(psutil.Process(pids[5]).cwd())
+    venv.close()
+    assert sorted(path.name for path in folder.glob("closed*")) == ["closed4", "closed5"]
+    del other
+    gc.collect()
+    wait_for(lambda: all(map(is_gone, pids)))
+
+
+def test_atari_is_the_same_in_few_bytes_and_one_message_each_way(cluster, traffic):
+    make = partial(fastwrap.make, "BreakoutNoFrameskip-v4", 3, seed=0)
+    with make(cluster=cluster) as ours, make(n_workers=0) as theirs:
+        assert_same(play(ours, 100), play(theirs, 100), ignore=["t"])
+        for each in traffic:
+            each.clear()
+        for _ in range(50):
+            ours.step(np.ones(3, int))
+        sent, taken = traffic
+        assert len(sent) == 2 * 50 <= len(taken) < 2 * 55  # A busy machine may add a heartbeat.
+        assert sum(sent + taken) / (2 * 50) < 1500
+
+
+def test_a_stack_inside_an_env_sends_only_its_new_frame(cluster, traffic):
+    fns = [stacked_breakout] * 2
+    with closing(AsyncVectorEnv(fns, cluster=cluster)) as ours:
+        traffic[1].clear()
+        side_by_side(ours, SyncVectorEnv(fns), 200)
+        assert sum(traffic[1]) / 200 < 400
+
+
+def test_games_are_the_same(cluster):
+    make = partial(fastwrap.make, simple_spread_v4.parallel_env, 3, seed=0)
+    with make(cluster=cluster) as ours, make(n_workers=0) as theirs:
+        assert_same(play(ours, 30), play(theirs, 30), ignore=["t"])
+
+
+def test_a_stuck_env_holds_up_no_other_of_its_rank_in_partial_batches(cluster, tmp_path):
+    fns = [partial(Counter, 999, tag) for tag in range(6)]
+    fns[1] = partial(Gated, str(tmp_path / "gate"), "step")
+    with closing(AsyncVectorEnv(fns, batch_size=1, cluster=cluster)) as envs:
+        seen = {env: [] for env in range(6)}
+
+        def step_until(is_done):
+            while not is_done():
+                observations, *_, infos = envs.recv()
+                seen[infos["env_id"][0]].append(observations[0].tolist())
+                envs.send(np.zeros(1, int))
+
+        envs.async_reset()
+        step_until(lambda: seen[1] and len(seen[4]) > 20)  # Env 4 is on the rank of env 1.
+        assert len(seen[1]) == 1
+        (tmp_path / "gate").touch()
+        step_until(lambda: len(seen[1]) > 3)
+        for env, rows in seen.items():
+            assert rows == [[env * (env != 1), step % 1000] for step in range(len(rows))]
+
+
+def test_logs_are_written_here_as_episodes_end_and_can_be_resumed(cluster):
+    def logged(folder):
+        logs = (Path(folder, f"{env}.monitor.csv").read_text().splitlines() for env in range(3))
+        return [[line.rpartition(",")[0] for line in lines[1:]] for lines in logs]
+
+    for resume in (False, True):
+        make = partial(fastwrap.make, "CartPole-v1", 3, seed=int(resume), resume=resume)
+        with make(log_dir="ours", cluster=cluster) as ours, make(log_dir="theirs") as theirs:
+            play(ours, 100), play(theirs, 100)
+            assert logged("ours") == logged("theirs")
+            assert min(map(len, logged("ours"))) > 2 + 3 * resume
+    assert len(fastwrap.load_results("ours")) == len(fastwrap.load_results("theirs"))

@@ -1,0 +1,75 @@
+"""Whole MPI jobs: what they compute, and how they end."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+import jobs
+from support import run_python, wait_for
+
+HERE = Path(__file__).parent
+
+# An unedited Gymnasium script, which leaves its envs open.
+ENDING = """
+    import sys
+    import gymnasium as gym
+    from placed import Placed
+
+    envs = gym.vector.AsyncVectorEnv([lambda: Placed("hang", closed_mark="closed")] * 2)
+    envs.reset()
+    print("ran in", *envs.call("folder"), flush=True)
+    {ending}
+"""
+
+
+@pytest.mark.parametrize(("name", "mode"), [("results", "local_envs"), ("failures", "none")])
+def test_on_rank_0_of_three(name, mode):
+    status, output = jobs.run(jobs.__file__, mode, HERE / f"{name}_on_rank_0.py", ranks=3)
+    assert (status, " passed" in output) == (0, True), output
+    assert not list(Path("tmp").glob("fastwrap-*"))
+
+
+@pytest.mark.parametrize(
+    ("ending", "expected", "text"),
+    [("sys.exit(7)", 7, "workers ran 2 envs"), ("1 / 0", 1, "ZeroDivisionError")],
+)
+def test_the_job_ends_with_the_status_of_the_script(ending, expected, text):
+    status, output = jobs.run(*jobs.EXEC, jobs.script(ENDING.format(ending=ending)))
+    assert (status, output.count("ran in rank0 rank1"), text in output) == (expected, 1, True)
+    assert Path("rank1/closed").exists()
+
+
+def test_ctrl_c_reaches_the_script_alone_and_ends_even_a_hung_env():
+    ending = "envs.step_async([0, 3]); open('hung', 'w'); envs.step_wait()"
+    with jobs.job(*jobs.EXEC, jobs.script(ENDING.format(ending=ending))) as launcher:
+        wait_for(Path("rank0/hung").exists, 120)
+        launcher.send_signal(signal.SIGINT)
+        output, _ = launcher.communicate(timeout=120)
+    assert (launcher.returncode, output.count("KeyboardInterrupt")) == (130, 1), output
+    assert Path("rank1/closed").exists()
+
+
+def test_a_rank_that_has_stopped_cannot_keep_the_job_from_ending():
+    source = """
+        import os, signal
+        import fastwrap
+        from placed import Placed
+
+        with fastwrap.make(Placed, n_workers=1) as venv:
+            (relay,) = venv.env_method("relay")
+        os.kill(relay, signal.SIGSTOP)
+    """
+    arguments = *jobs.EXEC, "--no-local-envs", jobs.script(source)
+    status, output = jobs.run(*arguments, options=["-bind-to", "hwthread"])
+    assert (status, "(rank 1) did not answer" in output) == (1, True), output
+    assert ("(rank 1) to one core" in output) == (len(os.sched_getaffinity(0)) > 1)
+
+
+def test_without_a_launcher_or_mpi4py_it_says_what_to_do():
+    result = run_python(*jobs.EXEC, "train.py")
+    assert (result.returncode, "`mpiexec -n 5 fastwrap exec" in result.stderr) == (1, True)
+    source = "import sys, fastwrap._cli.main as m; sys.modules['mpi4py'] = None; exit(m.main())"
+    result = run_python("-c", source, "exec", "--mpi", "train.py")
+    assert (result.returncode, 'pip install ".[mpi]"' in result.stderr) == (1, True)
