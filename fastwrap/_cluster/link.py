@@ -1,6 +1,7 @@
 """Bytes to and from one other rank. Nothing here waits, since MPI's waits burn a core."""
 
 from collections import deque
+from functools import partial
 from typing import Any
 
 from fastwrap._checks import require
@@ -15,14 +16,15 @@ class Link:
 
     def __init__(self, comm: Any, peer: int, tag: int | None) -> None:
         mpi = require("mpi4py.MPI", "mpi")
-        self._comm, self._peer, self._tag = comm, peer, mpi.ANY_TAG if tag is None else tag
-        self._status, self._buffer = mpi.Status(), bytearray()
+        self._comm, self._peer, self._status, self._buffer = comm, peer, mpi.Status(), bytearray()
+        self._probe = partial(comm.Iprobe, peer, mpi.ANY_TAG if tag is None else tag, self._status)
         self._sends: deque[Any] = deque()
         self._receipts: list[Any] = []  # At most one.
 
     @property
-    def is_receiving(self) -> bool:
-        return bool(self._receipts)
+    def is_in_transit(self) -> bool:
+        """Whether a message was on its way, in either direction, at the last ``peek``."""
+        return bool(self._receipts or self._sends)
 
     def send(self, tag: int, data: bytes) -> None:
         self._sends.extend(map(self._comm.Isend, [data], [self._peer], [tag]))
@@ -37,7 +39,8 @@ class Link:
         """The next message with its tag, if all of it has come. It stays the next until ``pop``."""
         self.flush()
         if not self._receipts:
-            if not self._comm.Iprobe(self._peer, self._tag, self._status):
+            # A probe that finds nothing then reads the network, so only the next sees what came.
+            if not (self._probe() or self._probe()):
                 return None
             self._buffer, tag = bytearray(self._status.count), self._status.tag
             self._receipts.extend(map(self._comm.Irecv, [self._buffer], [self._peer], [tag]))

@@ -14,6 +14,9 @@ from fastwrap._cluster.pace import LONGEST_NAP, Pace
 from fastwrap._cluster.relay import Relay
 from fastwrap._engine.workers.signals import FOR_THE_CALLER
 
+# While workers are stepping, a look takes a core from one of them.
+_BUSY_NAP = 2.5e-4
+
 
 def serve(comm: Any) -> None:
     """Run the envs that rank 0 asks for, until it says farewell."""
@@ -45,7 +48,7 @@ class _Server:
             time.sleep(LONGEST_NAP)
 
     def _deliver(self, tag: int, message: bytearray) -> None:
-        self._pace.end_wait()
+        self._pace.begin_wait()
         if tag == FAREWELL:
             self._is_leaving = True
             for relay in self._relays.values():
@@ -57,10 +60,13 @@ class _Server:
 
     def _sleep(self) -> None:
         """One batch's workers can wake this process. Any other news has to be looked for."""
-        busy = [relay for relay in self._relays.values() if relay.owes_a_reply]
-        is_quiet = len(busy) == 1 and not busy[0].expects_a_request and self._link.flush()
-        seconds = LONGEST_NAP if is_quiet else self._pace.nap()
-        (busy[0].sleep if busy else time.sleep)(seconds)
+        busy = next((relay for relay in self._relays.values() if relay.owes_a_reply), None)
+        if busy is None or self._link.is_in_transit:
+            time.sleep(self._pace.nap())
+        elif len(self._relays) > 1 or busy.expects_a_request:
+            busy.sleep(max(self._pace.nap(), _BUSY_NAP))
+        else:
+            busy.sleep(LONGEST_NAP)
 
 
 @contextmanager
