@@ -13,15 +13,14 @@ from fastwrap._checks import one_of
 from fastwrap._cluster import hosts
 from fastwrap._cluster.letters import FAREWELL
 from fastwrap._cluster.link import Link
-from fastwrap._cluster.pace import LONGEST_NAP
+from fastwrap._cluster.pace import LONGEST_NAP, Silence
 from fastwrap._cluster.server import serve
-from fastwrap._cluster.shard import RemoteShard
+from fastwrap._cluster.shard import Batch, RemoteShard
 from fastwrap._engine.layout import Layout
 from fastwrap._engine.machines import Machines, defaults
 from fastwrap._engine.restart import RestartPolicy
 from fastwrap._engine.shard import Remote, close_all
 from fastwrap._engine.workers import registry
-from fastwrap._engine.workers.stopwatch import Stopwatch
 from fastwrap._types import EnvFactory
 
 # How long the ranks may be silent after the farewell. One that is still closing envs writes.
@@ -73,7 +72,7 @@ class Cluster(Machines):
         if self._comm.rank:
             self._serve()
             return None
-        self._owner = os.getpid()
+        self._owner, self._variables = os.getpid(), dict(os.environ)
         if self._is_default:
             defaults.append(self)
         with ExitStack() as on_error:  # A filter may turn the warning into one.
@@ -111,13 +110,9 @@ class Cluster(Machines):
         bell: _core.Bell,
         policy: RestartPolicy,
     ) -> list[Remote]:
-        tag, specs = next(self._tags), registry.pack()
-        new = [
-            RemoteShard(
-                self._hosts[rank], self._comm, tag, ids, env_fns, specs, layout, bell, policy
-            )
-            for rank, ids in shares.items()
-        ]
+        variables = dict(os.environ.items() - self._variables.items())
+        batch = Batch(next(self._tags), env_fns, layout, bell, policy, registry.pack(), variables)
+        new = [RemoteShard(self._hosts[r], self._comm, ids, batch) for r, ids in shares.items()]
         self._shards = [shard for shard in self._shards if not shard.has_closed] + new
         return list(new)
 
@@ -149,12 +144,12 @@ def _say_farewell(links: dict[hosts.Host, Link]) -> None:
     """Remove each rank from ``links`` as it answers. Whatever else it sends is passed over."""
     for link in links.values():
         link.send(FAREWELL, b"")
-    silence = Stopwatch()
+    silence = Silence()
     while links and silence.read() < _FAREWELL_SECONDS:
         time.sleep(LONGEST_NAP)
         for host, link in list(links.items()):
             while message := link.peek():
                 link.pop()
-                silence = Stopwatch()
+                silence = Silence()
                 if message[0] == FAREWELL:
                     del links[host]

@@ -5,14 +5,14 @@ import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastwrap import _core
 from fastwrap._cluster.hosts import Host
 from fastwrap._cluster.letters import CLOSING, Correspondence, Failure, Letter, Opening
 from fastwrap._cluster.link import Link
 from fastwrap._cluster.logs import HomeLogs
-from fastwrap._cluster.pace import Pace
+from fastwrap._cluster.pace import SHORTEST_NAP, Pace, Silence
 from fastwrap._engine import failure
 from fastwrap._engine.layout import Layout
 from fastwrap._engine.messages import (
@@ -28,50 +28,55 @@ from fastwrap._engine.messages import (
 )
 from fastwrap._engine.restart import RestartPolicy
 from fastwrap._engine.workers import wire
-from fastwrap._engine.workers.stopwatch import Stopwatch
 from fastwrap._errors import ClosedError, WorkerTimeoutError
 from fastwrap._types import EnvFactory
 
 # A rank times its own workers, and writes even while they are busy. It may be silent this long:
-# beyond the timeout if there is one, if there is none, and while it starts or sends a long message.
+# beyond the timeout if there is one, if there is none, and while it starts or a long message moves.
 _GRACE_SECONDS, _SILENT_SECONDS, _BUSY_SECONDS = 5.0, 60.0, 120.0
 
 
-class RemoteShard:
-    """The envs with these ``ids``, on ``host``. ``specs`` is the registry for their workers.
+class Batch(NamedTuple):
+    """What the remote shards of one engine have in common."""
 
-    MPI cannot ring ``bell``, so a poll that finds nothing cuts the engine's next sleep short.
+    tag: int
+    env_fns: Mapping[int, EnvFactory]
+    layout: Layout
+    bell: _core.Bell
+    policy: RestartPolicy
+    #: What a local worker would inherit: the registry, and the variables that the script has set.
+    specs: bytes
+    variables: dict[str, str]
+
+
+class RemoteShard:
+    """The envs with these ``ids``, on ``host``.
+
+    MPI cannot ring the engine's bell, so a poll that finds nothing cuts the next sleep short.
     """
 
-    def __init__(
-        self,
-        host: Host,
-        comm: Any,
-        tag: int,
-        ids: range,
-        env_fns: Mapping[int, EnvFactory],
-        specs: bytes,
-        layout: Layout,
-        bell: _core.Bell,
-        policy: RestartPolicy,
-    ) -> None:
-        self._host, self._ids, self._bell, self._owner = host, ids, bell, os.getpid()
-        self._link = Link(comm, host.rank, tag)
-        self._post = Correspondence(self._link, tag, policy)
-        self._patience = layout.timeout + _GRACE_SECONDS if layout.timeout else _SILENT_SECONDS
+    def __init__(self, host: Host, comm: Any, ids: range, batch: Batch) -> None:
+        self._host, self._ids, self._owner, timeout = host, ids, os.getpid(), batch.layout.timeout
+        self._link = Link(comm, host.rank, batch.tag)
+        self._post = Correspondence(self._link, batch.tag, batch.policy)
+        self._patience = timeout + _GRACE_SECONDS if timeout else _SILENT_SECONDS
+        self._pace, self._silence = Pace(), Silence()
         self._open: dict[int, Request] = {}
-        self._pace, self._silence = Pace(), Stopwatch()
         self._lost: Failed | None = None
+        # These two may keep shared memory mapped, and are let go in closing.
+        self._bell: _core.Bell | None = batch.bell
         self._attached: tuple[Attach, _core.Mirror] | None = None
-        #: Whether closing has begun, and whether the rank has said that it is done.
-        self.is_closing = self.has_closed = False
+        self._is_closing = False
+        #: Whether the rank has said that the envs are closed.
+        self.has_closed = False
 
-        theirs, factories = _layout_on(host, layout), [env_fns[env] for env in ids]
-        self.worker_shares, _ = theirs.shares_of(ids)
-        variables = list(map(layout.variables_of, range(len(self.worker_shares))))
-        self._logs = HomeLogs(factories)
+        layout, env_fns = _layout_on(host, batch.layout), [batch.env_fns[env] for env in ids]
+        self.worker_shares, _ = layout.shares_of(ids)
+        workers = range(len(self.worker_shares))
+        variables = [batch.variables | batch.layout.variables_of(index) for index in workers]
+        self._logs = HomeLogs(env_fns)
         self._opening: Opening | None = Opening(
-            ids, theirs, variables, self._pickled(factories), specs, self._logs.contents()
+            ids, layout, variables, self._pickled(env_fns), batch.specs, self._logs.contents()
         )
 
     def describe(self) -> str:
@@ -81,7 +86,7 @@ class RemoteShard:
         wire.check_sendable(values, self._post.pickling)
 
     def submit(self, ticket: int, request: Request) -> None:
-        if self.is_closing:
+        if self._is_closing:
             raise ClosedError("the cluster of these envs is closed")
         self._send(ticket, self._wire_form(request))
         self._open[ticket] = request
@@ -89,7 +94,9 @@ class RemoteShard:
     def poll(self) -> tuple[int, Reply] | None:
         while self._open and not self._lost:
             if (received := self._receive()) is None:
-                self._bell.wake_within(self._pace.nap())
+                if self._bell is not None:
+                    nap = SHORTEST_NAP if self._link.is_in_transit else self._pace.nap()
+                    self._bell.wake_within(nap)
                 break
             letter, request = received
             if request is not None:
@@ -100,9 +107,9 @@ class RemoteShard:
     def close(self, *, force: bool = False) -> bool:
         if os.getpid() != self._owner or self.has_closed:  # A fork has no say over these envs.
             return True
-        if not self.is_closing:
+        if not self._is_closing:
             self._send(CLOSING, Close())
-            self.is_closing, self._attached = True, None
+            self._is_closing, self._bell, self._attached = True, None, None
         while not (self._lost or self.has_closed) and self._receive():
             pass
         if self.has_closed or self._lost:
@@ -135,7 +142,7 @@ class RemoteShard:
             raise error.as_argument_error() from error
         self._post.send(Letter(ticket, body))
         if not self._open:
-            self._silence = Stopwatch()
+            self._silence = Silence()
             self._pace.begin_wait()
 
     def _receive(self) -> tuple[Letter, Request | None] | None:
@@ -150,15 +157,15 @@ class RemoteShard:
             self._lost = Failed(failure.wrap(error, self._ids[0]), is_lost=True)
             return None
         request = self._open.pop(letter.ticket, None)
-        self.has_closed, self._silence = letter.ticket == CLOSING, Stopwatch()
+        self.has_closed, self._silence = letter.ticket == CLOSING, Silence()
         self._link.pop()
         for text in letter.warnings:
             warnings.warn(f"on {self._host}, {text}", RuntimeWarning, stacklevel=2)
         return letter, request
 
     def _patrol(self) -> None:
-        is_starting = self._attached is None and not self.is_closing
-        patience = max(self._patience, _BUSY_SECONDS * (is_starting or self._link.is_receiving))
+        is_starting = self._attached is None and not self._is_closing
+        patience = max(self._patience, _BUSY_SECONDS * (is_starting or self._link.is_in_transit))
         if self._silence.read() > patience:
             message = f"{self._host} has not answered for {patience:g} seconds"
             self._lost = Failed(WorkerTimeoutError(message, env_index=self._ids[0]), is_lost=True)

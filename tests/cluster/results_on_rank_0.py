@@ -44,7 +44,7 @@ def test_any_space_crosses_tcp_unchanged(cluster):
     assert psutil.net_io_counters(pernic=True)["lo"].bytes_sent - before > noise
 
 
-def test_calls_reach_each_env_where_it_runs_while_other_batches_are_open(cluster):
+def test_calls_reach_each_env_where_it_runs_while_other_batches_are_open(cluster, monkeypatch):
     class Token:
         pass
 
@@ -53,12 +53,14 @@ def test_calls_reach_each_env_where_it_runs_while_other_batches_are_open(cluster
 
     fns, variables = [partial(make, tag) for tag in range(6)], lambda index: {"GPU": str(index)}
     venv = fastwrap.SubprocVecEnv(fns, "fresh", worker_env=variables, cluster=cluster)
-    gym.register("OnlyHere-v0", Counter, kwargs={"tag": 7})
+    monkeypatch.setenv("LEVEL", "hard")
+    gym.register("OnlyHere-v0", Placed, disable_env_checker=True, kwargs={"tag": 7})
     other = fastwrap.make("OnlyHere-v0", 3, pipeline="raw", cluster=cluster)
     at_home = fastwrap.make(Placed, 2, n_workers=0, cluster=cluster)
     assert at_home.env_method("folder") == [Path.cwd().name] * 2
     assert venv.env_method("folder")[2:] == ["rank1", "rank1", "rank2", "rank2"]
     assert venv.env_method("variable", "GPU") == ["0", "1"] * 3
+    assert other.env_method("variable", "LEVEL") == ["hard"] * 3
     assert "(rank 2)" in str(venv)
 
     venv.reset(), other.reset()
