@@ -20,6 +20,7 @@ nav:
   - docs/pytorch.md
   - docs/multi-agent.md
   - docs/supersuit.md
+  - docs/cluster.md
   - docs/distributed.md
   - docs/experiments.md
   - docs/wrappers.md

@@ -1,13 +1,14 @@
 """Whole MPI jobs: what they compute, and how they end."""
 
 import os
+import re
 import signal
 from pathlib import Path
 
 import pytest
 
 import jobs
-from support import run_python, wait_for
+from support import TESTS, run_python, wait_for, write_script
 
 HERE = Path(__file__).parent
 
@@ -65,6 +66,13 @@ def test_a_rank_that_has_stopped_cannot_keep_the_job_from_ending():
     status, output = jobs.run(*arguments, options=["-bind-to", "hwthread"])
     assert (status, "(rank 1) did not answer" in output) == (1, True), output
     assert ("(rank 1) to one core" in output) == (len(os.sched_getaffinity(0)) > 1)
+
+
+def test_the_script_in_the_docs_runs():
+    (source,) = re.findall(r"```py\n(.*?)```", (TESTS.parent / "docs/cluster.md").read_text(), re.S)
+    status, output = jobs.run(Path(write_script(source)).absolute())
+    assert (status, "(rank 1)" in output) == (0, True), output
+    assert (len(list(Path("rank0/runs/far").iterdir())), os.listdir("rank1")) == (64, [])
 
 
 def test_without_a_launcher_or_mpi4py_it_says_what_to_do():
