@@ -123,12 +123,12 @@ class Relay:
             self._fail(ticket, Failed(failure.wrap(error, self._ids[0])))
 
     def _with_rows(self, ticket: int, request: Step | Reset, reply: Reply) -> Letter:
-        """A reset's rows depend on none before, since the reply that Ctrl-C cut short is lost."""
-        envs, buffers, is_reset = request.envs, self._buffers, type(request) is Reset
+        envs, buffers = request.envs, self._buffers
         objects = buffers.objects(envs) if buffers.has_objects else None
         body = self._post.codec.encode(reply, objects)
-        logging = envs if is_reset else buffers.ended(envs)  # A look at a log is a system call.
-        return Letter(ticket, body, self._mirror.pack(envs, is_reset), self._logs.news(logging))
+        # A look at a log is a system call, and most steps add to none.
+        logging = buffers.ended(envs) if type(request) is Step else envs
+        return Letter(ticket, body, self._mirror.pack(envs), self._logs.news(logging))
 
     def _fail(self, ticket: int, failed: Failed) -> None:
         cause = None

@@ -14,6 +14,7 @@ from fastwrap._cluster.link import Link
 from fastwrap._cluster.logs import HomeLogs
 from fastwrap._cluster.pace import SHORTEST_NAP, Pace, Silence
 from fastwrap._engine import failure
+from fastwrap._engine.buffers import Buffers
 from fastwrap._engine.layout import Layout
 from fastwrap._engine.messages import (
     Attach,
@@ -65,7 +66,7 @@ class RemoteShard:
         self._lost: Failed | None = None
         # These two may keep shared memory mapped, and are let go in closing.
         self._bell: _core.Bell | None = batch.bell
-        self._attached: tuple[Attach, _core.Mirror] | None = None
+        self._attached: tuple[Buffers, _core.Mirror] | None = None
         self._is_closing = False
         #: Whether the rank has said that the envs are closed.
         self.has_closed = False
@@ -131,7 +132,7 @@ class RemoteShard:
             opening, self._opening = self._opening, None
             return opening
         if type(request) is Attach:
-            self._attached = request, _core.Mirror(request.buffers)
+            self._attached = request.buffers, _core.Mirror(request.buffers)
             return MapBuffers.of(request, offset=0)
         return request
 
@@ -151,7 +152,10 @@ class RemoteShard:
             self._patrol()
             return None
         letter = self._post.read(message[1])
-        try:  # Before the letter is taken, so that Ctrl-C leaves no gap in a log.
+        # Later rows and logs build on these. So they come first, and are redone after Ctrl-C.
+        if letter.rows and self._attached:
+            self._attached[1].unpack(letter.rows)
+        try:
             self._logs.write(letter.logs)
         except OSError as error:
             self._lost = Failed(failure.wrap(error, self._ids[0]), is_lost=True)
@@ -179,11 +183,8 @@ class RemoteShard:
         reply: Reply | Failure = decoded
         if isinstance(reply, Failure):
             return self._as_failed(reply)
-        if isinstance(request, Step | Reset) and self._attached:
-            (attach, mirror), envs = self._attached, request.envs
-            mirror.unpack(envs, type(request) is Reset, letter.rows)
-            if objects:
-                attach.buffers.set_objects(envs, objects)
+        if objects and self._attached and isinstance(request, Step | Reset):
+            self._attached[0].set_objects(request.envs, objects)
         return reply
 
     def _as_failed(self, reply: Failure) -> Failed:

@@ -27,11 +27,11 @@ cdef class MirroredColumn:
         if column.ndim > 2 and self.size >= SMALLEST_PATCHED_BYTES:
             self.workspace = TapeWorkspace(shape_of(column)[1:], self.size, None)
 
-    cdef int write(self, Py_ssize_t row, bint afresh, Encoder out) except -1:
+    cdef int write(self, Py_ssize_t row, Encoder out) except -1:
         cdef const uint8_t* new = bytes_of(self.column) + row * self.size
         if self.workspace is None:
             return out.put(new, self.size)
-        cdef uint8_t* old = self.image(row, afresh)
+        cdef uint8_t* old = self.image(row)
         cdef uint8_t* patch = bytes_of(self.workspace.patch)
         cdef Stacking stacking = self.workspace.find_stacking(old, new)
         move_on(old, self.size, stacking)
@@ -41,12 +41,12 @@ cdef class MirroredColumn:
         out.put(&stacking, sizeof(Stacking))
         return out.put(patch, length)
 
-    cdef int read(self, Py_ssize_t row, bint afresh, Decoder source) except -1:
+    cdef int read(self, Py_ssize_t row, Decoder source) except -1:
         cdef uint8_t* target = bytes_of(self.column) + row * self.size
         if self.workspace is None:
             memcpy(target, source.take(self.size), self.size)
             return 0
-        cdef uint8_t* image = self.image(row, afresh)
+        cdef uint8_t* image = self.image(row)
         cdef Stacking stacking
         memcpy(&stacking, source.take(sizeof(Stacking)), sizeof(Stacking))
         if not (stacking.pieces and stacking.depth):
@@ -58,8 +58,8 @@ cdef class MirroredColumn:
         memcpy(target, image, self.size)
         return 0
 
-    cdef uint8_t* image(self, row, bint afresh) except NULL:
-        if afresh or row not in self.known:
+    cdef uint8_t* image(self, row) except NULL:
+        if row not in self.known:
             self.known[row] = np.zeros(masks_for(self.size) * MASK_SPAN, np.uint8)
         return bytes_of(self.known[row])
 
@@ -67,35 +67,42 @@ cdef class MirroredColumn:
 @cython.final
 @cython.auto_pickle(False)
 cdef class Mirror:
-    """One machine's view of ``buffers``. All that one end packs, the other must unpack in order.
-
-    With ``afresh``, the bytes depend on no earlier ones. That mends the loss of any for those envs.
-    """
+    """One machine's view of ``buffers``. All that one end packs, the other must unpack in order."""
 
     cdef list columns
     cdef Py_ssize_t num_envs, width
+    cdef int64_t count  # Of the times that it has packed, or unpacked.
 
     def __init__(self, buffers):
         columns = buffers.rewards, buffers.terminated, buffers.truncated, *buffers.observations
-        self.columns = [MirroredColumn(column) for column in columns if is_plain_array(column)]
+        self.columns = [MirroredColumn(each) for each in columns if not each.dtype.hasobject]
         self.num_envs, self.width = buffers.num_envs, buffers.rows_per_env
 
-    def pack(self, list envs, bint afresh):
+    def pack(self, list envs):
         """The rows of these envs, except for what is no array."""
         cdef Encoder out = Encoder.__new__(Encoder)
         cdef list rows = self.rows_of(envs)
+        out.write((self.count, envs), 0)
+        self.count += 1
         for column in self.columns:
             for row in rows:
-                (<MirroredColumn>column).write(row, afresh, out)
+                (<MirroredColumn>column).write(row, out)
         return PyBytes_FromStringAndSize(out.data, out.size)
 
-    def unpack(self, list envs, bint afresh, bytes packed not None):
+    def unpack(self, bytes packed not None):
+        """Ctrl-C cannot cut this short, and a second call with the same bytes does nothing."""
         cdef Decoder source = Decoder.__new__(Decoder)
+        source.data, source.left, source.containers = PyBytes_AS_STRING(packed), len(packed), []
+        number, envs = source.read()
+        if number == self.count - 1:
+            return
+        if number != self.count:
+            raise ValueError("a message between machines was lost")
         cdef list rows = self.rows_of(envs)
-        source.data, source.left = PyBytes_AS_STRING(packed), len(packed)
         for column in self.columns:
             for row in rows:
-                (<MirroredColumn>column).read(row, afresh, source)
+                (<MirroredColumn>column).read(row, source)
+        self.count += 1
 
     cdef list rows_of(self, list envs):
         if not 0 <= min(envs) <= max(envs) < self.num_envs:

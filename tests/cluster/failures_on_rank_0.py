@@ -1,21 +1,21 @@
 """Failures of envs that are all on other ranks. test_jobs.py runs this in a job."""
 
+import itertools
 import os
-import signal
+import sys
 import threading
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
-from gymnasium.error import ResetNeeded
 from gymnasium.wrappers import TransformObservation
 
 import fastwrap
 from fastwrap import SubprocVecEnv, WorkerError, WorkerTimeoutError
-from fastwrap._cluster.shard import RemoteShard
 
 from envs import Random, image_space
 from placed import Placed
@@ -88,25 +88,34 @@ def test_a_log_has_one_writer(cluster):
         assert Path("logs/0.monitor.csv").read_bytes() == before
 
 
-def test_a_reset_mends_a_reply_that_ctrl_c_took(cluster, monkeypatch):
-    """Half of an image's bytes stay the same, so that it depends on the images before."""
-
-    def make():
+def test_images_are_right_wherever_ctrl_c_has_landed(cluster):
+    def make():  # Half of an image stays the same, so its bytes depend on the images before.
         env = Random(image_space(64, 64))
         return TransformObservation(env, lambda x: x * (x[:, :1] > 127), None)
 
+    def interrupting(frame, event, _):
+        if "_cluster" not in frame.f_code.co_filename:
+            return None
+        if event == "line" and next(lines_left) == 0:
+            raise KeyboardInterrupt
+        return interrupting
+
     with SubprocVecEnv([make], cluster=cluster) as ours:
-        ours.reset()
-        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(RemoteShard, "_reply_in", lambda *_: signal.raise_signal(signal.SIGINT))
-            ours.step([0])
-        with pytest.raises(ResetNeeded):
-            ours.step([0])
         both = ours, fastwrap.DummyVecEnv([make])
-        for venv in both:
-            venv.seed(0)
-        assert_same(*(venv.reset() for venv in both))
-        assert_same(*(venv.step([0])[0] for venv in both))
+        for line in range(120):
+            for venv in both:
+                venv.seed(line)
+            assert_same(*(venv.reset() for venv in both))
+            assert_same(*(venv.step([0])[0] for venv in both))
+            lines_left, tracer = itertools.count(line, -1), sys.gettrace()
+            with suppress(KeyboardInterrupt):
+                try:
+                    sys.settrace(interrupting)
+                    ours.step_async([0])
+                    time.sleep(0.01)  # So that the lines are those of receiving, not of waiting.
+                    ours.step_wait()
+                finally:
+                    sys.settrace(tracer)
 
 
 def test_an_idle_rank_sleeps_and_one_that_stops_answering_is_timed_out(cluster):

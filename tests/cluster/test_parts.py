@@ -64,8 +64,9 @@ def test_a_mirror_keeps_stacks_alike_by_their_changes(shape, axis, dtype):
         frames[:-1] = frames[1:].copy()
         frames[-1, :, step] = step
         theirs.rewards[:], theirs.truncated[:] = rng.random(6), rng.random(6) < 0.5
-        packed = sender.pack([2, 0], False)
-        receiver.unpack([2, 0], False, packed)
+        packed = sender.pack([2, 0])
+        receiver.unpack(packed)
+        receiver.unpack(packed)  # As after Ctrl-C.
         for name in ("rewards", "truncated"):
             assert np.array_equal(getattr(ours, name)[4:], getattr(theirs, name)[4:])
         assert np.array_equal(ours.observations[0], stacks * _rows([1, 1, 0, 0, 1, 1], stacks))
@@ -76,12 +77,14 @@ def _rows(mask, like):
     return np.reshape(mask, (-1, *[1] * (like.ndim - 1)))
 
 
-def test_a_mirror_refuses_what_is_cut_short_or_out_of_range():
+def test_a_mirror_refuses_what_is_cut_short_or_out_of_turn():
     theirs, _, sender, receiver = mirrored((40, 40), np.uint8)
     theirs.observations[0][:] = 7
-    packed = sender.pack([1], True)
-    for size in (0, 10, 30, len(packed) - 1):
+    packed = sender.pack([1])
+    for size in (0, 10, 50, 70, len(packed) - 1):
         with pytest.raises(ValueError, match="cut short"):
-            receiver.unpack([1], True, packed[:size])
+            receiver.unpack(packed[:size])
+    with pytest.raises(ValueError, match="was lost"):
+        receiver.unpack(sender.pack([1]))
     with pytest.raises(IndexError):
-        receiver.unpack([3], True, packed)
+        sender.pack([3])
