@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Protocol, TypeAlias, runtime_checkable
 
 from fastwrap._logs import locks
+from fastwrap._logs.aside import keep_rows
 from fastwrap._types import Env, EnvFactory
 
 #: A log's name, a place in it, and all that the log holds from there on.
@@ -47,7 +48,12 @@ class HomeLogs:
             file.seek(start)
             while data:
                 data = data[file.write(data) :]
-            file.truncate()
+            end = file.tell()
+            if b"\n" in (undone := file.read()):  # The env has gone back to a snapshot.
+                file.seek(0)
+                keep_rows(str(file.name), file.readline() + file.readline() + undone)
+            if undone:
+                file.truncate(end)
 
     def close(self) -> None:
         while self._files:

@@ -1,6 +1,7 @@
 """Envs on three ranks give what they give in one process. test_jobs.py runs this in a job."""
 
 import gc
+import tempfile
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -82,7 +83,7 @@ def test_calls_reach_each_env_where_it_runs_while_other_batches_are_open(cluster
 
 
 def test_atari_is_the_same_in_few_bytes_and_one_message_each_way(cluster, traffic):
-    make = partial(fastwrap.make, "BreakoutNoFrameskip-v4", 3, seed=0)
+    make = partial(fastwrap.make, "BreakoutNoFrameskip-v4", 3, seed=0, snapshots=True)
     with make(cluster=cluster) as ours, make(n_workers=0) as theirs:
         assert_same(play(ours, 100), play(theirs, 100), ignore=["t"])
         for each in traffic:
@@ -92,6 +93,10 @@ def test_atari_is_the_same_in_few_bytes_and_one_message_each_way(cluster, traffi
         sent, taken = traffic
         assert len(sent) == 2 * 50 <= len(taken) < 2 * 55  # A busy machine may add a heartbeat.
         assert sum(sent + taken) / (2 * 50) < 1500
+
+        fastwrap.restore(ours, fastwrap.snapshot(theirs))
+        for _ in range(20):
+            assert_same(ours.step([2] * 3), theirs.step([2] * 3), ignore=["t"])
 
 
 def test_a_stack_inside_an_env_sends_only_its_new_frame(cluster, traffic):
@@ -129,15 +134,32 @@ def test_a_stuck_env_holds_up_no_other_of_its_rank_in_partial_batches(cluster, t
             assert rows == [[env * (env != 1), step % 1000] for step in range(len(rows))]
 
 
-def test_logs_are_written_here_as_episodes_end_and_can_be_resumed(cluster):
-    def logged(folder):
-        logs = (Path(folder, f"{env}.monitor.csv").read_text().splitlines() for env in range(3))
-        return [[line.rpartition(",")[0] for line in lines[1:]] for lines in logs]
+def logged(folder):
+    """Each env's episodes, without their times."""
+    logs = (Path(folder, f"{env}.monitor.csv").read_text().splitlines() for env in range(3))
+    return [[line.rpartition(",")[0] for line in lines[2:]] for lines in logs]
 
-    for resume in (False, True):
-        make = partial(fastwrap.make, "CartPole-v1", 3, seed=int(resume), resume=resume)
-        with make(log_dir="ours", cluster=cluster) as ours, make(log_dir="theirs") as theirs:
-            play(ours, 100), play(theirs, 100)
-            assert logged("ours") == logged("theirs")
-            assert min(map(len, logged("ours"))) > 2 + 3 * resume
-    assert len(fastwrap.load_results("ours")) == len(fastwrap.load_results("theirs"))
+
+def test_logs_are_written_here_and_go_back_with_a_snapshot(cluster):
+    def walk(venv):
+        return [venv.step([step % 3 % 2] * 3) for step in range(100)]
+
+    make = partial(fastwrap.make, "CartPole-v1", 3)
+    with make(seed=0, log_dir="ours", cluster=cluster) as ours, make(seed=0, log_dir="ref") as ref:
+        play(ours, 100), play(ref, 100)
+        early, snapshot = logged("ours"), fastwrap.snapshot(ours)
+        assert early == logged("ref")
+        assert all(early)
+        assert list(Path(tempfile.gettempdir()).glob("fastwrap-*/2.monitor.csv"))
+        expected, _ = walk(ref), walk(ours)
+        fastwrap.restore(ref, snapshot)
+        assert_same(walk(ref), expected, ignore=["t"])
+
+    whole = logged("ours")
+    with make(seed=1, log_dir="ours", resume=True, cluster=cluster) as ours:
+        fastwrap.restore(ours, snapshot)
+        assert logged("ours") == early
+        undone = logged("ours/earlier-logs-1")
+        assert [a + b for a, b in zip(early, undone, strict=True)] == whole
+        assert_same(walk(ours), expected, ignore=["t"])
+    assert logged("ours") == whole

@@ -68,6 +68,42 @@ def test_a_rank_that_has_stopped_cannot_keep_the_job_from_ending():
     assert ("(rank 1) to one core" in output) == (len(os.sched_getaffinity(0)) > 1)
 
 
+def test_training_resumes_exactly_after_a_rank_is_killed():
+    source = """
+        import os, sys
+        import gymnasium as gym, psutil, torch
+        from stable_baselines3 import PPO
+        from stable_baselines3.common.vec_env import SubprocVecEnv
+        import fastwrap, fastwrap.sb3
+
+        def train(folder, **options):
+            venv = fastwrap.make("CartPole-v1", 2, seed=0, log_dir=folder, resume=True, **options)
+            model = PPO("MlpPolicy", venv, n_steps=64, n_epochs=2, seed=0)
+            fastwrap.sb3.learn(model, 1024, folder, every=256, callback=kill_the_other_rank)
+            print("episodes", fastwrap.load_results(folder).r.tolist())
+            return torch.nn.utils.parameters_to_vector(model.policy.parameters())
+
+        def kill_the_other_rank(names, _):
+            steps.append(names["self"].num_timesteps)
+            if steps[-1] == 700 and sys.argv[1] == "kill":
+                (other,) = set(psutil.Process().parent().children()) - {psutil.Process()}
+                other.kill()
+            return True
+
+        steps = []
+        weights = train("far")
+        print("began at", steps[0], "and is the same:", weights.equal(train("near", n_workers=0)))
+        print(SubprocVecEnv([lambda: gym.make("CartPole-v1")], start_method="spawn"))
+    """
+    arguments = *jobs.EXEC, "--no-local-envs", jobs.script(source)
+    status, output = jobs.run(*arguments, "kill")
+    assert (status != 0, "episodes" in output) == (True, False), output
+    status, output = jobs.run(*arguments, "finish")
+    assert (status, "began at 514 and is the same: True" in output) == (0, True), output
+    far, near = re.findall("episodes .*", output)
+    assert (far, "(rank 1)" in output) == (near, True)
+
+
 def test_the_script_in_the_docs_runs():
     (source,) = re.findall(r"```py\n(.*?)```", (TESTS.parent / "docs/cluster.md").read_text(), re.S)
     status, output = jobs.run(Path(write_script(source)).absolute())
