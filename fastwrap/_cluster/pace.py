@@ -4,7 +4,7 @@ import time
 from collections import deque
 
 #: At the longest nap, a rank uses about 1% of a core.
-SHORTEST_NAP, LONGEST_NAP = 2e-5, 5e-3
+SHORTEST_NAP, LONGEST_NAP = 2e-5, 1e-2
 # A nap is this part of the wait so far, and so delays a message by no more.
 _NAP_PER_WAIT = 1 / 16
 # A message is taken to have come this far into the last nap. At 1, long naps would never shorten.

@@ -125,7 +125,7 @@ def test_an_idle_rank_sleeps_and_one_that_stops_answering_is_timed_out(cluster):
         time.sleep(0.5)
         before, began = rank.num_ctx_switches().voluntary, time.monotonic()
         time.sleep(1)
-        assert 0 < rank.num_ctx_switches().voluntary - before < 400 * (time.monotonic() - began)
+        assert 0 < rank.num_ctx_switches().voluntary - before < 200 * (time.monotonic() - began)
 
         rank.suspend()
         try:
