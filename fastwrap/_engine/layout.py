@@ -88,11 +88,6 @@ class Layout:
         return isinstance(self.cluster, Machines) and not self.cluster.cores[0]
 
     @property
-    def cores(self) -> int:
-        """How many there are for envs, on all machines."""
-        return sum(self.cluster.cores) if self.cluster else usable_cores()
-
-    @property
     def overlaps(self) -> bool:
         """Whether some envs are at work while others are waited for, and so rows are not envs."""
         return bool(self.spares) or self.batch_size is not None

@@ -46,8 +46,8 @@ def plan_layout(
         return asked
     if asked.spares or (needs and needs.own_process):  # A spare's reset must hold up no other env.
         return replace(asked, n_workers=None)
-    found = Needs(0)
-    if probes and num_envs > (asked.cores if asked.needs_workers else 1):
+    found, cores = Needs(0), sum(asked.cluster.cores) if asked.cluster else usable_cores()
+    if probes and num_envs > (cores if asked.needs_workers else 1):
         luggage = luggage_of(probes)
         probes = probes if luggage.can_travel else probes[:1]
         if not asked.bars_the_caller or (is_trusted and asked.worker_env is None):
@@ -64,7 +64,7 @@ def plan_layout(
         return asked
     if asked.cluster:
         return replace(asked, caller_steps=True)
-    shares = min(usable_cores(), num_envs, int(num_envs * needs.step_seconds / _SMALLEST_SHARE))
+    shares = min(cores, num_envs, int(num_envs * needs.step_seconds / _SMALLEST_SHARE))
     return replace(asked, n_workers=max(shares - 1, 0), caller_steps=shares > 1)
 
 
