@@ -23,6 +23,7 @@ nav:
   - docs/cluster.md
   - docs/distributed.md
   - docs/experiments.md
+  - docs/snapshots.md
   - docs/wrappers.md
   - docs/gymnasium.md
   - docs/workers.md

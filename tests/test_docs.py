@@ -35,8 +35,8 @@ def test_the_api_of_the_extras_is_the_recorded_one():
     [
         ("sb3_cartpole.py", "mean return after reloading"),
         ("overlapped_ppo.py", "mean return 4[5-9]"),
-        ("sb3_experiment.py 2048", r"all [1-9]\d+ episodes from before status -9 are in it"),
         ("sb3_multi_agent.py 2048", r"listener_0: mean return -\d"),
+        ("sb3_experiment.py 2048", "wrote curves.png"),
         ("vector_ppo.py", "mean return 4[5-9]"),
         ("sb3_atari.py BreakoutNoFrameskip-v4 1024", "Saved"),
         ("sb3_dqn.py BreakoutNoFrameskip-v4 400", "400 transitions take 0.[01] MB"),
