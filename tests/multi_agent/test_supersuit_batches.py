@@ -159,3 +159,10 @@ def test_a_loop_in_cleanrls_manner():
     assert torch.maximum(torch.Tensor(termination), torch.Tensor(truncation)).tolist() == [1] * 4
     assert all("terminal_observation" in item for item in info)
     assert not torch.equal(actor.bias, before)
+
+
+def test_workers_free_their_games_before_python_shuts_down(capfd):
+    """Otherwise pymunk's callbacks print a complaint for each of its objects."""
+    with batch(ours, real("pistonball"), 2, num_cpus=2) as env:
+        env.reset(seed=0)
+    assert "pymunk" not in capfd.readouterr().err

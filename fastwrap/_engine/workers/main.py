@@ -1,5 +1,6 @@
 """The life of a worker process."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -63,6 +64,8 @@ def main(link: Link, inherited: tuple[Sequence[EnvFactory], Pickling] | None) ->
     if is_terminated:  # Die of the signal, so that the exit status names it.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTERM)
+    if inherited is None:  # A fork exits with no shutdown, and holds the caller's garbage too.
+        worker.free_envs()
 
 
 class _Worker:
@@ -133,6 +136,11 @@ class _Worker:
         self._mailbox.has_closed[0] = True
         while self._mailbox.is_orphaned[0]:  # The thread that follows the parent ends the group.
             time.sleep(1)
+
+    def free_envs(self) -> None:
+        """A simulator may have callbacks in its destructors, which fail once Python shuts down."""
+        self._runner.envs.clear()
+        gc.collect()
 
     def _serve_desk(self) -> None:
         if (order := self._desk.take()) is None:
