@@ -33,6 +33,7 @@ from fastwrap._types import Info, StrPath
 T = TypeVar("T")
 
 # A log is known by its length and so many of its last bytes, whose times no other has.
+_Mark = tuple[int, int] | None
 _MARK_BYTES = 4096
 
 # Monitors open their logs deep inside env factories, where no argument reaches.
@@ -145,15 +146,17 @@ class ResultsWriter:
             locks.release(self.file_handler)
         self.file_handler.close()
 
-    def _mark(self, size: int | None = None) -> tuple[int, int]:
+    def _mark(self, size: int | None = None) -> _Mark:
         """What tells the log as it is now, or as it was at ``size`` bytes, from any other."""
+        if self.file_handler.closed:
+            return None
         size = self._file_size() if size is None else size
         self.file_handler.seek(start := max(0, size - _MARK_BYTES))
         return size, zlib.crc32(self.file_handler.read(size - start))
 
-    def _go_back_to(self, mark: tuple[int, int]) -> None:
+    def _go_back_to(self, mark: _Mark) -> None:
         """If the log was resumed, set aside the rows that came after ``mark``."""
-        if not self._is_resumed or self.file_handler.closed:
+        if mark is None or not self._is_resumed or self.file_handler.closed:
             return
         self.file_handler.seek(0)
         data, (size, _) = self.file_handler.readall(), mark
@@ -286,13 +289,12 @@ class EpisodeLog:
             self.results_writer.write_row(record)
         return record
 
-    def _save_log(self) -> tuple[int, int] | None:
+    def _save_log(self) -> _Mark:
         writer = self.results_writer
-        is_open = isinstance(writer, ResultsWriter) and not writer.file_handler.closed
-        return writer._mark() if writer and is_open else None
+        return writer._mark() if isinstance(writer, ResultsWriter) else None
 
-    def _load_log(self, mark: tuple[int, int] | None) -> None:
-        if mark is not None and isinstance(self.results_writer, ResultsWriter):
+    def _load_log(self, mark: _Mark) -> None:
+        if isinstance(self.results_writer, ResultsWriter):
             self.results_writer._go_back_to(mark)
 
     # The restored pipeline may have a log where the first had none, or the other way round.

@@ -1,6 +1,7 @@
 """Gymnasium's MuJoCo envs."""
 
 import functools
+from collections.abc import Hashable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,7 +18,7 @@ _WHOLE_NUMBERS = ("geom_type", "geom_contype", "geom_conaffinity", "geom_condim"
 
 def _arrays(struct: Any) -> dict[str, bytes]:
     """A model's may be randomised. The data's are a step old, and envs compute rewards by them."""
-    each = ((name, getattr(struct, name)) for name in _fields(type(struct)))
+    each = ((name, getattr(struct, name)) for name in _fields(struct.__class__))
     return {
         name: value.tobytes()
         for name, value in each
@@ -35,19 +36,19 @@ def _set_arrays(struct: Any, saved: dict[str, bytes]) -> None:
 
 
 @functools.cache
-def _fields(cls: Any) -> list[str]:
+def _fields(cls: Hashable) -> list[str]:
     each = vars(cls).items()
     return [name for name, x in each if type(x) is property and not name.startswith(_LEFT_OUT)]
 
 
 def _save_model(model: Any) -> dict[str, Any]:
-    options = {name: getattr(model.opt, name) for name in _fields(type(model.opt))}
+    options = {name: getattr(model.opt, name) for name in _fields(model.opt.__class__)}
     return {"arrays": _arrays(model), "options": {k: np.array(x) for k, x in options.items()}}
 
 
 def _load_model(model: Any, state: dict[str, Any]) -> None:
     _set_arrays(model, state["arrays"])
-    for name in state["options"].keys() & _fields(type(model.opt)):
+    for name in state["options"].keys() & _fields(model.opt.__class__):
         setattr(model.opt, name, state["options"][name].tolist())
 
 

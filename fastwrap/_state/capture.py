@@ -9,6 +9,7 @@ import functools
 import inspect
 import io
 import types
+import weakref
 from collections.abc import Iterable
 from typing import Any
 
@@ -82,6 +83,8 @@ class _Capture:
             return cls.__name__, *self._each([value.start, value.stop, value.step])
         if cls is functools.partial:
             return "partial", *self._each([value.func, value.args, value.keywords])
+        if cls is weakref.ref and value.__callback__ is None and value() is not None:
+            return "weak", self.node(value())
         if cls is types.MethodType:
             return "method", *self._each([value.__func__, value.__self__])
         if inspect.isbuiltin(value) and not isinstance(value.__self__, types.ModuleType | None):
@@ -148,7 +151,7 @@ class _Capture:
 
 def _is_kept(value: Any, is_a_layers: bool) -> bool:
     """So is a collection of nothing else, such as the pictures that an env loads to render."""
-    items = [value]
+    items: Iterable[Any] = [value]
     if type(value) in (list, tuple, dict) and value:
         items = value.values() if type(value) is dict else value
     each = (form_of(type(item)).saving for item in items)

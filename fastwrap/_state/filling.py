@@ -1,9 +1,9 @@
 """From plain data back to objects: proposed first, which changes nothing, and then committed."""
 
-import functools
 import pickle
 import pkgutil
 import types
+import weakref
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -73,9 +73,9 @@ class _Filling:
             case ["slice" | "range" as kind, *parts]:
                 return (slice if kind == "slice" else range)(*self._each(parts))
             case ["partial", function, arguments, keywords]:
-                return functools.partial(
-                    self.value(function), *self.value(arguments), **self.value(keywords)
-                )
+                return partial(self.value(function), *self.value(arguments), **self.value(keywords))
+            case ["weak", target]:
+                return weakref.ref(self.value(target))
             case ["method", *parts]:
                 return types.MethodType(*self._each(parts))
             case ["attribute", owner, name]:

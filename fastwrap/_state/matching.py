@@ -3,6 +3,7 @@
 import functools
 import itertools
 import types
+import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -38,10 +39,14 @@ class Matching:
         self._met: dict[tuple[int, int], Any] = {}
         self._fillable: list[tuple[int, int]] = []
         self._arrays: list[tuple[int, int]] = []
+        self._functions: list[tuple[int, int]] = []
         self._enclosed: set[int] = set()
         self._match(node, root, False)
         self._fillable += (pair for pair in self._arrays if pair[1] in self._enclosed)
-        partners = Counter(itertools.chain.from_iterable(self._fillable))
+        partners = Counter(itertools.chain.from_iterable(self._fillable + self._functions))
+        # Closures of one function look alike. Each node gets the one that the fewest others met.
+        for pair in sorted(self._functions, key=lambda pair: partners[pair[1]]):
+            self.objects.setdefault(pair[0], self._met[pair])
         for pair in self._fillable:
             if partners[pair[0]] == partners[pair[1]] == 1:
                 self.objects[pair[0]] = self._met[pair]
@@ -57,7 +62,7 @@ class Matching:
                 self.objects[id(node)] = own
             case ["definition", *identity] if is_function(own):
                 if [name_of(own), signature_of(own)] == identity:
-                    self.objects[id(node)] = own
+                    self._functions.append((id(node), id(own)))
                     self._enclosed.update(map(id, _enclosed_in(own)))
             case ["array", (dtype, shape, *_), was_foreign] if cls is np.ndarray:
                 if (own.dtype, own.shape) == (arrays.dtype_from_plain(dtype), shape):
@@ -71,6 +76,8 @@ class Matching:
                 self._match(definition, cls, is_in_ours)
             case ["partial", *parts] if cls is functools.partial:
                 self._match_each(parts, [own.func, own.args, own.keywords], True)
+            case ["weak", target] if cls is weakref.ref:
+                self._match(target, own(), False)
             case ["method", *parts] if cls is types.MethodType:
                 self._match_each(parts, [own.__func__, own.__self__], is_in_ours)
             case ["attribute", owner, _] if cls is types.BuiltinMethodType:

@@ -26,6 +26,7 @@ _KEPT = (
     "logging:Logger",
     "gymnasium.envs.registration:EnvSpec",
     "matplotlib",
+    "torch:device",
     "tensorboardX",
     "torch.utils.tensorboard.writer:SummaryWriter",
     "tqdm",

@@ -1,5 +1,6 @@
 """An SB3 run that is killed and run again ends as ``model.learn`` alone would have."""
 
+import shutil
 import signal
 import socket
 import zipfile
@@ -14,7 +15,7 @@ import fastwrap
 from fastwrap._runs.folder import RunFolder
 from fastwrap.sb3 import learn
 
-from support import run_python
+from support import TESTS, run_python
 
 RUNS = str(Path(__file__).with_name("runs.py"))
 RARER = [
@@ -94,3 +95,12 @@ def test_what_cannot_be_saved_is_named_before_any_step():
 def test_two_jobs_cannot_train_in_one_folder():
     with closing(RunFolder("run")), pytest.raises(RuntimeError, match="another process"):
         learn(model(), 20, "run")
+
+
+@pytest.mark.filterwarnings("ignore:the run may not go on bit for bit")
+def test_format_1_still_loads():
+    Path("run").mkdir()
+    shutil.copy(TESTS / "fixtures" / "checkpoint-1.zip", "run/checkpoint.zip")
+    trained = learn(model(policy_kwargs={"net_arch": []}), 20, "run")
+    assert trained.policy.action_net.bias.tolist() == [0.011004334315657616, -0.011004334315657616]
+    assert trained.env.obs_rms.count == pytest.approx(22, abs=0.01)

@@ -7,6 +7,7 @@ import struct
 import threading
 import time
 import warnings
+import weakref
 from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
 from contextlib import closing
 from dataclasses import dataclass
@@ -125,6 +126,10 @@ class Tally:
     count: int = 0
 
 
+def times(factor):
+    return lambda x: x * factor
+
+
 class Untidy(gym.Env):
     """Keeps its state in many of the ways that Python allows."""
 
@@ -140,8 +145,8 @@ class Untidy(gym.Env):
         self.remember, self.recall = trail.append, lambda: sum(trail)
         self.heat = heat = np.zeros(2)
         self.warmth = lambda: heat.sum()
-        self.rules = [lambda x: x + 1, lambda x: x * 2]
-        self.rule, self.dice = self.rules[0], random.Random()
+        rules = [times(1), times(2)]
+        self.rule, self.rules, self.dice = rules[0], rules, random.Random()
         self.seen, self.order = defaultdict(Counter), OrderedDict()
 
     def reset(self, *, seed=None, options=None):
@@ -151,6 +156,7 @@ class Untidy(gym.Env):
         self.maze, self.table, self.phase = MAZES[draw(1, 3)], self.tables[draw(1, 3)], AWAKE
         self.tally, self.mood, self.rule = Tally(), Mood.WILD, self.rules[1]
         self.legacy, self.finish = np.random.RandomState(draw(99)), partial(self.is_over, 6)
+        self.weak = weakref.ref(self.dice)
         return self.step(0)[0], {}
 
     def is_over(self, limit):
@@ -160,7 +166,7 @@ class Untidy(gym.Env):
         self.tally.count += 1
         self.heat += action
         self.grid += self.np_random.spawn(1)[0].random() if NUMPY_2 else self.np_random.random()
-        self.remember(self.dice.random() + self.legacy.rand())
+        self.remember(self.weak().random() + self.legacy.rand())
         self.seen[Point(int(action), self.mood)].update("a")
         self.order[int(action)] = None
         self.order.move_to_end(int(action))

@@ -5,6 +5,7 @@ from functools import partial
 
 import ale_py
 import gymnasium as gym
+import multi_agent_ale_py
 import numpy as np
 import pytest
 from mpe2 import simple_spread_v4
@@ -110,7 +111,7 @@ def test_retro(before):
 
 
 def atari(game, stickiness, **options):
-    kwargs = {"frameskip": 1, "repeat_action_probability": stickiness}
+    kwargs = {"frameskip": 1, "repeat_action_probability": stickiness, "full_action_space": True}
     env = ale_py.AtariEnv(game, max_num_frames_per_episode=500, **kwargs)
     return RecordForSnapshots(fastwrap.AtariWrapper(env, **options))
 
@@ -171,6 +172,13 @@ def test_going_back_in_a_game_whose_memory_was_written_to():
     assert_same(play(env, actions), expected)
 
 
+def test_a_pointer_that_is_held_as_a_number_is_refused_where_we_know_of_it():
+    env = gym.make("CartPole-v1")
+    env.unwrapped.ale = multi_agent_ale_py.ALEInterface()
+    with pytest.raises(ValueError, match=r"\.ale: ALEInterface cannot be saved"):
+        fastwrap.snapshot(env)
+
+
 def spread():
     return ss.frame_stack_v1(simple_spread_v4.parallel_env(max_cycles=9), 2)
 
@@ -199,6 +207,7 @@ def test_one_parallel_env():
         (lambda: gym.make("LunarLander-v3"), "LunarLander: .*snapshots=True"),
         (lambda: fastwrap.make("ALE/Pong-v5", n_workers=0), "AtariEnv: .*snapshots=True"),
         (lambda: fastwrap.make("envpool:CartPole-v1", 2), "EnvPool does not show"),
+        (lambda: ale_py.AtariVectorEnv("pong", 1), "AtariVectorEnv cannot be saved"),
         (lambda: gym.vector.AsyncVectorEnv([partial(gym.make, "CartPole-v1")]), "AsyncVectorEnv"),
     ],
 )
