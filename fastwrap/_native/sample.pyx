@@ -9,27 +9,29 @@ ctypedef fused Level:
 
 cdef struct Probe:
     # For one row or column of the result: the offsets of its two sources, and their weights.
-    Py_ssize_t near, far
-    float near_weight, far_weight
+    Py_ssize_t first, second
+    float first_weight, second_weight
 
 
 cdef void plan_probes(Probe* probes, Py_ssize_t count, Axis source, bint linear) noexcept:
     cdef float place, ratio = <float>(source.length - linear) / <float>count
-    cdef Py_ssize_t i, near, last = source.length - 1
+    cdef Py_ssize_t i, first, last = source.length - 1
     for i in range(count):
         place = (<float>i + <float>0.5) * ratio
-        near = min(<Py_ssize_t>place, last)
-        probes[i].near, probes[i].far = near * source.stride, min(near + 1, last) * source.stride
-        probes[i].far_weight = place - <float>near
-        probes[i].near_weight = <float>1 - probes[i].far_weight
+        first = min(<Py_ssize_t>place, last)
+        probes[i].first = first * source.stride
+        probes[i].second = min(first + 1, last) * source.stride
+        probes[i].second_weight = place - <float>first
+        probes[i].first_weight = <float>1 - probes[i].second_weight
 
 
 cdef inline float between_rows(const Level* pixel, const Probe* row) noexcept nogil:
     cdef const uint8_t* at = <const uint8_t*>pixel
-    cdef float near = (<const Level*>(at + row.near))[0], far = (<const Level*>(at + row.far))[0]
+    cdef float first = (<const Level*>(at + row.first))[0]
+    cdef float second = (<const Level*>(at + row.second))[0]
     if Level is uint8_t:  # Bytes are blended from 0 to 1.
-        near, far = near * <float>(1.0 / 255), far * <float>(1.0 / 255)
-    return row.near_weight * near + row.far_weight * far
+        first, second = first * <float>(1.0 / 255), second * <float>(1.0 / 255)
+    return row.first_weight * first + row.second_weight * second
 
 
 cdef void sample_plane(
@@ -39,18 +41,20 @@ cdef void sample_plane(
     """One channel of one image. ``step`` is the number of channels in ``dst``."""
     cdef Py_ssize_t x, y
     cdef float scale = 255 if Level is uint8_t else 1
+    cdef float left, right
     cdef Probe row  # A copy, which the compiler need not read again after each byte is stored.
     for y in range(height):
         row = rows[y]
         if linear:
             for x in range(width):
-                dst[x * step] = <Level>(scale * (
-                    columns[x].near_weight * between_rows(<Level*>(src + columns[x].near), &row)
-                    + columns[x].far_weight * between_rows(<Level*>(src + columns[x].far), &row)
-                ))
+                left = between_rows(<Level*>(src + columns[x].first), &row)
+                right = between_rows(<Level*>(src + columns[x].second), &row)
+                dst[x * step] = <Level>(
+                    scale * (columns[x].first_weight * left + columns[x].second_weight * right)
+                )
         else:
             for x in range(width):
-                dst[x * step] = (<const Level*>(src + row.near + columns[x].near))[0]
+                dst[x * step] = (<const Level*>(src + row.first + columns[x].first))[0]
         dst += width * step
 
 
