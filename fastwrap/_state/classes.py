@@ -5,7 +5,7 @@ import functools
 import inspect
 import types
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 from fastwrap._saving import Saving
 from fastwrap._simulators import SIMULATORS
@@ -69,7 +69,8 @@ class Form(NamedTuple):
 
 
 def _form_of(cls: type) -> Form:
-    built_in = next(base for base in cls.__mro__ if not _is_written_in_python(base))
+    # From Python 3.12 on Generic is compiled, but it holds nothing.
+    built_in = next(x for x in cls.__mro__ if x is not Generic and not _is_written_in_python(x))
     container = built_in if built_in in CONTAINERS else None
     slots = {
         name: member
