@@ -1,5 +1,6 @@
 """Arrays of actions take a short way to idle workers, which changes nothing that can be seen."""
 
+import multiprocessing
 import time
 from functools import partial
 
@@ -62,7 +63,7 @@ def test_a_failure_is_reported_and_mended(fault):
 
 
 def test_workers_beyond_the_bits_of_one_futex_are_woken():
-    method = "fork" if fastwrap._core.HAS_FUTEX else pytest.skip("there is no futex")
+    method = "fork" if "fork" in multiprocessing.get_all_start_methods() else "fresh"
     with fastwrap.SubprocVecEnv([partial(Counter, 999)] * 35, method, timeout=30) as venv:
         venv.reset()
         for step in range(1, 20):
