@@ -73,6 +73,7 @@ class Cluster(Machines):
             self._serve()
             return None
         self._owner, self._variables = os.getpid(), dict(os.environ)
+        self._folder = os.getcwd()
         if self._is_default:
             defaults.append(self)
         with ExitStack() as on_error:  # A filter may turn the warning into one.
@@ -111,7 +112,8 @@ class Cluster(Machines):
         policy: RestartPolicy,
     ) -> list[Remote]:
         variables = dict(os.environ.items() - self._variables.items())
-        batch = Batch(next(self._tags), env_fns, layout, bell, policy, registry.pack(), variables)
+        inherited = registry.pack(), variables, os.path.relpath(os.getcwd(), self._folder)
+        batch = Batch(next(self._tags), env_fns, layout, bell, policy, *inherited)
         new = [RemoteShard(self._hosts[r], self._comm, ids, batch) for r, ids in shares.items()]
         self._shards = [shard for shard in self._shards if not shard.has_closed] + new
         return list(new)

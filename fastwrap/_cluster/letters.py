@@ -48,6 +48,8 @@ class Opening(NamedTuple):
     specs: bytes
     #: By name, what the envs' logs hold already.
     logs: dict[str, bytes]
+    #: The script's working folder, from the one in which the cluster opened.
+    folder: str
 
 
 class Failure(NamedTuple):

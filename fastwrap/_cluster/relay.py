@@ -1,8 +1,10 @@
 """A serving rank's side of one batch."""
 
+import os
 import time
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from fastwrap import _core
@@ -37,9 +39,11 @@ class Relay:
 
     The envs keep their ids, so the buffers have rows for the whole batch. Those of other ranks'
     envs are never touched, and so take no memory. ``warnings`` is emptied into the letters.
+    ``home`` is the folder in which this rank began to serve.
     """
 
-    def __init__(self, link: Link, tag: int, warnings: list[str]) -> None:
+    def __init__(self, link: Link, tag: int, warnings: list[str], home: Path) -> None:
+        self._home = home
         self._post, self._warnings = Correspondence(link, tag, RestartPolicy(0)), warnings
         self._ids, self._is_lock_step = range(1), False
         self._shards: Shards | None = None
@@ -100,7 +104,15 @@ class Relay:
         return request
 
     def _start(self, opening: Opening) -> None:
-        ids, layout, variables, factories, specs, logs = opening
+        ids, layout, variables, factories, specs, logs, folder = opening
+        try:
+            os.chdir(self._home / folder)
+        except OSError as error:
+            os.chdir(self._home)
+            self._warnings.append(
+                f"the envs work in {self._home}, as they cannot follow the script to its new "
+                f"folder ({error})"
+            )
         self._ids, self._is_lock_step = ids, not layout.overlaps
         given = zip(ids, self._post.pickling.loads_first(factories), strict=True)
         env_fns = {env: self._logs.redirect(env, env_fn, logs) for env, env_fn in given}

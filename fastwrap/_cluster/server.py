@@ -6,6 +6,7 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
 from fastwrap._cluster.letters import FAREWELL
@@ -28,7 +29,7 @@ class _Server:
     def __init__(self, link: Link, warnings: list[str]) -> None:
         self._link, self._warnings, self._pace = link, warnings, Pace()
         self._relays: dict[int, Relay] = {}  # By tag.
-        self._is_leaving = False
+        self._home, self._is_leaving = Path.cwd(), False
 
     def run(self) -> None:
         while self._relays or not self._is_leaving:
@@ -55,7 +56,7 @@ class _Server:
                 relay.is_closing = True
             return
         if tag not in self._relays:
-            self._relays[tag] = Relay(self._link, tag, self._warnings)
+            self._relays[tag] = Relay(self._link, tag, self._warnings, self._home)
         self._relays[tag].take(message)
 
     def _sleep(self) -> None:

@@ -45,9 +45,10 @@ class Batch(NamedTuple):
     layout: Layout
     bell: _core.Bell
     policy: RestartPolicy
-    #: What a local worker would inherit: the registry, and the variables that the script has set.
+    #: What a local worker would inherit: the registry, and the script's variables and folder.
     specs: bytes
     variables: dict[str, str]
+    folder: str
 
 
 class RemoteShard:
@@ -77,7 +78,13 @@ class RemoteShard:
         variables = [batch.variables | batch.layout.variables_of(index) for index in workers]
         self._logs = HomeLogs(env_fns)
         self._opening: Opening | None = Opening(
-            ids, layout, variables, self._pickled(env_fns), batch.specs, self._logs.contents()
+            ids,
+            layout,
+            variables,
+            self._pickled(env_fns),
+            batch.specs,
+            self._logs.contents(),
+            batch.folder,
         )
 
     def describe(self) -> str:

@@ -49,8 +49,8 @@ def warn_of_differences(theirs: Settings) -> None:
         warnings.warn(
             f"{'; '.join(differences[:_MOST_NAMED])}. Workers import modules anew, so they miss "
             "any change that the script made in them. Make it inside the function that makes the "
-            "env, or pass start_method='fork' or n_workers=0. If a value is meant to differ, begin "
-            "its name with an underscore",
+            "env, or keep the envs here with n_workers=0 or, on one machine, start_method='fork'. "
+            "If a value is meant to differ, begin its name with an underscore",
             RuntimeWarning,
             stacklevel=2,
         )

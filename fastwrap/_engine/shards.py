@@ -2,6 +2,7 @@
 
 import multiprocessing.util
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -25,6 +26,10 @@ class Shards:
     """
 
     def __init__(self, by_rank: list[range], layout: Layout) -> None:
+        if any(by_rank[1:]) and layout.start_method != "fork":
+            # Other methods import the script again, and miss what it set under its main guard.
+            # Remote workers do not, and one batch must not mix the two.
+            layout = replace(layout, start_method="fresh")
         self._layout, self.policy = layout, RestartPolicy(layout.restart)
         self._worker_shares, self._local_share = layout.shares_of(by_rank[0])
         self._remote_shares = {rank: ids for rank, ids in enumerate(by_rank) if rank and ids}

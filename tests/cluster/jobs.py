@@ -3,6 +3,7 @@
 As a script, this is a rank. Rank 0 runs the tests in a file, with the cluster as a fixture.
 """
 
+import os
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -71,6 +72,7 @@ class _Fixtures:
 
     @pytest.fixture
     def cluster(self):
+        self._cluster._folder = os.getcwd()  # Each test has a folder, and begins as a script there.
         return self._cluster
 
 

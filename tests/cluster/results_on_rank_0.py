@@ -82,6 +82,17 @@ def test_calls_reach_each_env_where_it_runs_while_other_batches_are_open(cluster
     wait_for(lambda: all(map(is_gone, pids)))
 
 
+def test_envs_follow_the_script_to_another_folder_where_they_can(cluster, monkeypatch):
+    for folder in (Path.cwd(), Path(tempfile.gettempdir()).with_name("rank1")):
+        (folder / "outputs").mkdir()
+    monkeypatch.chdir("outputs")
+    with pytest.warns(RuntimeWarning, match=r"rank 2.*cannot follow the script"):
+        venv = fastwrap.SubprocVecEnv([Placed] * 3, "spawn", cluster=cluster)
+    with venv:
+        assert venv.env_method("folder") == ["outputs", "outputs", "rank2"]
+        assert venv._engine.shards._pool.start_method == "fresh"  # As the remote ones start.
+
+
 def test_atari_is_the_same_in_few_bytes_and_one_message_each_way(cluster, traffic):
     make = partial(fastwrap.make, "BreakoutNoFrameskip-v4", 3, seed=0, snapshots=True)
     with make(cluster=cluster) as ours, make(n_workers=0) as theirs:
