@@ -47,6 +47,14 @@ def keep_rows(log: str, data: bytes) -> None:
             return
 
 
+def kept_beside(log: str) -> list[Path]:
+    """The files of this name in the subfolders that logs and rows have been moved to."""
+    folder, name = os.path.split(log)
+    return [
+        x / name for x in Path(folder).iterdir() if is_set_aside(x.name) and (x / name).exists()
+    ]
+
+
 @contextmanager
 def restored_on_error(path: StrPath | None) -> Iterator[None]:
     """If the block fails, remove the logs that it began in ``path``, and put the others back."""

@@ -15,7 +15,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from fastwrap._logs import locks
-from fastwrap._logs.aside import keep_rows, set_aside
+from fastwrap._logs.aside import keep_rows, kept_beside, set_aside
 from fastwrap._logs.format import (
     COLUMNS,
     ESCAPE,
@@ -146,22 +146,30 @@ class ResultsWriter:
             locks.release(self.file_handler)
         self.file_handler.close()
 
-    def _mark(self, size: int | None = None) -> _Mark:
-        """What tells the log as it is now, or as it was at ``size`` bytes, from any other."""
+    def _mark(self) -> _Mark:
         if self.file_handler.closed:
             return None
-        size = self._file_size() if size is None else size
-        self.file_handler.seek(start := max(0, size - _MARK_BYTES))
-        return size, zlib.crc32(self.file_handler.read(size - start))
+        size = self._file_size()
+        self.file_handler.seek(max(0, size - _MARK_BYTES))
+        return size, zlib.crc32(self.file_handler.readall())
 
     def _go_back_to(self, mark: _Mark) -> None:
-        """If the log was resumed, set aside the rows that came after ``mark``."""
+        """If the log was resumed, set aside the rows that came after ``mark``.
+
+        If an older snapshot has set aside rows that came before it, those return.
+        """
         if mark is None or not self._is_resumed or self.file_handler.closed:
             return
         self.file_handler.seek(0)
         data, (size, _) = self.file_handler.readall(), mark
         preamble = b"".join(data.splitlines(keepends=True)[:2])
-        if self._mark(size) != mark:
+        for kept in kept_beside(self.path) if len(data) < size else ():
+            if _has_mark(data + (rows := kept.read_bytes().removeprefix(preamble)), mark):
+                self._append(rows)
+                kept.unlink()
+                data += rows
+                break
+        if not _has_mark(data, mark):
             warnings.warn(
                 f"{self.path} is not the log that the snapshot was taken with, or has lost rows. "
                 "It goes on from its end",
@@ -305,6 +313,11 @@ class EpisodeLog:
     def _close_log(self) -> None:
         if self.results_writer is not None:
             self.results_writer.close()
+
+
+def _has_mark(log: bytes, mark: tuple[int, int]) -> bool:
+    size, checksum = mark
+    return len(log) >= size and zlib.crc32(log[max(0, size - _MARK_BYTES) : size]) == checksum
 
 
 def last_values(info: Info, info_keywords: Sequence[str]) -> Info:
