@@ -2,13 +2,14 @@
 
 import signal
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from fastwrap._checks import require, whole_number
 from fastwrap._runs.folder import Checkpoint, RunFolder, has_replay_buffer
-from fastwrap._runs.settings import settings_of
+from fastwrap._runs.settings import env_arguments, settings_of
 from fastwrap._runs.state import RunState
 from fastwrap._state.identity import difference
 from fastwrap._types import StrPath
@@ -108,6 +109,15 @@ class _Keeper(callbacks.BaseCallback):
         self.saved = run.read()
         if self.saved and (differs := difference(self.saved.settings, self._settings)):
             raise ValueError(f"{run.path} is of another run: {differs}. Use a new folder")
+        arguments = env_arguments(model.env)
+        self._arguments = self.saved.env_arguments if self.saved else arguments
+        # No error, since an env may draw such a value afresh each time that it is built.
+        if self._arguments and (differs := difference(self._arguments, arguments)):
+            warnings.warn(
+                f"the env is not built as that of {run.path} was: {differs}. The run goes on with "
+                "the checkpoint's values. For a run with the new ones, use a new folder",
+                stacklevel=3,
+            )
         self._due = 0
 
     def restore(self) -> None:
@@ -117,7 +127,8 @@ class _Keeper(callbacks.BaseCallback):
 
     def save(self, *, is_finished: bool = False) -> None:
         steps = self.model.num_timesteps
-        checkpoint = Checkpoint(steps, is_finished, self._settings, self._state.save())
+        state = self._state.save()
+        checkpoint = Checkpoint(steps, is_finished, self._settings, state, self._arguments)
         self._run.write(checkpoint, self.model)
         self._due = steps + self._every
 

@@ -6,6 +6,7 @@ from typing import Any
 from fastwrap._chains.normalizers import normalizers
 from fastwrap._engine.settings import settings_behind
 from fastwrap._sb3 import find_layer
+from fastwrap._state.identity import arguments_in
 from fastwrap._types import Env
 
 
@@ -42,6 +43,7 @@ CALLS: dict[str, Callable[..., Any]] = {
     "set_switch": lambda env, place, name, value: setattr(normalizers(env)[place], name, value),
     "render": _render,
     "settings": settings_behind,
+    "arguments": arguments_in,
 }
 
 #: The commands of snapshots, which the runner carries out. Each answers a refusal with text.

@@ -21,6 +21,7 @@ class Checkpoint(NamedTuple):
     settings: dict[str, str]
     #: The model, its callbacks and envs, and the generators, in a snapshot's format.
     state: bytes
+    env_arguments: dict[str, str] | None = None
 
 
 class RunFolder:

@@ -1,12 +1,14 @@
 """What makes a run the run that it is, as text, so that another's checkpoint can be refused."""
 
-import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from fastwrap._chains.reading import local_envs, schedule_of
+from fastwrap._layers import layers
 from fastwrap._state.classes import ATOMS, form_of
+from fastwrap._state.identity import arguments_in, arguments_of
 
 # They change no weight, or are compared in another way.
 _FREE = {"self", "env", "eval_env", "policy", "verbose", "tensorboard_log", "device"}
@@ -38,11 +40,22 @@ def settings_of(model: Any, total_timesteps: int, callback: Any) -> dict[str, st
     return {name: _as_text(value) for name, value in settings.items()}
 
 
+def env_arguments(venv: Any) -> dict[str, str]:
+    """What the wrappers and envs of a batch were built with, as far as their attributes show it."""
+    *_, base = layers(venv)
+    if schedule := schedule_of(base):
+        each = schedule.call("arguments", None)
+    else:
+        each = list(map(arguments_in, local_envs(base)))
+    found: dict[str, list[str]] = {}
+    for arguments in (arguments_in(venv), *each):
+        for name, value in arguments.items():
+            found.setdefault(name, []).append(value)
+    return {name: " or ".join(sorted(set(values))) for name, values in found.items()}
+
+
 def _arguments(obj: Any) -> dict[str, Any]:
-    """The attributes that are named as some constructor's parameters."""
-    each = (inspect.signature(cls).parameters for cls in type(obj).__mro__[:-1])
-    names = {name for parameters in each for name in parameters} - _FREE
-    return {name: vars(obj)[name] for name in sorted(names) if name in vars(obj)}
+    return {name: value for name, value in arguments_of(obj).items() if name not in _FREE}
 
 
 def _callbacks(callback: Any) -> Iterator[Any]:

@@ -45,6 +45,7 @@ class RunState:
         self._root = {
             "env": model.env,
             "model": model,
+            "rollout_buffer": getattr(model, "rollout_buffer", None),
             "callback": callback,
             "globals": _Globals(),
         }

@@ -19,6 +19,7 @@ import numpy as np
 from fastwrap._saving import InexactError
 from fastwrap._state import arrays
 from fastwrap._state.classes import ATOMS, Form, form_of, name_of
+from fastwrap._state.functions import copy_of, is_function, is_local, settings_in, signature_of
 from fastwrap._state.homes import Homes
 from fastwrap._state.identity import identity_of
 from fastwrap._types import Array
@@ -32,19 +33,6 @@ def capture(root: Any) -> Any:
         return _Capture().node(root)
     except RecursionError:
         raise InexactError(f"the state is nested too deeply. {_WAY_OUT}") from None
-
-
-def is_function(value: Any) -> bool:
-    """Or a class, or a compiled function. A generator has a name too, but cannot be called."""
-    return callable(value) and hasattr(value, "__qualname__")
-
-
-def signature_of(function: Any) -> tuple[Any, ...]:
-    """Tells the lambdas of one scope apart. Moving one in its file changes nothing."""
-    if not inspect.isfunction(function) or function.__name__ != "<lambda>":
-        return ()
-    code = function.__code__
-    return code.co_names, tuple(x for x in code.co_consts if type(x) in ATOMS and x is not None)
 
 
 class _Capture:
@@ -90,7 +78,8 @@ class _Capture:
         if inspect.isbuiltin(value) and not isinstance(value.__self__, types.ModuleType | None):
             return "attribute", self.node(value.__self__), value.__name__
         if issubclass(cls, type) or (not form.container and is_function(value)):
-            return "definition", name_of(value), signature_of(value)
+            held = (settings_in(value), copy_of(value)) if is_local(value) else ()
+            return "definition", name_of(value), signature_of(value), *held
         if form.container in (tuple, frozenset):
             return "tuple", form.name, self._each(value)
         if form.container or form.saving.save:

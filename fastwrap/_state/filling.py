@@ -13,17 +13,22 @@ import numpy as np
 from fastwrap._saving import InexactError
 from fastwrap._state import arrays
 from fastwrap._state.classes import Form, form_of
+from fastwrap._state.functions import settings_in
+from fastwrap._state.identity import difference
 from fastwrap._state.matching import NOTHING, Matching
 
 _MISSING = "which this pipeline lacks. If a reset makes it, call reset() before restore()"
 
 
-def propose(node: Any, root: Any) -> Callable[[], None]:
-    """The function that gives ``root`` the state in ``node``. Raises InexactError."""
+def propose(node: Any, root: Any) -> tuple[Callable[[], None], list[str]]:
+    """The function that gives ``root`` the state in ``node``, and what that leaves different.
+
+    Raises InexactError.
+    """
     filling = _Filling(Matching(node, root))
     if filling.value(node) is not root:
         raise InexactError(f"it is not of a {type(root).__name__}")
-    return filling.commit
+    return filling.commit, filling.differences
 
 
 class _Filling:
@@ -31,6 +36,7 @@ class _Filling:
 
     def __init__(self, matching: Matching) -> None:
         self._own, self._homes = matching.objects, matching.homes
+        self.differences: list[str] = []
         self._values: dict[int, Any] = {}
         self._writes: list[Callable[[], Any]] = []
         self._afterwards: list[Callable[[], Any]] = []
@@ -54,6 +60,8 @@ class _Filling:
                 return None if own is NOTHING else own
             case ["definition", name, _]:
                 return self._definition(name) if own is NOTHING else own
+            case ["definition", name, _, settings, copy]:
+                return self._function(name, settings, copy, own)
             case ["array", plain, _] if own is NOTHING:
                 return arrays.from_plain(*plain)
             case ["array", plain, _]:
@@ -123,6 +131,16 @@ class _Filling:
     def _is_absent(self, node: Any) -> bool:
         """Envs ask ``hasattr`` whether they have yet to open their window."""
         return type(node) is list and node[0] == "kept" and id(node) not in self._own
+
+    def _function(self, name: str, settings: dict[str, str], copy: bytes | None, own: Any) -> Any:
+        """The pipeline's own if that holds the same values, as others may share it."""
+        if own is NOTHING:
+            return self._definition(name) if copy is None else pickle.loads(copy)
+        if differs := difference(settings, settings_in(own)):
+            if copy is not None:
+                return pickle.loads(copy)
+            self.differences.append(f"in the function {name}, {differs}")
+        return own
 
     def _definition(self, name: str) -> Any:
         if name in self._homes.objects and "<lambda>" not in name:

@@ -42,7 +42,7 @@ class Homes:
         name, namespace = name_of(function), function.__globals__
         if name not in self.objects:
             self.objects[name] = function
-            for used in filter(namespace.__contains__, _names_in(function.__code__)):
+            for used in filter(namespace.__contains__, names_in(function.__code__)):
                 value = namespace[used]
                 if inspect.isfunction(value) and value.__globals__ is namespace:
                     self._add_function(value)
@@ -65,8 +65,8 @@ class Homes:
                 self._add(f"{name}[{key!r}]", item, depth - 1)
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
+def names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names_in(constant)
+            yield from names_in(constant)

@@ -6,15 +6,14 @@ import types
 import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from fastwrap._saving import InexactError
 from fastwrap._state import arrays
-from fastwrap._state.capture import is_function, signature_of
 from fastwrap._state.classes import ATOMS, form_of, is_ours, name_of
+from fastwrap._state.functions import held_by, is_function, signature_of
 from fastwrap._state.homes import Homes
 from fastwrap._state.identity import difference, identity_of
 
@@ -60,8 +59,8 @@ class Matching:
                 self._match_object(node, parts, own, is_in_ours)
             case ["kept"] if own is not NOTHING:
                 self.objects[id(node)] = own
-            case ["definition", *identity] if is_function(own):
-                if [name_of(own), signature_of(own)] == identity:
+            case ["definition", name, signature, *_] if is_function(own):
+                if (name_of(own), signature_of(own)) == (name, signature):
                     self._functions.append((id(node), id(own)))
                     self._enclosed.update(map(id, _enclosed_in(own)))
             case ["array", (dtype, shape, *_), was_foreign] if cls is np.ndarray:
@@ -129,10 +128,8 @@ class Matching:
 
 
 def _enclosed_in(function: Any) -> Iterator[Any]:
-    for cell in getattr(function, "__closure__", None) or ():
-        with suppress(ValueError):  # It is empty.
-            if type(value := cell.cell_contents) is np.ndarray and value.flags.writeable:
-                yield arrays.root_of(value)
+    held = held_by(function).values()
+    return (arrays.root_of(x) for x in held if type(x) is np.ndarray and x.flags.writeable)
 
 
 def _padded(items: Iterable[Any]) -> Iterable[Any]:

@@ -63,6 +63,7 @@ def _tensor_fits(tensor: Any, state: dict[str, Any]) -> bool:
 
 def _load_tensor(tensor: Any, state: dict[str, Any]) -> None:
     tensor.detach().copy_(_new_tensor({**state, "device": "cpu", "requires_grad": False}))
+    tensor.requires_grad_(state["requires_grad"])
 
 
 _PYTHONS_GENERATOR = Saving(

@@ -27,10 +27,10 @@ def dumps(root: Any) -> bytes:
 
 
 def prepare(root: Any, data: bytes) -> tuple[Callable[[], None], list[str]]:
-    """The function that restores ``root``, and how this platform differs. Raises InexactError."""
+    """The function that restores ``root``, and what will still differ. Raises InexactError."""
     contents = _contents(data)
-    commit = propose(contents["state"], root)
-    return commit, platform.differences(contents["platform"], platform.describe())
+    commit, differences = propose(contents["state"], root)
+    return commit, differences + platform.differences(contents["platform"], platform.describe())
 
 
 def warn_of(differences: Iterable[str]) -> None:

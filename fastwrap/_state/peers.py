@@ -62,6 +62,8 @@ SAVING = {
             *("_logger", "_custom_logger", "start_time", "_num_timesteps_at_start"),
         )
     ),
+    # It is empty when a run is saved, but a callback may have changed these.
+    f"{_SB3}.buffers:RolloutBuffer": Saving(only=("gamma", "gae_lambda")),
     f"{_SB3}.callbacks:BaseCallback": Saving(unsaved=("model", "locals", "globals", "verbose")),
     f"{_SB3}.callbacks:CheckpointCallback": Saving(unsaved=("save_path",)),
     f"{_SB3}.callbacks:EvalCallback": Saving(unsaved=("log_path", "best_model_save_path")),

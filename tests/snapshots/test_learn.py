@@ -15,6 +15,7 @@ import fastwrap
 from fastwrap._runs.folder import RunFolder
 from fastwrap.sb3 import learn
 
+from envs import Counter
 from support import TESTS, run_python
 
 RUNS = str(Path(__file__).with_name("runs.py"))
@@ -104,3 +105,39 @@ def test_format_1_still_loads():
     trained = learn(model(policy_kwargs={"net_arch": []}), 20, "run")
     assert trained.policy.action_net.bias.tolist() == [0.011004334315657616, -0.011004334315657616]
     assert trained.env.obs_rms.count == pytest.approx(22, abs=0.01)
+
+
+class Meddling(BaseCallback):
+    """Changes the model early in the run, and crashes later if it is told to."""
+
+    def _on_step(self):
+        if self.num_timesteps == 10:
+            self.model.policy.mlp_extractor.requires_grad_(False)
+            self.model.rollout_buffer.gae_lambda = 0.5
+            self.model.lr_schedule = lambda left: 0.01 * left
+        if self.num_timesteps == 36 and Path("crash").exists():
+            Path("crash").unlink()
+            raise KeyboardInterrupt
+        return True
+
+
+def test_what_a_callback_changes_in_the_model_is_resumed():
+    def weights(folder):
+        return learn(model(), 60, folder, 10, Meddling()).policy.parameters_to_vector().tolist()
+
+    expected = weights("unbroken")
+    Path("crash").touch()
+    with pytest.raises(KeyboardInterrupt):
+        weights("broken")
+    assert weights("broken") == expected
+
+
+@pytest.mark.parametrize("n_workers", [0, 1])
+def test_another_argument_of_the_users_own_wrapper_gives_a_warning(n_workers, recwarn):
+    def train(tag):
+        with fastwrap.make(Counter, env_kwargs={"tag": tag}, n_workers=n_workers) as venv:
+            learn(A2C("MlpPolicy", venv, seed=0), 5, "run")
+        return [str(each.message) for each in recwarn if "not built as" in str(each.message)]
+
+    assert train(1) == train(1) == []
+    assert "Counter.tag was 1, and is now 2" in train(2)[0]

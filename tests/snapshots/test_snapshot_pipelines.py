@@ -420,3 +420,56 @@ SCRIPT = """
 @pytest.mark.native_only
 def test_a_scripts_own_classes_in_a_new_process_with_another_start_method():
     assert run_script(SCRIPT, "spawn") == run_script(SCRIPT, "fresh")
+
+
+class Drawing(gym.RewardWrapper):
+    """Makes a function at each reset, and others as it goes."""
+
+    def __init__(self, env, plan):
+        super().__init__(env)
+        self.plan, self.visits = plan, defaultdict(lambda: defaultdict(lambda: 1))
+
+    def reset(self, **keywords):
+        result = self.env.reset(**keywords)
+        self.shape = self.plan(self, self.np_random.random())
+        return result
+
+    def reward(self, reward):
+        self.visits[reward][0] += 1
+        return self.shape(reward) + self.visits[reward][0]
+
+
+@pytest.mark.parametrize("is_reset", [False, True])
+@pytest.mark.parametrize(
+    "plan", [lambda _, gain: lambda x: gain * x, lambda _, gain: lambda x, by=gain: np.exp(by * x)]
+)
+def test_a_function_that_holds_only_numbers_is_saved(plan, is_reset):
+    def make():
+        env = RecordForSnapshots(Drawing(cartpole(), plan))
+        if is_reset:
+            env.reset(seed=99)
+        return env
+
+    assert_restores(make)
+
+
+def test_a_function_that_cannot_be_saved_warns_if_it_holds_other_numbers():
+    env, twin = (Drawing(cartpole(), lambda own, gain: lambda _: own and gain) for _ in "ab")
+    start(env, 0), start(twin, 1)
+    with pytest.warns(RuntimeWarning, match="its gain was"):
+        fastwrap.restore(twin, fastwrap.snapshot(env))
+
+
+def test_rows_that_were_set_aside_return_with_a_later_snapshot():
+    snapshots, logs = [], []
+    with cartpoles(log_dir="run") as venv:
+        start(venv)
+        for _ in range(3):
+            play(venv, actions_for(venv, 60))
+            snapshots.append(fastwrap.snapshot(venv))
+            logs.append(rows("run"))
+    with cartpoles(log_dir="run", resume=True) as twin:
+        for data, expected in zip(snapshots, logs, strict=True):
+            fastwrap.restore(twin, data)
+            assert rows("run") == expected
+    assert not list(Path("run").glob("*/*"))
