@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fastwrap import _core
 from fastwrap._engine.layout import Layout
@@ -24,8 +24,10 @@ from fastwrap._engine.workers.memory import SharedFile
 from fastwrap._engine.workers.pickling import Pickling
 from fastwrap._engine.workers.process import WorkerProcess
 from fastwrap._engine.workers.shard import WorkerShard
-from fastwrap._engine.workers.template import Template
 from fastwrap._types import Array, EnvFactory
+
+if TYPE_CHECKING:
+    from fastwrap._engine.workers.template import Template
 
 # Long enough to outlast the spread between two Atari shares, as waking a core is slow and erratic.
 _SPIN_SECONDS = 1e-3
@@ -92,9 +94,11 @@ class Pool:
             self.bell = _core.Bell(mailbox.callers_bell(self._memory), listening, self._spin)
             self.gong = mailbox.gong(self._memory) if self._has_futex else None
             if self.start_method == "fork" and layout.restart:
+                from fastwrap._engine.workers import template  # Windows cannot import it.
+
                 with launch.launching("fork") as start:
                     works = [partial(self._work_in_fork, share) for share in shares]
-                    self._template = Template(start, works, self._lifeline)
+                    self._template = template.Template(start, works, self._lifeline)
                     stack.callback(self._template.close)
             self._resources = stack.pop_all()
 
