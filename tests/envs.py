@@ -235,3 +235,24 @@ class Launcher(Counter):
     def __init__(self, port):
         super().__init__()
         self.program = subprocess.Popen([sys.executable, "-c", ECHO, str(port)])
+
+
+class DiesOnce(Faulty):
+    def step(self, action):
+        return super().step(3 if self.t == 1 and not os.path.exists("died") else 0)
+
+    def commit(self, *result):
+        os.mkdir("died")
+        os._exit(1)
+
+
+class Counting(gym.Wrapper):
+    """Tells how many samples each normaliser inside has seen."""
+
+    def counts(self):
+        each = (self.env.return_rms, self.env.env.obs_rms)
+        return [round(rms.count) for rms in each]
+
+
+def normalised(env, module=gym.wrappers):
+    return Counting(module.NormalizeReward(module.NormalizeObservation(env)))

@@ -10,6 +10,8 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
+from fastwrap import supersuit
+
 REAL = {
     "pistonball": ("pettingzoo.butterfly.pistonball_v6", {"n_pistons": 3, "max_cycles": 9}),
     "zombies": (
@@ -139,3 +141,9 @@ class Cards(Relay):
                 observations[agent] = {"observation": observations[agent], **mask}
             infos[agent].update(mask if self.place == "info" else {})
         return observations, infos
+
+
+def spread():
+    from mpe2 import simple_spread_v4
+
+    return supersuit.frame_stack_v1(simple_spread_v4.parallel_env(max_cycles=9), 2)

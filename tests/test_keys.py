@@ -181,6 +181,7 @@ def test_make_names_the_entry_that_it_cannot_stack_and_the_cure(make):
 @pytest.mark.parametrize("options", [{"norm_obs_keys": [JOINTS]}, {"norm_obs": True}], ids=str)
 @pytest.mark.filterwarnings("error")
 def test_nested_statistics_are_saved_and_loaded(make, loader, options):
+    make, loader = partial(make, n_workers=0), partial(loader, n_workers=0)
     env = make(robot, 2, frame_stack=2, stack_keys="cameras", **options)
     observations(env)
     state = json.loads(json.dumps(env.state_dict()))

@@ -12,21 +12,9 @@ from stable_baselines3.common.callbacks import CheckpointCallback, EvalCallback
 import fastwrap
 from fastwrap import vector, wrappers
 
-from envs import Counter, Faulty
+from envs import Counter, Faulty, normalised
 
 both = pytest.mark.parametrize("make", [fastwrap.make, vector.make], ids=["vec_env", "vector"])
-
-
-class Counting(gym.Wrapper):
-    """Tells how many samples each normaliser inside has seen."""
-
-    def counts(self):
-        each = (self.env.return_rms, self.env.env.obs_rms)
-        return [round(rms.count) for rms in each]
-
-
-def normalised(env, module=gym.wrappers):
-    return Counting(module.NormalizeReward(module.NormalizeObservation(env)))
 
 
 def in_each_env(base, *arguments):

@@ -8,14 +8,13 @@ import gymnasium as gym
 import multi_agent_ale_py
 import numpy as np
 import pytest
-from mpe2 import simple_spread_v4
 from pettingzoo.butterfly import knights_archers_zombies_v11
 from stable_baselines3.common import atari_wrappers
 
 import fastwrap
 from fastwrap import RecordForSnapshots
-from fastwrap import supersuit as ss
 
+from games import spread
 from support import assert_same
 from twins import actions_for, assert_restores, play, start
 
@@ -177,10 +176,6 @@ def test_a_pointer_that_is_held_as_a_number_is_refused_where_we_know_of_it():
     env.unwrapped.ale = multi_agent_ale_py.ALEInterface()
     with pytest.raises(ValueError, match=r"\.ale: ALEInterface cannot be saved"):
         fastwrap.snapshot(env)
-
-
-def spread():
-    return ss.frame_stack_v1(simple_spread_v4.parallel_env(max_cycles=9), 2)
 
 
 @pytest.mark.parametrize("make", [fastwrap.make, fastwrap.vector.make])

@@ -1,6 +1,5 @@
 """``evaluate`` with seeds and info keywords, and actions that come in chunks."""
 
-import os
 import pickle
 from functools import partial
 
@@ -12,7 +11,7 @@ from stable_baselines3.common import env_util
 import fastwrap
 from fastwrap import vector
 
-from envs import Counter, Faulty, Random, vector_space
+from envs import Counter, DiesOnce, Random, vector_space
 
 SEEDS = [11, 3, 3, 700, 5]
 lottery = partial(Random, vector_space())
@@ -66,15 +65,6 @@ def test_atari_seeds_give_whole_games():
 
     assert play(1) == play(3)
     assert play(1)[1] == [0, 0]
-
-
-class DiesOnce(Faulty):
-    def step(self, action):
-        return super().step(3 if self.t == 1 and not os.path.exists("died") else 0)
-
-    def commit(self, *result):
-        os.mkdir("died")
-        os._exit(1)
 
 
 @pytest.mark.parametrize("make", [fastwrap.make, vector.make])
