@@ -16,11 +16,11 @@ test: $(VENV)/.dev
 	$(BIN)/pytest -q -rfEs -n 3 --dist worksteal
 
 sweep: $(VENV)/.dev
-	$(BIN)/pytest -q -rfEs -n 2 --dist worksteal -m sweep tests/snapshots
+	$(BIN)/pytest -q -rfEs -n 3 --dist worksteal -m sweep
 
 coverage: $(VENV)/.dev
 	rm -rf build/coverage
-	$(BIN)/coverage run -m pytest -q -rfEs -n 3 --dist worksteal
+	$(BIN)/coverage run -m pytest -q -rfEs -n 3 --dist worksteal -m ""
 	$(BIN)/coverage combine --quiet
 	$(BIN)/coverage report
 

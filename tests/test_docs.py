@@ -15,7 +15,12 @@ def code_of(page):
     return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
 
 
-@pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
+def case_for(page):
+    trains = ".learn(" in code_of(page)
+    return pytest.param(page, id=page.name, marks=[pytest.mark.sweep] if trains else [])
+
+
+@pytest.mark.parametrize("page", [case_for(page) for page in PAGES if code_of(page)])
 def test_the_code_on_a_page_runs(page):
     assert run_script(code_of(page) + "\nprint('finished')").endswith("finished\n")
 
@@ -30,6 +35,7 @@ def test_the_api_of_the_extras_is_the_recorded_one():
     assert described(HEAVY_MODULES) == recorded(light=False)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("command", "last_line"),
     [
@@ -49,6 +55,7 @@ def test_examples(command, last_line):
     assert re.search(last_line, result.stdout.splitlines()[-1])
 
 
+@pytest.mark.sweep
 def test_the_example_that_trains_on_pixels(egl):
     result = run_python(str(ROOT / "examples" / "sb3_pixels.py"), "InvertedPendulum-v5", "120")
     assert result.returncode == 0, result.stderr

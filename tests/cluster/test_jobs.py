@@ -68,6 +68,7 @@ def test_a_rank_that_has_stopped_cannot_keep_the_job_from_ending():
     assert ("(rank 1) to one core" in output) == (len(os.sched_getaffinity(0)) > 1)
 
 
+@pytest.mark.sweep
 def test_training_resumes_exactly_after_a_rank_is_killed():
     source = """
         import os, sys

@@ -19,6 +19,7 @@ def torment(seed, api, **options):
 
 
 # Each start method meets both APIs and both transports, and each API both transports.
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("method", "api", "portable"),
     [

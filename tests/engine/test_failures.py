@@ -344,6 +344,7 @@ def test_envs_may_have_workers_and_shared_events_but_see_no_mpi(method, monkeypa
     assert (shared.is_set(), os.environ["PMI_RANK"]) == (True, "0")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("portable", ["0", "1"])
 def test_nothing_leaks_over_200_rounds(portable, monkeypatch):
     monkeypatch.setenv("FASTWRAP_PORTABLE_IPC", portable)

@@ -274,6 +274,7 @@ def test_run_with_a_video_and_a_preview(env_id):
         assert preview.width > preview.height
 
 
+@pytest.mark.sweep
 def test_bench_as_json():
     result = run_python(
         "-m", "fastwrap", "bench", "CartPole-v1", "--num-envs", "2", "--rounds", "1", "--json"
@@ -287,6 +288,7 @@ def test_bench_as_json():
     assert report["overlap"]["batch_size"] == 1
 
 
+@pytest.mark.sweep
 def test_bench_times_every_peer_on_atari(capsys, recwarn):
     assert main(["bench", "PongNoFrameskip-v4", "--num-envs", "1", "--rounds", "1"]) == 0
     text = capsys.readouterr().out

@@ -106,6 +106,7 @@ def test_bad_input_is_named(build, message):
         build()
 
 
+@pytest.mark.sweep
 def test_a_script_that_trains_sb3_and_evaluates_turn_by_turn():
     script = """
         from fastwrap import supersuit as ss

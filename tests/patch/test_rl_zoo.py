@@ -64,6 +64,7 @@ def documented(module, algo):
     return ["-m", "fastwrap", "exec", *found[1].split()], found[2].split()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("algo", "config"), [("ppo", ATARI), ("sac", NORMALISED)], ids=["ppo", "sac"]
 )

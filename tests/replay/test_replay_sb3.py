@@ -248,6 +248,7 @@ def assert_same_weights(ours, theirs):
     assert_identical(ours.policy.state_dict(), theirs.policy.state_dict())
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("n_steps", [1, 3])
 def test_dqn_on_breakout_ends_with_identical_weights(n_steps):
     kwargs = {"n_steps": n_steps, "gamma": 0.99}

@@ -33,10 +33,10 @@ RARER = [
 @pytest.mark.parametrize(
     "names",
     [
-        ["ppo", "a2c-sde", "dqn", "sac-sde", "td3-noise"],
-        pytest.param(RARER, marks=pytest.mark.sweep),
+        ["ppo", "dqn"],
+        pytest.param(["a2c-sde", "sac-sde", "td3-noise", *RARER], marks=pytest.mark.sweep),
     ],
-    ids=["usual", "rarer"],
+    ids=["two", "the rest"],
 )
 def test_killed_runs_end_with_the_same_weights_and_logs(names):
     result = run_python("-W", "ignore", RUNS, *names)

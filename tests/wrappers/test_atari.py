@@ -78,6 +78,7 @@ class Shown(gym.Wrapper):
         return self.env.step(action)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("game", GAMES)
 def test_both_paths_agree_on_every_game(game):
     # An odd limit ends games in the middle of a skip.
