@@ -12,8 +12,11 @@ os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 os.environ.setdefault("MPLBACKEND", "Agg")
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # Other tests have the other cores.
 
-# A script's background jobs inherit an ignored SIGINT, and so would the programs that tests start.
+# A script's background jobs inherit an ignored SIGINT, and those under nohup an ignored SIGHUP.
+# So would the programs that tests start. A handler, unlike that, is not inherited.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 def pytest_ignore_collect(collection_path, config):
