@@ -1,0 +1,43 @@
+"""What a released version saved goes on to the steps and the weights that it had there."""
+
+import json
+import zipfile
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fastwrap
+
+import released
+from support import TESTS
+
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:the run may not go on bit for bit"),
+    pytest.mark.parametrize("version", ["0.1.0"]),
+]
+
+
+def stored(version, name):
+    return zipfile.Path(TESTS / "fixtures" / f"saved-by-{version}.zip", name).read_bytes()
+
+
+@pytest.mark.parametrize("name", released.PIPELINES)
+def test_snapshots(version, name):
+    with closing(released.PIPELINES[name]()) as env:
+        fastwrap.restore(env, stored(version, f"{name}.snapshot"))
+        results = released.following(env, name)
+    expected = json.loads(stored(version, f"{name}.json"))
+    # Another CPU may round the last bits of a float32 in another way.
+    np.testing.assert_allclose(np.concatenate(results), np.concatenate(expected), 1e-5, 1e-4)
+
+
+@pytest.mark.parametrize("name", ["ppo", "dqn"])
+def test_checkpoints_in_mid_run(version, name):
+    Path("run").mkdir()
+    Path("run/checkpoint.zip").write_bytes(stored(version, f"{name}.zip"))
+    run = json.loads(zipfile.Path("run/checkpoint.zip", "run.json").read_text())
+    assert 0 < run["num_timesteps"] < released.STEPS
+    expected = json.loads(stored(version, f"{name}.json"))
+    np.testing.assert_allclose(released.train(name, "run"), expected, atol=1e-6)
