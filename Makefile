@@ -4,7 +4,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
-NATIVE := setup.py fastwrap/_core.pyx $(wildcard fastwrap/_native/*.* fastwrap/_native/simd/*)
+NATIVE := setup.py fastwrap/_core.pyx $(wildcard fastwrap/_native/*/*.* fastwrap/_native/kernels/simd/*)
 BENCHMARKS := wrappers engine atari overlap caller cameras games chains footprint simulators training replay logs soak snapshots cluster
 
 .PHONY: demo test sweep coverage lint docs sanitize bench clean
@@ -27,7 +27,7 @@ coverage: $(VENV)/.dev
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint fastwrap/_core.pyx fastwrap/_native/*.pyx
+	$(BIN)/cython-lint fastwrap/_core.pyx fastwrap/_native/*/*.pyx
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 

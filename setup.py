@@ -23,7 +23,7 @@ if SANITIZE:
 
 core = Extension(
     "fastwrap._core",
-    sources=["fastwrap/_core.pyx", *sorted(glob("fastwrap/_native/simd/*.c"))],
+    sources=["fastwrap/_core.pyx", *sorted(glob("fastwrap/_native/kernels/simd/*.c"))],
     depends=sorted(glob("fastwrap/_native/**/*.h", recursive=True)),
     include_dirs=["fastwrap/_native", numpy.get_include()],
     define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],

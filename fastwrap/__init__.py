@@ -1,82 +1,24 @@
 """Compiled, hang-free wrappers and vector envs, under the names of SB3 and baselines."""
 
 from fastwrap import kernels, results_plotter, vector, wrappers
-from fastwrap._adapters.evaluation import evaluate
-from fastwrap._adapters.games import action_masks, game_states
-from fastwrap._engine.system import clear_mpi_env_vars
-from fastwrap._engine.workers.pickling import CloudpickleWrapper
-from fastwrap._errors import (
-    AlreadySteppingError,
-    LoadMonitorResultsError,
-    NotSteppingError,
-    WorkerError,
-    WorkerTimeoutError,
-)
-from fastwrap._logs.plot import plot_results
-from fastwrap._logs.reader import get_monitor_files, load_results, ts2xy
-from fastwrap._logs.video import tile_images
-from fastwrap._logs.writer import ResultsWriter
-from fastwrap._patch.switch import patch, unpatch
-from fastwrap._pipelines.factories import (
-    make_atari,
-    make_atari_env,
-    make_mujoco_env,
-    make_vec_env,
-    wrap_deepmind,
-)
-from fastwrap._pipelines.make import make
-from fastwrap._pipelines.retro import make_retro, wrap_deepmind_retro
-from fastwrap._snapshots.api import restore, snapshot
-from fastwrap._snapshots.check import check
-from fastwrap._transforms.moments import RunningMeanStd, update_mean_var_count_from_moments
-from fastwrap._types import VecEnvIndices, VecEnvObs, VecEnvStepReturn
-from fastwrap._vec_env.base import VecEnv, VecEnvObservationWrapper, VecEnvWrapper
-from fastwrap._vec_env.check_nan import VecCheckNan
-from fastwrap._vec_env.envs import DummyVecEnv, ShmemVecEnv, SubprocVecEnv
-from fastwrap._vec_env.frames import (
-    VecExtractDictObs,
-    VecScaledFloatFrame,
-    VecTransposeImage,
-    VecWarpFrame,
-)
-from fastwrap._vec_env.lookup import (
-    get_render_func,
-    get_vec_normalize,
-    is_vecenv_wrapped,
-    sync_envs_normalization,
-    unwrap_vec_normalize,
-    unwrap_vec_wrapper,
-)
-from fastwrap._vec_env.monitor import VecMonitor, VecTensorboardMonitor
-from fastwrap._vec_env.multi_agent import (
-    VecAgentsAsEnvs,
-    VecGameOutcome,
-    VecMultiEnv,
-    VecMultiWrapper,
-)
-from fastwrap._vec_env.multi_envs import DummyVecMultiEnv, SubprocVecMultiEnv
-from fastwrap._vec_env.normalize import VecNormalize
-from fastwrap._vec_env.reward_model import VecRewardModel
-from fastwrap._vec_env.stacking import StackedObservations, VecFrameStack
-from fastwrap._vec_env.video import VecVideoRecorder
-from fastwrap._wrappers.actions import (
+from fastwrap._api.env.actions import (
     ActionSubset,
     ClipActionsWrapper,
     Discretizer,
     MarloWrapper,
     SonicDiscretizer,
 )
-from fastwrap._wrappers.atari import EpisodicLifeEnv, FireResetEnv, NoopResetEnv, StickyActionEnv
-from fastwrap._wrappers.base import is_wrapped, unwrap_wrapper
-from fastwrap._wrappers.deepmind import AtariWrapper
-from fastwrap._wrappers.episodes import TotalEpisodeReward
-from fastwrap._wrappers.exploration import (
+from fastwrap._api.env.atari import EpisodicLifeEnv, FireResetEnv, NoopResetEnv, StickyActionEnv
+from fastwrap._api.env.base import is_wrapped, unwrap_wrapper
+from fastwrap._api.env.deepmind import AtariWrapper
+from fastwrap._api.env.episodes import TotalEpisodeReward
+from fastwrap._api.env.exploration import (
     AddRandomStateToInfo,
     ExtraTimeLimit,
     MontezumaInfoWrapper,
     NoisyTVEnvWrapper,
 )
-from fastwrap._wrappers.frames import (
+from fastwrap._api.env.frames import (
     Downsample,
     ExtractDictObs,
     PreprocessImage,
@@ -88,11 +30,69 @@ from fastwrap._wrappers.frames import (
     WarpFrame,
     WrapPyTorch,
 )
-from fastwrap._wrappers.monitor import Monitor
-from fastwrap._wrappers.rewards import AllowBacktracking, ClipRewardEnv, RewardScaler
-from fastwrap._wrappers.skipping import ActionChunk, MaxAndSkipEnv, SkipWrapper, StochasticFrameSkip
-from fastwrap._wrappers.snapshots import RecordForSnapshots
-from fastwrap._wrappers.stacking import FrameStack, LazyFrames, PartialFrameStack
+from fastwrap._api.env.monitor import Monitor
+from fastwrap._api.env.rewards import AllowBacktracking, ClipRewardEnv, RewardScaler
+from fastwrap._api.env.skipping import ActionChunk, MaxAndSkipEnv, SkipWrapper, StochasticFrameSkip
+from fastwrap._api.env.snapshots import RecordForSnapshots
+from fastwrap._api.env.stacking import FrameStack, LazyFrames, PartialFrameStack
+from fastwrap._api.evaluation.evaluate import evaluate
+from fastwrap._api.games import action_masks, game_states
+from fastwrap._api.snapshots.api import restore, snapshot
+from fastwrap._api.snapshots.check import check
+from fastwrap._api.vec_env.base import VecEnv, VecEnvObservationWrapper, VecEnvWrapper
+from fastwrap._api.vec_env.check_nan import VecCheckNan
+from fastwrap._api.vec_env.envs import DummyVecEnv, ShmemVecEnv, SubprocVecEnv
+from fastwrap._api.vec_env.frames import (
+    VecExtractDictObs,
+    VecScaledFloatFrame,
+    VecTransposeImage,
+    VecWarpFrame,
+)
+from fastwrap._api.vec_env.lookup import (
+    get_render_func,
+    get_vec_normalize,
+    is_vecenv_wrapped,
+    sync_envs_normalization,
+    unwrap_vec_normalize,
+    unwrap_vec_wrapper,
+)
+from fastwrap._api.vec_env.monitor import VecMonitor, VecTensorboardMonitor
+from fastwrap._api.vec_env.multi_agent import (
+    VecAgentsAsEnvs,
+    VecGameOutcome,
+    VecMultiEnv,
+    VecMultiWrapper,
+)
+from fastwrap._api.vec_env.multi_envs import DummyVecMultiEnv, SubprocVecMultiEnv
+from fastwrap._api.vec_env.normalize import VecNormalize
+from fastwrap._api.vec_env.reward_model import VecRewardModel
+from fastwrap._api.vec_env.stacking import StackedObservations, VecFrameStack
+from fastwrap._api.vec_env.video import VecVideoRecorder
+from fastwrap._compat.patch.switch import patch, unpatch
+from fastwrap._engine.system import clear_mpi_env_vars
+from fastwrap._engine.workers.pickling import CloudpickleWrapper
+from fastwrap._logs.plot import plot_results
+from fastwrap._logs.reader import get_monitor_files, load_results, ts2xy
+from fastwrap._logs.video import tile_images
+from fastwrap._logs.writer import ResultsWriter
+from fastwrap._pipelines.factories import (
+    make_atari,
+    make_atari_env,
+    make_mujoco_env,
+    make_vec_env,
+    wrap_deepmind,
+)
+from fastwrap._pipelines.make import make
+from fastwrap._pipelines.retro import make_retro, wrap_deepmind_retro
+from fastwrap._transforms.moments import RunningMeanStd, update_mean_var_count_from_moments
+from fastwrap._utils.errors import (
+    AlreadySteppingError,
+    LoadMonitorResultsError,
+    NotSteppingError,
+    WorkerError,
+    WorkerTimeoutError,
+)
+from fastwrap._utils.types import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 from fastwrap.results_plotter import (
     EPISODES_WINDOW,
     POSSIBLE_X_AXES,

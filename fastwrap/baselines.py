@@ -12,19 +12,19 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.wrappers import FlattenObservation
 
-from fastwrap._checks import number, require, whole_number
+from fastwrap._api.env.actions import ClipActionsWrapper
+from fastwrap._api.env.deepmind import deepmind_chain
+from fastwrap._api.env.monitor import Monitor
+from fastwrap._api.env.rewards import RewardScaler
+from fastwrap._api.vec_env.base import VecEnv
+from fastwrap._api.vec_env.envs import DummyVecEnv, SubprocVecEnv
 from fastwrap._pipelines import ranks
 from fastwrap._pipelines.factories import start_atari
 from fastwrap._pipelines.retro import make_retro, wrap_deepmind_retro
 from fastwrap._pipelines.seeding import with_seed_method
 from fastwrap._pipelines.sources import module_of, resolve
-from fastwrap._types import Env, StrPath
-from fastwrap._vec_env.base import VecEnv
-from fastwrap._vec_env.envs import DummyVecEnv, SubprocVecEnv
-from fastwrap._wrappers.actions import ClipActionsWrapper
-from fastwrap._wrappers.deepmind import deepmind_chain
-from fastwrap._wrappers.monitor import Monitor
-from fastwrap._wrappers.rewards import RewardScaler
+from fastwrap._utils.checks import number, require, whole_number
+from fastwrap._utils.types import Env, StrPath
 
 __all__ = ["get_env_type", "make_atari_env", "make_env", "make_vec_env", "set_global_seeds"]
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastwrap._chains.normalizers import normalizers
-from fastwrap._checks import require
-from fastwrap._cluster.cluster import Cluster
+from fastwrap._engine.mpi.cluster import Cluster
+from fastwrap._transforms.chains.normalizers import normalizers
 from fastwrap._transforms.moments import Commit, RunningMeanStd, from_moments, moments_of
+from fastwrap._utils.checks import require
 
 __all__ = ["Cluster", "SharedStatistics", "share_statistics"]
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastwrap import _core
 from fastwrap._transforms.frames import plan_resize, sides
-from fastwrap._types import Array
+from fastwrap._utils.types import Array
 
 __all__ = ["backend", "backends", "grayscale", "resize", "warp"]
 

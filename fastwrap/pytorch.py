@@ -8,18 +8,18 @@ import numpy as np
 from gymnasium import spaces
 
 from fastwrap import _core
-from fastwrap._checks import env_count, fraction, number, require
-from fastwrap._keys import Entries, Keys
+from fastwrap._api.env.base import frame_count
+from fastwrap._api.vec_env.base import VecEnv, VecEnvWrapper, map_terminals
+from fastwrap._api.vec_env.envs import DummyVecEnv, SubprocVecEnv
+from fastwrap._api.vec_env.normalize import VecNormalize
+from fastwrap._api.vec_env.stateful import StatefulVecEnvWrapper
 from fastwrap._pipelines import torch_envs
 from fastwrap._pipelines.sources import resolve
-from fastwrap._spaces import is_array, shape_of
 from fastwrap._transforms.stack import stacked_space
-from fastwrap._types import Array, Info, StrPath, VecEnvLike, VecStep
-from fastwrap._vec_env.base import VecEnv, VecEnvWrapper, map_terminals
-from fastwrap._vec_env.envs import DummyVecEnv, SubprocVecEnv
-from fastwrap._vec_env.normalize import VecNormalize
-from fastwrap._vec_env.stateful import StatefulVecEnvWrapper
-from fastwrap._wrappers.base import frame_count
+from fastwrap._utils.checks import env_count, fraction, number, require
+from fastwrap._utils.keys import Entries, Keys
+from fastwrap._utils.spaces import is_array, shape_of
+from fastwrap._utils.types import Array, Info, StrPath, VecEnvLike, VecStep
 
 if TYPE_CHECKING:
     import torch

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from gymnasium import spaces
 
-from fastwrap import _sb3
-from fastwrap._checks import env_count, fraction, whole_number
 from fastwrap._core import as_observations, write_transition
 from fastwrap._replay import state
 from fastwrap._replay.entries import check_array, check_observations, entries
 from fastwrap._replay.returns import n_step_returns
 from fastwrap._replay.stores import load_rows, make_store, stored_shape
 from fastwrap._replay.tensors import as_tensor, resolve_device
-from fastwrap._spaces import Tree, modernize, shape_of
-from fastwrap._types import Array, Info, Space
+from fastwrap._utils.checks import env_count, fraction, whole_number
+from fastwrap._utils.sb3 import Twin
+from fastwrap._utils.spaces import Tree, modernize, shape_of
+from fastwrap._utils.types import Array, Info, Space
 
 __all__ = ["DictReplayBuffer", "ReplayBuffer", "ReplayBufferSamples"]
 
@@ -62,7 +62,7 @@ class ReplayBufferSamples(NamedTuple):
     discounts: Any = None
 
 
-class ReplayBuffer(_sb3.Twin):
+class ReplayBuffer(Twin):
     """A replay buffer that returns what SB3's returns, and keeps images in far less memory.
 
     Parameters

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from fastwrap._checks import require, whole_number
 from fastwrap._logs.reader import load_results, load_until, ts2xy
-from fastwrap._types import Array, StrPath
+from fastwrap._utils.checks import require, whole_number
+from fastwrap._utils.types import Array, StrPath
 
 __all__ = [
     "EPISODES_WINDOW",

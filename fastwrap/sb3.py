@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from fastwrap._checks import require, whole_number
-from fastwrap._runs.folder import Checkpoint, RunFolder, has_replay_buffer
-from fastwrap._runs.settings import env_arguments, settings_of
-from fastwrap._runs.state import RunState
-from fastwrap._state.identity import difference
-from fastwrap._types import StrPath
+from fastwrap._checkpoint.runs.folder import Checkpoint, RunFolder, has_replay_buffer
+from fastwrap._checkpoint.runs.settings import env_arguments, settings_of
+from fastwrap._checkpoint.runs.state import RunState
+from fastwrap._checkpoint.snapshots.identity import difference
+from fastwrap._utils.checks import require, whole_number
+from fastwrap._utils.types import StrPath
 
 if TYPE_CHECKING:
     from stable_baselines3.common import callbacks

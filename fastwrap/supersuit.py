@@ -7,8 +7,8 @@ package's wrappers can be mixed with these.
 import re
 from typing import Any
 
-from fastwrap._supersuit.batches import concat_vec_envs_v1, pettingzoo_env_to_vec_env_v1
-from fastwrap._supersuit.functions import (
+from fastwrap._compat.supersuit.batches import concat_vec_envs_v1, pettingzoo_env_to_vec_env_v1
+from fastwrap._compat.supersuit.functions import (
     agent_indicator_v0,
     black_death_v3,
     clip_reward_v0,

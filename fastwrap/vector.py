@@ -9,19 +9,19 @@ from typing import Any as _Any
 from gymnasium import vector as _their_envs
 from gymnasium.wrappers import vector as _their_wrappers
 
-from fastwrap._adapters.as_vec_env import to_vec_env
-from fastwrap._adapters.as_vector_env import from_vec_env
-from fastwrap._pipelines.make import make_vector as make
-from fastwrap._vector.envs import AsyncVectorEnv, SyncVectorEnv
-from fastwrap._vector.monitor import Monitor, RecordEpisodeStatistics
-from fastwrap._vector.observations import (
+from fastwrap._api.conversions.as_vec_env import to_vec_env
+from fastwrap._api.conversions.as_vector_env import from_vec_env
+from fastwrap._api.vector.envs import AsyncVectorEnv, SyncVectorEnv
+from fastwrap._api.vector.monitor import Monitor, RecordEpisodeStatistics
+from fastwrap._api.vector.observations import (
     FrameStackObservation,
     GrayscaleObservation,
     NormalizeObservation,
     ResizeObservation,
     WarpFrame,
 )
-from fastwrap._vector.rewards import ClipReward, NormalizeReward
+from fastwrap._api.vector.rewards import ClipReward, NormalizeReward
+from fastwrap._pipelines.make import make_vector as make
 
 __all__ = [
     "AsyncVectorEnv",

@@ -8,23 +8,23 @@ from typing import Any as _Any
 
 from gymnasium import wrappers as _theirs
 
-from fastwrap._wrappers.actions import (
+from fastwrap._api.env.actions import (
     ActionSubset,
     ClipActionsWrapper,
     Discretizer,
     MarloWrapper,
     SonicDiscretizer,
 )
-from fastwrap._wrappers.atari import EpisodicLifeEnv, FireResetEnv, NoopResetEnv, StickyActionEnv
-from fastwrap._wrappers.deepmind import AtariWrapper
-from fastwrap._wrappers.episodes import RecordEpisodeStatistics, TotalEpisodeReward
-from fastwrap._wrappers.exploration import (
+from fastwrap._api.env.atari import EpisodicLifeEnv, FireResetEnv, NoopResetEnv, StickyActionEnv
+from fastwrap._api.env.deepmind import AtariWrapper
+from fastwrap._api.env.episodes import RecordEpisodeStatistics, TotalEpisodeReward
+from fastwrap._api.env.exploration import (
     AddRandomStateToInfo,
     ExtraTimeLimit,
     MontezumaInfoWrapper,
     NoisyTVEnvWrapper,
 )
-from fastwrap._wrappers.frames import (
+from fastwrap._api.env.frames import (
     Downsample,
     ExtractDictObs,
     GrayscaleObservation,
@@ -38,19 +38,19 @@ from fastwrap._wrappers.frames import (
     WarpFrame,
     WrapPyTorch,
 )
-from fastwrap._wrappers.monitor import Monitor
-from fastwrap._wrappers.normalize import NormalizeObservation, NormalizeReward
-from fastwrap._wrappers.preprocessing import AtariPreprocessing
-from fastwrap._wrappers.rewards import AllowBacktracking, ClipRewardEnv, RewardScaler
-from fastwrap._wrappers.skipping import (
+from fastwrap._api.env.monitor import Monitor
+from fastwrap._api.env.normalize import NormalizeObservation, NormalizeReward
+from fastwrap._api.env.preprocessing import AtariPreprocessing
+from fastwrap._api.env.rewards import AllowBacktracking, ClipRewardEnv, RewardScaler
+from fastwrap._api.env.skipping import (
     ActionChunk,
     MaxAndSkipEnv,
     MaxAndSkipObservation,
     SkipWrapper,
     StochasticFrameSkip,
 )
-from fastwrap._wrappers.snapshots import RecordForSnapshots
-from fastwrap._wrappers.stacking import (
+from fastwrap._api.env.snapshots import RecordForSnapshots
+from fastwrap._api.env.stacking import (
     FrameStack,
     FrameStackObservation,
     LazyFrames,

@@ -16,7 +16,7 @@ from gymnasium.wrappers import ClipReward
 
 import fastwrap
 from fastwrap import vector, wrappers
-from fastwrap._spaces import Tree
+from fastwrap._utils.spaces import Tree
 
 from envs import Counter, Random, image_space, vector_space
 from support import assert_same

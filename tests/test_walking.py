@@ -4,7 +4,7 @@ import gymnasium as gym
 import pytest
 
 import fastwrap
-from fastwrap._layers import layers
+from fastwrap._utils.layers import layers
 
 pytestmark = pytest.mark.light
 

@@ -14,9 +14,9 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
-from fastwrap._cluster.cluster import Cluster
-from fastwrap._patch import shadowing
-from fastwrap._patch.switch import Patch, patch
+from fastwrap._compat.patch import shadowing
+from fastwrap._compat.patch.switch import Patch, patch
+from fastwrap._engine.mpi.cluster import Cluster
 
 
 def prepare(

@@ -10,13 +10,13 @@ from contextlib import nullcontext
 from typing import Any, NoReturn
 
 import fastwrap
-from fastwrap._checks import require
 from fastwrap._cli.bench import bench
 from fastwrap._cli.check import check
 from fastwrap._cli.exec import execute, exiting_on_ctrl_c, prepare
 from fastwrap._cli.run import run
 from fastwrap._logs.plot import picture_path
 from fastwrap._pipelines import catalog
+from fastwrap._utils.checks import require
 
 _EXAMPLES = {
     "run": [

@@ -11,13 +11,13 @@ from tqdm import tqdm
 
 import fastwrap
 from fastwrap import _core
-from fastwrap._chains.scores import is_record
-from fastwrap._checks import one_of, require
+from fastwrap._api.vec_env.base import VecEnv
 from fastwrap._cli.timing import random_actions
 from fastwrap._logs.video import FORMATS, VideoFile, as_picture, ffmpeg_path, tile_images
-from fastwrap._spaces import Tree
-from fastwrap._types import Array
-from fastwrap._vec_env.base import VecEnv
+from fastwrap._transforms.chains.scores import is_record
+from fastwrap._utils.checks import one_of, require
+from fastwrap._utils.spaces import Tree
+from fastwrap._utils.types import Array
 
 #: Steps a batch with random actions, and gives the returns of the episodes that ended.
 _Step = Callable[[], list[float]]

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from fastwrap._spaces import is_array
-from fastwrap._types import Space
-from fastwrap._vector.base import batch_size_of
+from fastwrap._api.vector.base import batch_size_of
+from fastwrap._utils.spaces import is_array
+from fastwrap._utils.types import Space
 
 ROUND_SECONDS = 0.25
 #: The stand-in for a learner on an accelerator, which leaves the cores free while it thinks.

@@ -9,9 +9,9 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
 from fastwrap._engine.messages import Convention, Description
-from fastwrap._errors import ActionsError
-from fastwrap._spaces import Tree, is_array, shape_of
-from fastwrap._types import Space
+from fastwrap._utils.errors import ActionsError
+from fastwrap._utils.spaces import Tree, is_array, shape_of
+from fastwrap._utils.types import Space
 
 _NUMBERS = {int, float, bool}
 

@@ -6,9 +6,9 @@ from typing import Any
 from fastwrap._core import Batch, rows_where
 from fastwrap._engine.engine import Engine, PendingCall
 from fastwrap._engine.schedule import LockStep
-from fastwrap._errors import RefusalError, UnlikeSpacesError, closed_on_error
-from fastwrap._games.game import Agent, PerAgent, agreed, per_game
-from fastwrap._types import Info
+from fastwrap._simulators.games.game import Agent, PerAgent, agreed, per_game
+from fastwrap._utils.errors import RefusalError, UnlikeSpacesError, closed_on_error
+from fastwrap._utils.types import Info
 
 
 class AgentRows(LockStep):

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from fastwrap import _core
-from fastwrap._spaces import Tree, is_array, shape_of
-from fastwrap._types import Array, Space
+from fastwrap._utils.spaces import Tree, is_array, shape_of
+from fastwrap._utils.types import Array, Space
 
 _CACHE_LINE = 64
 

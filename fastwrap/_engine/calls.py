@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from fastwrap._chains.normalizers import normalizers
+from fastwrap._checkpoint.snapshots.identity import arguments_in
 from fastwrap._engine.settings import settings_behind
-from fastwrap._sb3 import find_layer
-from fastwrap._state.identity import arguments_in
-from fastwrap._types import Env
+from fastwrap._transforms.chains.normalizers import normalizers
+from fastwrap._utils.sb3 import find_layer
+from fastwrap._utils.types import Env
 
 
 class MissingAttributeError(AttributeError):

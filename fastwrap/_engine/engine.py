@@ -28,9 +28,9 @@ from fastwrap._engine.messages import (
 )
 from fastwrap._engine.shard import Shard
 from fastwrap._engine.shards import Shards
-from fastwrap._errors import ClosedError, UnlikeSpacesError, WorkerError, closed_on_error
-from fastwrap._spaces import Tree
-from fastwrap._types import Array, EnvFactory, Info
+from fastwrap._utils.errors import ClosedError, UnlikeSpacesError, WorkerError, closed_on_error
+from fastwrap._utils.spaces import Tree
+from fastwrap._utils.types import Array, EnvFactory, Info
 
 NEW, IDLE, RESETTING, STEPPING, INTERRUPTED = _core.State
 

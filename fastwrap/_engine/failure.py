@@ -4,7 +4,7 @@ import traceback
 
 from fastwrap._engine.calls import MissingAttributeError
 from fastwrap._engine.messages import Raised
-from fastwrap._errors import WorkerError
+from fastwrap._utils.errors import WorkerError
 
 
 def describe(error: BaseException, env_index: int) -> Raised:

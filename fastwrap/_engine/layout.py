@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Literal, TypeAlias
 
-from fastwrap._checks import one_of, positive, whole_number
 from fastwrap._engine.machines import ClusterOption, Machines, defaults
 from fastwrap._engine.system import usable_cores
+from fastwrap._utils.checks import one_of, positive, whole_number
 
 WorkerCount: TypeAlias = int | Literal["auto"] | None
 #: From a worker's index to its environment variables.

@@ -8,7 +8,7 @@ import numpy as np
 from fastwrap._engine import failure
 from fastwrap._engine.messages import Failed, Reply, Request, Reset, Step
 from fastwrap._engine.runner import Runner
-from fastwrap._types import EnvFactory
+from fastwrap._utils.types import EnvFactory
 
 
 class LocalShard:

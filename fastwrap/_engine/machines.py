@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from fastwrap import _core
-from fastwrap._types import EnvFactory
+from fastwrap._utils.types import EnvFactory
 
 if TYPE_CHECKING:
     from fastwrap._engine.layout import Layout

@@ -7,11 +7,11 @@ Envs are named by id, which is their index among all of the engine's envs. Every
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
-from fastwrap._chains.reading import Chain
 from fastwrap._engine.buffers import Buffers
 from fastwrap._engine.workers.memory import SharedFile
-from fastwrap._games.game import Agent
-from fastwrap._types import Array, Info, Space
+from fastwrap._simulators.games.game import Agent
+from fastwrap._transforms.chains.reading import Chain
+from fastwrap._utils.types import Array, Info, Space
 
 
 class Convention(NamedTuple):

@@ -7,7 +7,7 @@ from fastwrap._engine.messages import Convention
 from fastwrap._engine.partial import PartialBatches
 from fastwrap._engine.schedule import LockStep
 from fastwrap._engine.spares import lock_step
-from fastwrap._types import EnvFactory
+from fastwrap._utils.types import EnvFactory
 
 
 def start_schedule(

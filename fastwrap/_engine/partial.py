@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from gymnasium.error import AlreadyPendingCallError, NoAsyncCallError
 
-from fastwrap._checks import whole_number
 from fastwrap._core import Batch
 from fastwrap._engine.engine import INTERRUPTED, RESETTING, STEPPING, BusyError, Engine
 from fastwrap._engine.layout import Layout
 from fastwrap._engine.messages import Convention
 from fastwrap._engine.schedule import Schedule
-from fastwrap._saving import Saving
-from fastwrap._types import EnvFactory, Info
+from fastwrap._utils.checks import whole_number
+from fastwrap._utils.saving import Saving
+from fastwrap._utils.types import EnvFactory, Info
 
 # A reply is for a whole request. More requests give finer turns, but each costs some microseconds.
 _REQUESTS_PER_BATCH = 8

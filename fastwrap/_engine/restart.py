@@ -24,7 +24,7 @@ from fastwrap._engine.messages import (
     Stepped,
 )
 from fastwrap._engine.shard import ReplaceableShard
-from fastwrap._errors import WorkerError
+from fastwrap._utils.errors import WorkerError
 
 
 @dataclass

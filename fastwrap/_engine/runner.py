@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium as gym
 
 from fastwrap import _core
-from fastwrap._chains.reading import chain_in_env
+from fastwrap._checkpoint.snapshots import packing
 from fastwrap._engine import shelves
 from fastwrap._engine.calls import CALLS, CHECK, SAVE, SET_OPTIONS, SETTERS, SNAPSHOT_COMMANDS
 from fastwrap._engine.messages import (
@@ -27,13 +27,13 @@ from fastwrap._engine.messages import (
     Stepped,
 )
 from fastwrap._engine.sharing import ContextWatch, watching_variables
-from fastwrap._games.game import Game, agents_of
-from fastwrap._layers import layers
 from fastwrap._logs.writer import resuming_logs
-from fastwrap._saving import InexactError
+from fastwrap._simulators.games.game import Game, agents_of
 from fastwrap._simulators.old_gym import as_gymnasium
-from fastwrap._state import packing
-from fastwrap._types import Array, Env, EnvFactory, Info
+from fastwrap._transforms.chains.reading import chain_in_env
+from fastwrap._utils.layers import layers
+from fastwrap._utils.saving import InexactError
+from fastwrap._utils.types import Array, Env, EnvFactory, Info
 
 
 class Runner:

@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING, Any
 
+from fastwrap._checkpoint.snapshots.packing import warn_of
 from fastwrap._engine.calls import CHECK, RESTORE, SAVE, SET_OPTIONS
 from fastwrap._engine.engine import IDLE, INTERRUPTED, NEW, RESETTING, STEPPING, Engine
-from fastwrap._saving import InexactError, Saving
-from fastwrap._state.packing import warn_of
+from fastwrap._utils.saving import InexactError, Saving
 
 if TYPE_CHECKING:
     from fastwrap._engine.schedule import Schedule

@@ -7,7 +7,7 @@ from fastwrap._core import Batch, State, rows_where
 from fastwrap._engine.calls import SET_OPTIONS
 from fastwrap._engine.engine import RESETTING, STEPPING, Engine, PendingCall
 from fastwrap._engine.saving import SCHEDULE
-from fastwrap._types import Info
+from fastwrap._utils.types import Info
 
 
 class Schedule:

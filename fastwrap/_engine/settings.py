@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from fastwrap._layers import layers
-from fastwrap._types import Env
+from fastwrap._utils.layers import layers
+from fastwrap._utils.types import Env
 
 #: By module, and then by dotted name, the text of each plain value.
 Settings = dict[str, dict[str, str]]

@@ -16,7 +16,7 @@ from fastwrap._engine.shard import Remote, Shard, close_all
 from fastwrap._engine.workers.memory import SharedFile
 from fastwrap._engine.workers.pool import Pool, Share
 from fastwrap._engine.workers.shard import WorkerShard
-from fastwrap._types import Array, Env, EnvFactory
+from fastwrap._utils.types import Array, Env, EnvFactory
 
 
 class Shards:

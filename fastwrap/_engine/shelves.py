@@ -10,7 +10,7 @@ import numpy as np
 from fastwrap import _core
 from fastwrap._engine.messages import Publish
 from fastwrap._engine.workers.memory import SharedFile
-from fastwrap._types import Array
+from fastwrap._utils.types import Array
 
 # A smaller batch is copied in about the time that it takes to lend it.
 _SMALLEST_LENT_BYTES = 1 << 15

@@ -7,15 +7,15 @@ from typing import Any
 
 from gymnasium.error import ResetNeeded
 
-from fastwrap._checks import whole_number
 from fastwrap._core import Batch, State
 from fastwrap._engine.agent_rows import AgentRows
 from fastwrap._engine.engine import RESETTING, STEPPING, Engine, PendingCall
 from fastwrap._engine.layout import Layout
 from fastwrap._engine.messages import Convention
 from fastwrap._engine.schedule import LockStep
-from fastwrap._saving import Saving
-from fastwrap._types import EnvFactory, Info
+from fastwrap._utils.checks import whole_number
+from fastwrap._utils.saving import Saving
+from fastwrap._utils.types import EnvFactory, Info
 
 
 def lock_step(

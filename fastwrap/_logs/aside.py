@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fastwrap._logs import locks
 from fastwrap._logs.reader import get_monitor_files
-from fastwrap._types import StrPath
+from fastwrap._utils.types import StrPath
 
 _SET_ASIDE = "earlier-logs-"
 

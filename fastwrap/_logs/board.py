@@ -6,8 +6,8 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from fastwrap._checks import require
-from fastwrap._types import StrPath
+from fastwrap._utils.checks import require
+from fastwrap._utils.types import StrPath
 
 # A record is its length and that length's checksum, then an event, and then the event's checksum.
 _HEAD = struct.Struct("<Q4x")

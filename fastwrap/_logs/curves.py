@@ -10,7 +10,7 @@ import numpy as np
 from fastwrap._logs.folder import find_runs
 from fastwrap._logs.format import LENGTH_PER_STEP, env_named_in
 from fastwrap._logs.reader import load_until, ts2xy
-from fastwrap._types import Array, StrPath
+from fastwrap._utils.types import Array, StrPath
 
 # More points than a figure has pixels only make it slow to draw.
 _MAX_POINTS = 2000

@@ -9,10 +9,10 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, NamedTuple, TypeVar
 
-from fastwrap._checks import require
 from fastwrap._logs.format import COLUMNS, ESCAPE_FLAG, MAX_LINE_BYTES
 from fastwrap._logs.records import Record, count_lines, line_at, record_at, scan
 from fastwrap._logs.table import PADDING, Layout, Problems, Table, episode_numbers
+from fastwrap._utils.checks import require
 
 T = TypeVar("T")
 

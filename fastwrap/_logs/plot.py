@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from fastwrap._checks import one_of, positive, require, whole_number
 from fastwrap._logs.curves import Curve, Options, load_curve
 from fastwrap._logs.format import to_cell
 from fastwrap._logs.reader import X_AXES
-from fastwrap._types import StrPath
+from fastwrap._utils.checks import one_of, positive, require, whole_number
+from fastwrap._utils.types import StrPath
 
 
 def plot_results(

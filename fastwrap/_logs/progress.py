@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from fastwrap._logs.records import record_at, scan
-from fastwrap._types import Info
+from fastwrap._utils.types import Info
 
 
 class Progress(NamedTuple):

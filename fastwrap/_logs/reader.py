@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fastwrap._checks import UNSET, either, one_of, require
-from fastwrap._errors import LoadMonitorResultsError
 from fastwrap._logs.format import SUFFIX
 from fastwrap._logs.parse import Log, NotALogError, parse
-from fastwrap._types import Array, StrPath
+from fastwrap._utils.checks import UNSET, either, one_of, require
+from fastwrap._utils.errors import LoadMonitorResultsError
+from fastwrap._utils.types import Array, StrPath
 
 X_AXES = ("timesteps", "episodes", "walltime_hrs", "walltime")
 

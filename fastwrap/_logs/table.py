@@ -12,9 +12,9 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from fastwrap import _core
-from fastwrap._checks import require
 from fastwrap._logs.format import COLUMNS, MAX_LINE_BYTES, from_cell
 from fastwrap._logs.records import Record, line_at, record_at, scan
+from fastwrap._utils.checks import require
 
 #: What a spreadsheet leaves in a row that holds nothing.
 PADDING = b' \t,;"'

@@ -14,8 +14,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from fastwrap._checks import require
-from fastwrap._types import Array
+from fastwrap._utils.checks import require
+from fastwrap._utils.types import Array
 
 _ENCODERS = {
     # H.264 in yuv420p plays everywhere, but needs even sides.

@@ -27,8 +27,8 @@ from fastwrap._logs.format import (
     to_cell,
 )
 from fastwrap._logs.progress import read_progress
-from fastwrap._saving import Saving
-from fastwrap._types import Info, StrPath
+from fastwrap._utils.saving import Saving
+from fastwrap._utils.types import Info, StrPath
 
 T = TypeVar("T")
 

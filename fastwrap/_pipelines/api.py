@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 from gymnasium import spaces
 from gymnasium.wrappers import ClipReward
 
-from fastwrap._keys import Entries, Keys, as_key
+from fastwrap._api.env.monitor import Monitor
+from fastwrap._checkpoint.statistics.loading import load, note_raw_limit
 from fastwrap._pipelines import stages
-from fastwrap._spaces import is_image, is_vector
-from fastwrap._statistics.loading import load, note_raw_limit
-from fastwrap._types import Env, Space
-from fastwrap._wrappers.monitor import Monitor
+from fastwrap._utils.keys import Entries, Keys, as_key
+from fastwrap._utils.spaces import is_image, is_vector
+from fastwrap._utils.types import Env, Space
 
 
 class Api(NamedTuple):

@@ -8,16 +8,14 @@ from typing import Any
 from gymnasium.vector import AutoresetMode
 from gymnasium.wrappers import TimeLimit
 
-from fastwrap._adapters.as_vec_env import to_vec_env
-from fastwrap._adapters.as_vector_env import from_vec_env
-from fastwrap._adapters.envpool import BatchedSpaces
-from fastwrap._chains.normalizers import switches_inside, warn_if_blank
-from fastwrap._chains.reading import chains_inside, schedule_of
-from fastwrap._chains.scores import spoilers_of_records, warn_of
-from fastwrap._checks import one_of
+from fastwrap._api.conversions.as_vec_env import to_vec_env
+from fastwrap._api.conversions.as_vector_env import from_vec_env
+from fastwrap._api.conversions.envpool import BatchedSpaces
+from fastwrap._api.vec_env.envs import EngineVecEnv
+from fastwrap._api.vec_env.frames import VecExtractDictObs
+from fastwrap._api.vector.base import autoreset_mode_of
+from fastwrap._api.vector.engine_env import EngineVectorEnv
 from fastwrap._engine.layout import Layout
-from fastwrap._errors import closed_on_error
-from fastwrap._layers import layers
 from fastwrap._logs.aside import restored_on_error
 from fastwrap._logs.folder import LogFolder
 from fastwrap._logs.writer import keywords
@@ -37,11 +35,13 @@ from fastwrap._pipelines.stages import (
     Stage,
     each_env,
 )
-from fastwrap._types import Env, StrPath
-from fastwrap._vec_env.envs import EngineVecEnv
-from fastwrap._vec_env.frames import VecExtractDictObs
-from fastwrap._vector.base import autoreset_mode_of
-from fastwrap._vector.engine_env import EngineVectorEnv
+from fastwrap._transforms.chains.normalizers import switches_inside, warn_if_blank
+from fastwrap._transforms.chains.reading import chains_inside, schedule_of
+from fastwrap._transforms.chains.scores import spoilers_of_records, warn_of
+from fastwrap._utils.checks import one_of
+from fastwrap._utils.errors import closed_on_error
+from fastwrap._utils.layers import layers
+from fastwrap._utils.types import Env, StrPath
 
 _Wrapper = Callable[[Env], Env] | None
 

@@ -5,10 +5,10 @@ import inspect
 import textwrap
 from typing import Any
 
-from fastwrap._checks import one_of
 from fastwrap._pipelines import recipes
 from fastwrap._pipelines.options import check_options
 from fastwrap._simulators.source import Source
+from fastwrap._utils.checks import one_of
 
 _RECIPES: dict[str, type[recipes.Raw]] = {
     "atari": recipes.Atari,

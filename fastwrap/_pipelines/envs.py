@@ -6,19 +6,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fastwrap._chains.scores import NOT_THE_SCORE
-from fastwrap._checks import env_count, one_of, whole_number
-from fastwrap._errors import closed_on_error
-from fastwrap._games.parallel import is_pettingzoo
 from fastwrap._pipelines.api import log_name
 from fastwrap._pipelines.games import GameMaker
 from fastwrap._pipelines.sources import EnvId, resolve
 from fastwrap._pipelines.stages import EachEnv, Monitor, Stage
 from fastwrap._simulators import record_for_snapshots
 from fastwrap._simulators.ale import Atari
+from fastwrap._simulators.games.parallel import is_pettingzoo
 from fastwrap._simulators.old_gym import as_gymnasium
 from fastwrap._simulators.source import Source
-from fastwrap._types import Env
+from fastwrap._transforms.chains.scores import NOT_THE_SCORE
+from fastwrap._utils.checks import env_count, one_of, whole_number
+from fastwrap._utils.errors import closed_on_error
+from fastwrap._utils.types import Env
 
 
 class Envs:

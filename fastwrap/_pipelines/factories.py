@@ -5,22 +5,22 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from fastwrap._checks import UNSET, either, env_count, number, whole_number
-from fastwrap._layers import has_patched_methods
+from fastwrap._api.env.atari import NoopResetEnv
+from fastwrap._api.env.base import frame_count
+from fastwrap._api.env.deepmind import AtariWrapper, deepmind_chain
+from fastwrap._api.env.monitor import Monitor
+from fastwrap._api.env.rewards import RewardScaler
+from fastwrap._api.env.skipping import MaxAndSkipEnv, time_limit
+from fastwrap._api.vec_env.base import VecEnv
+from fastwrap._api.vec_env.envs import DummyVecEnv
 from fastwrap._pipelines.ranks import SeedFirstReset, mpi_rank
 from fastwrap._pipelines.seeding import with_seed_method
 from fastwrap._pipelines.sources import EnvId, resolve
 from fastwrap._simulators.ale import Atari
 from fastwrap._simulators.source import Source
-from fastwrap._types import Env, StrPath
-from fastwrap._vec_env.base import VecEnv
-from fastwrap._vec_env.envs import DummyVecEnv
-from fastwrap._wrappers.atari import NoopResetEnv
-from fastwrap._wrappers.base import frame_count
-from fastwrap._wrappers.deepmind import AtariWrapper, deepmind_chain
-from fastwrap._wrappers.monitor import Monitor
-from fastwrap._wrappers.rewards import RewardScaler
-from fastwrap._wrappers.skipping import MaxAndSkipEnv, time_limit
+from fastwrap._utils.checks import UNSET, either, env_count, number, whole_number
+from fastwrap._utils.layers import has_patched_methods
+from fastwrap._utils.types import Env, StrPath
 
 Options = dict[str, Any] | None
 

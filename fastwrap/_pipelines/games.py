@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fastwrap._checks import one_of
-from fastwrap._games.parallel import MASK, MaskedGame
 from fastwrap._pipelines.stages import ClipReward, Monitor, Normalize, Stage
-from fastwrap._spaces import is_channels_first
+from fastwrap._simulators.games.parallel import MASK, MaskedGame
+from fastwrap._utils.checks import one_of
+from fastwrap._utils.spaces import is_channels_first
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,9 @@ class GameMaker:
     def __call__(self, env: Any) -> MaskedGame:
         env = env if self.wrapper is None else self.wrapper(env)
         if self.pad or self.agent_indicator:
-            ss = importlib.import_module("fastwrap._supersuit.functions")  # It needs PettingZoo.
+            ss = importlib.import_module(
+                "fastwrap._compat.supersuit.functions"
+            )  # It needs PettingZoo.
             env = ss.padded_where_unlike(env) if self.pad else env
             env = ss.agent_indicator_v0(env) if self.agent_indicator else env
         game = MaskedGame(env)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 import gymnasium as gym
 
-from fastwrap._types import Env, EnvFactory
+from fastwrap._utils.types import Env, EnvFactory
 
 
 class Luggage(NamedTuple):

@@ -5,6 +5,8 @@ from typing import Any, cast
 
 from gymnasium.vector import AutoresetMode
 
+from fastwrap._api.vec_env.base import VecEnv
+from fastwrap._api.vector.base import AnyVectorEnv
 from fastwrap._engine.layout import CLOSE_TIMEOUT, WorkerCount, WorkerEnv
 from fastwrap._engine.machines import ClusterOption
 from fastwrap._pipelines import catalog
@@ -12,9 +14,7 @@ from fastwrap._pipelines.assembler import assemble
 from fastwrap._pipelines.sources import EnvId
 from fastwrap._pipelines.vec_env_api import VEC_ENV
 from fastwrap._pipelines.vector_api import VECTOR
-from fastwrap._types import Env, StrPath
-from fastwrap._vec_env.base import VecEnv
-from fastwrap._vector.base import AnyVectorEnv
+from fastwrap._utils.types import Env, StrPath
 
 
 def make(

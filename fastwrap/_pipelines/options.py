@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from fastwrap._checks import fraction, not_negative, whole_number
+from fastwrap._api.env.base import frame_count
 from fastwrap._transforms.frames import side
-from fastwrap._wrappers.base import frame_count
+from fastwrap._utils.checks import fraction, not_negative, whole_number
 
 
 def _not_text(name: str, value: Any) -> None:

@@ -17,11 +17,11 @@ from fastwrap._engine.layout import Layout
 from fastwrap._engine.messages import Convention
 from fastwrap._engine.sharing import warn_of_shared_context
 from fastwrap._engine.system import usable_cores
-from fastwrap._errors import WorkerError
 from fastwrap._pipelines import probe
 from fastwrap._pipelines.luggage import Luggage, luggage_of
 from fastwrap._simulators.source import Needs
-from fastwrap._types import EnvFactory
+from fastwrap._utils.errors import WorkerError
+from fastwrap._utils.types import EnvFactory
 
 # A share with less work than this, in seconds, costs more to hand over than it saves.
 _SMALLEST_SHARE = 1e-4

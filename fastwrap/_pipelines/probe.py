@@ -16,12 +16,12 @@ import numpy as np
 from fastwrap._engine import opengl
 from fastwrap._engine.sharing import watching_variables
 from fastwrap._engine.system import child_pids
-from fastwrap._games.game import Game
 from fastwrap._pipelines.luggage import Luggage
 from fastwrap._pipelines.tripwire import AboutToDraw, stopping_before_opengl
 from fastwrap._simulators import simulator_of
+from fastwrap._simulators.games.game import Game
 from fastwrap._simulators.source import Needs
-from fastwrap._types import Env, EnvFactory
+from fastwrap._utils.types import Env, EnvFactory
 
 WATCHED_STEPS, _TIMED_STEPS = 20, 30
 # The time for each of these: the watched steps, the timed steps, and the envs of further factories.

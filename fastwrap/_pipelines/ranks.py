@@ -4,8 +4,8 @@ import os
 import sys
 from typing import Any
 
-from fastwrap._types import Env, Reset
-from fastwrap._wrappers.base import Wrapper
+from fastwrap._api.env.base import Wrapper
+from fastwrap._utils.types import Env, Reset
 
 _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "RANK")
 

@@ -13,8 +13,14 @@ from typing import Any, ClassVar
 from gymnasium import spaces
 from gymnasium.wrappers import FlattenObservation
 
-from fastwrap._checks import positive
-from fastwrap._keys import Keys
+from fastwrap._api.env.actions import ClipActionsWrapper, Discretizer
+from fastwrap._api.env.atari import EpisodicLifeEnv, FireResetEnv, NoopResetEnv
+from fastwrap._api.env.cameras import Cameras, observe_render
+from fastwrap._api.env.deepmind import AtariWrapper
+from fastwrap._api.env.frames import ExtractDictObs, ResizeObservation, Rgb2gray, WarpFrame
+from fastwrap._api.env.preprocessing import AtariPreprocessing
+from fastwrap._api.env.rewards import ClipRewardEnv
+from fastwrap._api.env.skipping import MaxAndSkipEnv, SkipWrapper, StochasticFrameSkip, time_limit
 from fastwrap._pipelines.stages import (
     ClipReward,
     DropChannel,
@@ -26,17 +32,11 @@ from fastwrap._pipelines.stages import (
 )
 from fastwrap._simulators import ale, doom, retro
 from fastwrap._simulators.source import Needs, Source
-from fastwrap._spaces import Tree
 from fastwrap._transforms.frames import is_camera
-from fastwrap._types import Env
-from fastwrap._wrappers.actions import ClipActionsWrapper, Discretizer
-from fastwrap._wrappers.atari import EpisodicLifeEnv, FireResetEnv, NoopResetEnv
-from fastwrap._wrappers.cameras import Cameras, observe_render
-from fastwrap._wrappers.deepmind import AtariWrapper
-from fastwrap._wrappers.frames import ExtractDictObs, ResizeObservation, Rgb2gray, WarpFrame
-from fastwrap._wrappers.preprocessing import AtariPreprocessing
-from fastwrap._wrappers.rewards import ClipRewardEnv
-from fastwrap._wrappers.skipping import MaxAndSkipEnv, SkipWrapper, StochasticFrameSkip, time_limit
+from fastwrap._utils.checks import positive
+from fastwrap._utils.keys import Keys
+from fastwrap._utils.spaces import Tree
+from fastwrap._utils.types import Env
 
 
 @dataclass(frozen=True)

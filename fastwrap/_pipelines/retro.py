@@ -2,14 +2,14 @@
 
 from typing import Any
 
+from fastwrap._api.env.base import frame_count
+from fastwrap._api.env.frames import ScaledFloatFrame, WarpFrame
+from fastwrap._api.env.rewards import ClipRewardEnv
+from fastwrap._api.env.skipping import StochasticFrameSkip, time_limit
+from fastwrap._api.env.stacking import FrameStack
 from fastwrap._pipelines.seeding import with_seed_method
 from fastwrap._simulators.retro import Retro
-from fastwrap._types import Env
-from fastwrap._wrappers.base import frame_count
-from fastwrap._wrappers.frames import ScaledFloatFrame, WarpFrame
-from fastwrap._wrappers.rewards import ClipRewardEnv
-from fastwrap._wrappers.skipping import StochasticFrameSkip, time_limit
-from fastwrap._wrappers.stacking import FrameStack
+from fastwrap._utils.types import Env
 
 
 def make_retro(

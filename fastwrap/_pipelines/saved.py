@@ -10,10 +10,10 @@ from pathlib import Path
 from pickle import PROTO
 from typing import Any
 
+from fastwrap._api.vec_env.normalize import DEFAULT_CLIP
+from fastwrap._checkpoint.statistics import file
+from fastwrap._checkpoint.statistics.record import RAW_LIMIT, Record, has_statistics, parse
 from fastwrap._pipelines.recipes import Raw, Standard
-from fastwrap._statistics import file
-from fastwrap._statistics.record import RAW_LIMIT, Record, has_statistics, parse
-from fastwrap._vec_env.normalize import DEFAULT_CLIP
 
 
 def read(statistics: Any) -> Record:

@@ -3,8 +3,8 @@
 from functools import partial
 from typing import Any
 
-from fastwrap._checks import whole_number
-from fastwrap._types import Env, Reset
+from fastwrap._utils.checks import whole_number
+from fastwrap._utils.types import Env, Reset
 
 
 def with_seed_method(env: Env, target: Env | None = None) -> Env:

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from fastwrap._keys import Keys
+from fastwrap._checkpoint.statistics.record import Record
 from fastwrap._logs.folder import LogFolder
-from fastwrap._statistics.record import Record
-from fastwrap._types import Env
+from fastwrap._utils.keys import Keys
+from fastwrap._utils.types import Env
 
 
 @dataclass(frozen=True)

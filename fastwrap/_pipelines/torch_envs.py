@@ -3,15 +3,15 @@
 import os
 from functools import partial
 
+from fastwrap._api.env.deepmind import deepmind_chain
+from fastwrap._api.env.frames import ExtractDictObs, PreprocessImage, TransposeImage
+from fastwrap._api.env.monitor import Monitor
+from fastwrap._api.env.rewards import RewardScaler
+from fastwrap._api.env.skipping import SkipWrapper
 from fastwrap._pipelines.factories import start_atari
 from fastwrap._simulators.ale import Atari
 from fastwrap._simulators.source import Source
-from fastwrap._types import Env
-from fastwrap._wrappers.deepmind import deepmind_chain
-from fastwrap._wrappers.frames import ExtractDictObs, PreprocessImage, TransposeImage
-from fastwrap._wrappers.monitor import Monitor
-from fastwrap._wrappers.rewards import RewardScaler
-from fastwrap._wrappers.skipping import SkipWrapper
+from fastwrap._utils.types import Env
 
 
 def make_env(

@@ -6,20 +6,20 @@ from typing import Any
 import numpy as np
 
 from fastwrap import _core
-from fastwrap._adapters.envpool import GameVecMonitor
-from fastwrap._chains.reading import chain_of, has, has_lives
-from fastwrap._chains.scores import UNSEEN_ENDING, is_record
-from fastwrap._keys import Keys
+from fastwrap._api.conversions.envpool import GameVecMonitor
+from fastwrap._api.env.rewards import ClipRewardEnv
+from fastwrap._api.vec_env.base import VecEnv, VecEnvWrapper
+from fastwrap._api.vec_env.frames import VecTransposeImage
+from fastwrap._api.vec_env.monitor import VecMonitor
+from fastwrap._api.vec_env.normalize import VecNormalize
+from fastwrap._api.vec_env.stacking import VecFrameStack
 from fastwrap._pipelines import api, stages
-from fastwrap._spaces import Tree, is_channels_first, is_image, shape_of
-from fastwrap._traits import Trait
-from fastwrap._types import Env, VecStep
-from fastwrap._vec_env.base import VecEnv, VecEnvWrapper
-from fastwrap._vec_env.frames import VecTransposeImage
-from fastwrap._vec_env.monitor import VecMonitor
-from fastwrap._vec_env.normalize import VecNormalize
-from fastwrap._vec_env.stacking import VecFrameStack
-from fastwrap._wrappers.rewards import ClipRewardEnv
+from fastwrap._transforms.chains.reading import chain_of, has, has_lives
+from fastwrap._transforms.chains.scores import UNSEEN_ENDING, is_record
+from fastwrap._utils.keys import Keys
+from fastwrap._utils.spaces import Tree, is_channels_first, is_image, shape_of
+from fastwrap._utils.traits import Trait
+from fastwrap._utils.types import Env, VecStep
 
 # Vectors at the top of a Dict switch the normalisers on.
 _DEPTH = 1

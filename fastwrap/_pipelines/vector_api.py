@@ -2,23 +2,23 @@
 
 from typing import Any
 
-from fastwrap._adapters.envpool import GameMonitor
-from fastwrap._chains.reading import chain_of, has
-from fastwrap._keys import Keys
-from fastwrap._pipelines import api, stages
-from fastwrap._traits import Trait
-from fastwrap._transforms import frames
-from fastwrap._types import Env
-from fastwrap._vector.base import AnyVectorEnv
-from fastwrap._vector.collect import CollectEpisodes
-from fastwrap._vector.monitor import Monitor, RecordEpisodeStatistics
-from fastwrap._vector.observations import (
+from fastwrap._api.conversions.envpool import GameMonitor
+from fastwrap._api.env import episodes
+from fastwrap._api.vector.base import AnyVectorEnv
+from fastwrap._api.vector.collect import CollectEpisodes
+from fastwrap._api.vector.monitor import Monitor, RecordEpisodeStatistics
+from fastwrap._api.vector.observations import (
     FrameStackObservation,
     MapObservations,
     NormalizeObservation,
 )
-from fastwrap._vector.rewards import ClipReward, NormalizeReward
-from fastwrap._wrappers import episodes
+from fastwrap._api.vector.rewards import ClipReward, NormalizeReward
+from fastwrap._pipelines import api, stages
+from fastwrap._transforms import frames
+from fastwrap._transforms.chains.reading import chain_of, has
+from fastwrap._utils.keys import Keys
+from fastwrap._utils.traits import Trait
+from fastwrap._utils.types import Env
 
 # The vectors in a Dict do not switch the normalisers on.
 _DEPTH = 0

@@ -5,8 +5,8 @@ from typing import Any
 
 from gymnasium import spaces
 
-from fastwrap._spaces import is_array
-from fastwrap._types import Space
+from fastwrap._utils.spaces import is_array
+from fastwrap._utils.types import Space
 
 
 def check_observations(name: str, space: Space) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastwrap._types import Array, Mask
+from fastwrap._utils.types import Array, Mask
 
 
 def n_step_returns(rewards: Array, stops: Mask, gamma: float) -> tuple[Array, Array, Array]:

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from fastwrap._spaces import shape_of
-from fastwrap._types import Space
+from fastwrap._utils.spaces import shape_of
+from fastwrap._utils.types import Space
 
 FORMAT = 1
 

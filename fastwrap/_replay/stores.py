@@ -5,10 +5,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastwrap._checks import require
 from fastwrap._core import FrameStore
-from fastwrap._spaces import shape_of
-from fastwrap._types import Array, Space
+from fastwrap._utils.checks import require
+from fastwrap._utils.spaces import shape_of
+from fastwrap._utils.types import Array, Space
 
 #: Smaller observations are not worth the time that decompressing them takes. Saved buffers rely
 #: on this number.

@@ -3,8 +3,8 @@
 import functools
 from typing import Any
 
-from fastwrap._checks import require
-from fastwrap._types import Array
+from fastwrap._utils.checks import require
+from fastwrap._utils.types import Array
 
 
 @functools.cache

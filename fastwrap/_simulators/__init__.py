@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from fastwrap._layers import is_from
 from fastwrap._simulators.ale import Atari
 from fastwrap._simulators.box2d import Box2D
 from fastwrap._simulators.doom import Doom
@@ -11,6 +10,7 @@ from fastwrap._simulators.mujoco import Mujoco
 from fastwrap._simulators.procgen import Procgen
 from fastwrap._simulators.retro import Retro
 from fastwrap._simulators.source import Source
+from fastwrap._utils.layers import is_from
 
 #: In the order in which they are asked for an id.
 SIMULATORS: tuple[type[Source], ...] = (EnvPool, Procgen, Retro, Doom, Atari, Mujoco, Box2D)

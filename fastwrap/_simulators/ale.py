@@ -13,13 +13,13 @@ from typing import Any, ClassVar
 from gymnasium.vector import VectorEnv
 from numpy.lib import NumpyVersion
 
-from fastwrap._checks import require
-from fastwrap._saving import Saving
 from fastwrap._simulators import ale_loading
 from fastwrap._simulators.ale_journal import ATARI_ENV, RecordingALE
 from fastwrap._simulators.source import Needs, Source
-from fastwrap._traits import Trait
-from fastwrap._types import Env, Info, Mask
+from fastwrap._utils.checks import require
+from fastwrap._utils.saving import Saving
+from fastwrap._utils.traits import Trait
+from fastwrap._utils.types import Env, Info, Mask
 
 # What the fused step calls on the emulator, and the info that it builds.
 _METHODS = (

@@ -7,8 +7,8 @@ is taken just before a game's reset lacks nothing that the reset does not make a
 import zlib
 from typing import Any
 
-from fastwrap._saving import InexactError, Saving
 from fastwrap._simulators.journal import DIVERGED, UNRECORDED
+from fastwrap._utils.saving import InexactError, Saving
 
 #: The calls that change a game, besides ``act`` and ``reset_game``. Loading is left out, since
 #: ale-py resets the game after it.

@@ -11,7 +11,7 @@ from typing import Any
 
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from fastwrap._types import Env
+from fastwrap._utils.types import Env
 
 _ENTRY_POINT = "ale_py.env:AtariEnv"
 # The emulator's settings, which it reads only in a load.

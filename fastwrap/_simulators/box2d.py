@@ -2,9 +2,9 @@
 
 from typing import Any, ClassVar
 
-from fastwrap._saving import Saving
 from fastwrap._simulators import journal
 from fastwrap._simulators.source import Source
+from fastwrap._utils.saving import Saving
 
 _PACKAGE = "gymnasium.envs.box2d"
 _LANDER = ("world", "moon", "lander", "legs", "particles", "drawlist")

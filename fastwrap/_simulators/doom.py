@@ -4,11 +4,11 @@ import os
 import zlib
 from typing import Any, ClassVar
 
-from fastwrap._checks import require
-from fastwrap._saving import Saving
 from fastwrap._simulators import journal
 from fastwrap._simulators.source import Needs, Source
-from fastwrap._types import Env
+from fastwrap._utils.checks import require
+from fastwrap._utils.saving import Saving
+from fastwrap._utils.types import Env
 
 
 def _summary(env: Any) -> list[float] | None:

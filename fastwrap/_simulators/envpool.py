@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastwrap._checks import require
-from fastwrap._layers import is_from
-from fastwrap._saving import Saving
 from fastwrap._simulators.source import Source, check_known
-from fastwrap._traits import Trait
-from fastwrap._types import Array, Info, Mask
+from fastwrap._utils.checks import require
+from fastwrap._utils.layers import is_from
+from fastwrap._utils.saving import Saving
+from fastwrap._utils.traits import Trait
+from fastwrap._utils.types import Array, Info, Mask
 
 
 class EnvPool(Source):

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fastwrap._layers import own_attribute
-from fastwrap._saving import InexactError, Saving
-from fastwrap._types import Info, Reset, Step
+from fastwrap._utils.layers import own_attribute
+from fastwrap._utils.saving import InexactError, Saving
+from fastwrap._utils.types import Info, Reset, Step
 
 UNRECORDED = (
     "it is restored by playing its episode again, and that has not been recorded. Pass "

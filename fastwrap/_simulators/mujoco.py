@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from fastwrap._checks import require
-from fastwrap._saving import KEPT, Saving
 from fastwrap._simulators.source import Source
+from fastwrap._utils.checks import require
+from fastwrap._utils.saving import KEPT, Saving
 
 # Assets, which are large and stay as they were compiled, and the solver's scratch space.
 _LEFT_OUT = ("mesh_", "tex_", "skin_", "bvh_", "oct_", "efc_", "iefc_", "island_", "map_", "_")

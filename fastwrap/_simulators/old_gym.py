@@ -5,8 +5,8 @@ from typing import Any
 
 import gymnasium as gym
 
-from fastwrap._checks import require
-from fastwrap._types import Env
+from fastwrap._utils.checks import require
+from fastwrap._utils.types import Env
 
 
 def as_gymnasium(env: Any) -> Env:

@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from fastwrap._checks import require
-from fastwrap._saving import Saving
 from fastwrap._simulators.source import Source, check_known
+from fastwrap._utils.checks import require
+from fastwrap._utils.saving import Saving
 
 
 class Procgen(Source):

@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from fastwrap._checks import require
-from fastwrap._saving import Saving
 from fastwrap._simulators.old_gym import as_gymnasium
 from fastwrap._simulators.source import Needs, Source, check_known
-from fastwrap._types import Env
+from fastwrap._utils.checks import require
+from fastwrap._utils.saving import Saving
+from fastwrap._utils.types import Env
 
 _ID = re.compile(
     r".+-(Genesis|Snes|Nes|Atari2600|GameBoy|GbAdvance|GbColor|PCEngine|GameGear|Sms|32x|SCD"

@@ -9,10 +9,10 @@ from typing import Any, ClassVar, NamedTuple
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from fastwrap._saving import Saving
 from fastwrap._simulators.old_gym import as_gymnasium
-from fastwrap._traits import Trait
-from fastwrap._types import Env
+from fastwrap._utils.saving import Saving
+from fastwrap._utils.traits import Trait
+from fastwrap._utils.types import Env
 
 
 class UnknownEnvError(ValueError, gym.error.UnregisteredEnv):

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from fastwrap import _core
-from fastwrap._saving import Saving
-from fastwrap._types import Array, Info, Mask
+from fastwrap._utils.saving import Saving
+from fastwrap._utils.types import Array, Info, Mask
 
 
 class EpisodeTracker:

@@ -9,10 +9,10 @@ import numpy as np
 from gymnasium import spaces
 
 from fastwrap import _core
-from fastwrap._checks import whole_number
-from fastwrap._keys import Entries, Keys, look_up
-from fastwrap._spaces import Tree, box_like, is_image, is_vector, shape_of
-from fastwrap._types import Array, Space
+from fastwrap._utils.checks import whole_number
+from fastwrap._utils.keys import Entries, Keys, look_up
+from fastwrap._utils.spaces import Tree, box_like, is_image, is_vector, shape_of
+from fastwrap._utils.types import Array, Space
 
 #: The longest side of an image that the kernels take.
 MAX_SIDE = 16384

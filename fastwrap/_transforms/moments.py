@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastwrap import _core
-from fastwrap._sb3 import Twin
-from fastwrap._types import Array, Mask
+from fastwrap._utils.sb3 import Twin
+from fastwrap._utils.types import Array, Mask
 
 _T = TypeVar("_T")
 

@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 
 from fastwrap import _core
-from fastwrap._keys import as_key, as_path, look_up, subscripts
 from fastwrap._transforms import moments
 from fastwrap._transforms.moments import Commit, RunningMeanStd
-from fastwrap._types import Array, Mask
+from fastwrap._utils.keys import as_key, as_path, look_up, subscripts
+from fastwrap._utils.types import Array, Mask
 
 
 @dataclass(eq=False)

@@ -8,11 +8,11 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
 from fastwrap import _core
-from fastwrap._checks import whole_number
-from fastwrap._keys import Entries, Keys, naming
-from fastwrap._saving import Saving
-from fastwrap._spaces import Tree, box_like, is_array, shape_of, zeros
-from fastwrap._types import Array, Mask, Space
+from fastwrap._utils.checks import whole_number
+from fastwrap._utils.keys import Entries, Keys, naming
+from fastwrap._utils.saving import Saving
+from fastwrap._utils.spaces import Tree, box_like, is_array, shape_of, zeros
+from fastwrap._utils.types import Array, Mask, Space
 
 
 class Stacker:

@@ -13,7 +13,7 @@ import pytest
 from mpe2 import simple_spread_v4
 
 import fastwrap
-from fastwrap._cluster.link import Link
+from fastwrap._engine.mpi.link import Link
 from fastwrap.vector import AsyncVectorEnv, SyncVectorEnv
 
 from envs import Counter, Gated

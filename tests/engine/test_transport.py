@@ -171,7 +171,7 @@ def test_any_space_crosses_both_ways(space):
                 if dones[index]:
                     assert_same(infos[index]["terminal_observation"], expected)
                     expected, ends = twin.reset()[0], ends + 1
-                assert_same(fastwrap._spaces.Tree(space).row(observations, index), expected)
+                assert_same(fastwrap._utils.spaces.Tree(space).row(observations, index), expected)
         assert ends
 
 

@@ -15,9 +15,9 @@ from stable_baselines3.common import env_util as sb3_env_util
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import fastwrap
+from fastwrap._api.vec_env import video as recorder
 from fastwrap._cli.main import main
 from fastwrap._logs import video
-from fastwrap._vec_env import video as recorder
 
 from envs import Counter, Random, image_space
 from support import run_python, run_script, write_script

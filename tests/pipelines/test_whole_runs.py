@@ -13,7 +13,7 @@ import pytest
 
 import fastwrap
 from fastwrap import vector
-from fastwrap._layers import layers
+from fastwrap._utils.layers import layers
 
 from envs import Counter
 from support import run_python, write_script

@@ -12,7 +12,7 @@ from stable_baselines3 import A2C, DQN
 from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback
 
 import fastwrap
-from fastwrap._runs.folder import RunFolder
+from fastwrap._checkpoint.runs.folder import RunFolder
 from fastwrap.sb3 import learn
 
 from envs import Counter

@@ -20,7 +20,7 @@ import pytest
 
 import fastwrap
 from fastwrap import RecordForSnapshots, vector
-from fastwrap._state import platform
+from fastwrap._checkpoint.snapshots import platform
 
 from support import TESTS, assert_same, run_script, wait_for
 from twins import actions_for, assert_restores, play, start

@@ -140,7 +140,7 @@ def test_a_failed_save_leaves_the_old_file(monkeypatch):
 
 
 def saved_with(**changes):
-    fastwrap._statistics.file.write({**trained().state_dict(), **changes}, "changed.pkl")
+    fastwrap._checkpoint.statistics.file.write({**trained().state_dict(), **changes}, "changed.pkl")
     return Path("changed.pkl").read_bytes()
 
 

@@ -15,7 +15,7 @@ from stable_baselines3.common import vec_env as sb3
 
 import fastwrap
 from fastwrap import DummyVecEnv, VecNormalize
-from fastwrap._statistics import file
+from fastwrap._checkpoint.statistics import file
 
 from envs import Counter, Random, image_space, vector_space
 from support import assert_same, run_script

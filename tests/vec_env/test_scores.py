@@ -11,8 +11,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import fastwrap
 from fastwrap import DummyVecEnv, VecMonitor, VecNormalize
-from fastwrap._chains.normalizers import normalizers
-from fastwrap._layers import layers
+from fastwrap._transforms.chains.normalizers import normalizers
+from fastwrap._utils.layers import layers
 
 from envs import Counter, Faulty
 

@@ -303,9 +303,9 @@ def test_printing_shows_layers_shapes_and_layout():
 def test_infos_are_copied_once_however_many_envs_end(monkeypatch):
     copies = []
     counted = lambda items: copies.append(1) or list(items)  # noqa: E731
-    monkeypatch.setattr(fastwrap._vec_env.base, "list", counted, raising=False)
+    monkeypatch.setattr(fastwrap._api.vec_env.base, "list", counted, raising=False)
     infos = [{"terminal_observation": 1}] * 9
-    changed = fastwrap._vec_env.base.map_terminals(infos, np.ones(9, bool), lambda row, _: row)
+    changed = fastwrap._api.vec_env.base.map_terminals(infos, np.ones(9, bool), lambda row, _: row)
     assert [info["terminal_observation"] for info in changed] == list(range(9))
     assert (copies, infos[8]) == ([1], {"terminal_observation": 1})
 

@@ -13,8 +13,8 @@ import pytest
 
 import fastwrap
 from fastwrap import vector
-from fastwrap._spaces import Tree
-from fastwrap._vector.base import split_infos
+from fastwrap._api.vector.base import split_infos
+from fastwrap._utils.spaces import Tree
 
 from envs import Counter, Faulty, Gated, Random, image_space
 from support import assert_same

@@ -15,7 +15,7 @@ from typing import Any
 from fastwrap._engine.system import clear_mpi_env_vars
 from fastwrap._engine.workers import signals
 from fastwrap._engine.workers.pickling import Pickling
-from fastwrap._types import EnvFactory
+from fastwrap._utils.types import EnvFactory
 
 WORKER_NAME = "fastwrap-worker"
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastwrap import _core
 from fastwrap._engine.workers.memory import SharedFile
-from fastwrap._types import Array
+from fastwrap._utils.types import Array
 
 _STATUS_BYTES = 64
 _CLOCK_OFFSET = 2 * _core.BELL_BYTES

@@ -37,7 +37,7 @@ from fastwrap._engine.system import clear_mpi_env_vars, process_status
 from fastwrap._engine.workers import launch, mailbox, registry, signals, wire
 from fastwrap._engine.workers.mailbox import Link, Phase
 from fastwrap._engine.workers.pickling import Pickling
-from fastwrap._types import EnvFactory
+from fastwrap._utils.types import EnvFactory
 
 # Where no signal can say that the caller is gone, an idle worker looks for itself.
 _IDLE_SECONDS = 0.2 if sys.platform == "win32" else 3600.0

@@ -15,7 +15,7 @@ import numpy as np
 
 from fastwrap import _core
 from fastwrap._engine.system import portable_only
-from fastwrap._types import Array
+from fastwrap._utils.types import Array
 
 if sys.platform == "win32":
     import msvcrt

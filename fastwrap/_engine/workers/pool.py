@@ -24,7 +24,7 @@ from fastwrap._engine.workers.memory import SharedFile
 from fastwrap._engine.workers.pickling import Pickling
 from fastwrap._engine.workers.process import WorkerProcess
 from fastwrap._engine.workers.shard import WorkerShard
-from fastwrap._types import Array, EnvFactory
+from fastwrap._utils.types import Array, EnvFactory
 
 if TYPE_CHECKING:
     from fastwrap._engine.workers.template import Template

@@ -12,7 +12,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator, parse_env_id
 
 from fastwrap._engine.workers.pickling import Pickling
-from fastwrap._types import Env, EnvFactory
+from fastwrap._utils.types import Env, EnvFactory
 
 
 def pack() -> bytes:

@@ -31,7 +31,7 @@ from fastwrap._engine.workers.mailbox import Mailbox, Phase
 from fastwrap._engine.workers.pickling import Pickling
 from fastwrap._engine.workers.process import WorkerProcess
 from fastwrap._engine.workers.stopwatch import Stopwatch
-from fastwrap._errors import WorkerError, WorkerTimeoutError
+from fastwrap._utils.errors import WorkerError, WorkerTimeoutError
 
 # Starting Python and a simulator can take far longer than a step. With a timeout, this bounds it.
 _START_SECONDS = 120.0

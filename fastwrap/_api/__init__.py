@@ -1,0 +1,1 @@
+"""The adapters and public classes of each env API, and what works on any of them."""

@@ -1,0 +1,1 @@
+"""``evaluate``, for an env of any API."""

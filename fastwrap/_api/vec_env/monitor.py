@@ -1,0 +1,173 @@
+"""VecEnv wrappers that record episodes."""
+
+import numbers
+import os
+import time
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastwrap._api.env.monitor import Monitor
+from fastwrap._api.vec_env.multi_agent import check_has_one_reward
+from fastwrap._api.vec_env.scores import Scores
+from fastwrap._api.vec_env.stateful import StatefulVecEnvWrapper
+from fastwrap._logs.board import last_step
+from fastwrap._logs.writer import EpisodeLog
+from fastwrap._transforms.chains.scores import (
+    check_recorder,
+)
+from fastwrap._transforms.episodes import EpisodeTracker
+from fastwrap._utils.checks import Fallback, alias, array_alias, require, whole_number
+from fastwrap._utils.layers import env_id_of, layers, own_attribute
+from fastwrap._utils.traits import Trait
+from fastwrap._utils.types import Array, Info, StrPath, VecEnvLike, VecStep
+
+
+class VecMonitor(StatefulVecEnvWrapper, EpisodeLog):
+    """Puts ``info["episode"]``, with ``r``, ``l`` and ``t``, on each episode's last step.
+
+    Returns are summed in float64 and reported as float32. baselines' order of arguments,
+    ``(venv, filename, keep_buf, info_keywords)``, works too.
+
+    Parameters
+    ----------
+    venv
+        The VecEnv to wrap.
+    filename
+        Where to write one log for all envs, if anywhere; see ResultsWriter.
+    info_keywords
+        Further entries of the record, from the episode's last info.
+    *later
+        Allows baselines' order of arguments: ``VecMonitor(venv, filename, keep_buf, keywords)``.
+    keep_buf
+        How many of the latest episodes ``epret_buf`` and ``eplen_buf`` keep.
+    override_existing
+        False resumes an existing log.
+    """
+
+    _traits = Trait.RECORDS
+
+    def __init__(
+        self,
+        venv: VecEnvLike,
+        filename: StrPath | None = None,
+        info_keywords: Sequence[str] | int = (),
+        *later: Sequence[str],
+        keep_buf: int = 0,
+        override_existing: bool = True,
+    ) -> None:
+        if isinstance(info_keywords, int) and not keep_buf and len(later) <= 1:
+            keep_buf, (info_keywords,) = whole_number("keep_buf", info_keywords, 0), later or [()]
+        elif later or isinstance(info_keywords, int):
+            raise TypeError(
+                "give keep_buf and info_keywords once each, in baselines' order or by name"
+            )
+        StatefulVecEnvWrapper.__init__(self, venv)
+        check_has_one_reward(venv, "VecMonitor")
+        if self.env_is_wrapped(Monitor)[0]:
+            warnings.warn(
+                "VecMonitor will overwrite the records of the envs' Monitor", stacklevel=2
+            )
+        else:
+            check_recorder(self)
+        env_id = env_id_of(venv)
+        EpisodeLog.__init__(self, filename or None, env_id, info_keywords, (), override_existing)
+        self.keep_buf = keep_buf
+        self._tracker = EpisodeTracker(self.num_envs, keep_buf, (np.float32, np.int32))
+
+    episode_returns = array_alias("_tracker.totals.returns", "The returns so far, by env.")
+    episode_lengths = array_alias("_tracker.totals.lengths", "The lengths so far, by env.")
+    eprets = alias("episode_returns")
+    eplens = alias("episode_lengths")
+    episode_count = epcount = alias("_tracker.count")
+    tstart = Fallback(lambda self: self.t_start)
+    epret_buf = alias("_tracker.returns")
+    eplen_buf = alias("_tracker.lengths")
+
+    def _after_reset(self, observations: Any) -> Any:
+        self._tracker.restart()
+        return observations
+
+    def step_wait(self) -> VecStep:
+        try:  # Spelled out, as a call to _after_step would show beside so little work.
+            observations, rewards, dones, infos = self.venv.step_wait()
+            if ended := self._tracker.totals.add(rewards, dones):
+                infos = self._with_records(infos, ended)
+        except BaseException as error:
+            self._step_failed(error)
+            raise
+        return observations, rewards, dones, infos
+
+    def _with_records(self, infos: list[Info], ended: list[tuple[int, float, int]]) -> list[Info]:
+        infos = list(infos)
+        cut = [row for row, *_ in ended if infos[row].get("worker_restarted")]
+        for row, episode in self._tracker.finish(ended, cut).items():
+            record = self._log_episode(episode["r"], episode["l"], infos[row])
+            infos[row] = {**infos[row], "episode": record}
+        return infos
+
+    def close_extras(self) -> None:
+        self._close_log()
+
+
+class VecTensorboardMonitor(StatefulVecEnvWrapper, EpisodeLog):
+    """Writes ``episode/return``, ``episode/length`` and ``episode/<keyword>`` for TensorBoard.
+
+    The x value is the steps taken in all envs. Returns are the game's own, as ``evaluate`` reports
+    them: whole where a monitor lies inside, and never normalised.
+
+    Parameters
+    ----------
+    venv : VecEnv
+        The batch to wrap, which may be fastwrap's or another library's.
+    logdir : str or path
+        The folder for the event files.
+    info_keywords : sequence of str
+        Numbers in each episode's last info, to be written too.
+    resume : bool, optional
+        Whether the x value goes on from the last one in ``logdir``. By default it does if ``venv``
+        was made with ``resume=True``.
+    """
+
+    def __init__(
+        self,
+        venv: VecEnvLike,
+        logdir: StrPath,
+        info_keywords: Sequence[str] = (),
+        *,
+        resume: bool | None = None,
+    ) -> None:
+        StatefulVecEnvWrapper.__init__(self, venv)
+        EpisodeLog.__init__(self, None, None, info_keywords)
+        self._scores = Scores(venv)
+        if resume is None:
+            resume = any(own_attribute(layer, "_is_resumed") for layer in layers(venv))
+        self.num_steps = last_step(logdir, "episode/return") if resume else 0
+        # A file is named by the second, so a quick restart would overwrite the one before.
+        self.writer = require("tensorboardX", "tensorboard").SummaryWriter(
+            os.fspath(logdir), filename_suffix=f".{time.time_ns()}"
+        )
+
+    def _after_reset(self, observations: Any) -> Any:
+        self._scores.restart()
+        return observations
+
+    def _after_step(
+        self, observations: Any, rewards: Array, dones: Array, infos: list[Info]
+    ) -> VecStep:
+        self.num_steps += self.num_envs
+        for row, score in self._scores.step(rewards, dones, infos).items():
+            self._write(self._log_episode(score["r"], score["l"], infos[row]))
+        return observations, rewards, dones, infos
+
+    def close_extras(self) -> None:
+        self.writer.close()
+
+    def _write(self, record: Info) -> None:
+        keywords = {key: record[key] for key in self.info_keywords if record[key] is not None}
+        for name, value in {"return": record["r"], "length": record["l"], **keywords}.items():
+            if not isinstance(value, numbers.Real | np.bool_):
+                raise TypeError(f"TensorBoard needs a number for {name!r}; got {value!r}")
+            self.writer.add_scalar(f"episode/{name}", float(value), self.num_steps)

@@ -1,0 +1,245 @@
+"""Recording videos of a VecEnv."""
+
+import os
+import warnings
+from collections import deque
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import numpy as np
+
+from fastwrap._api.env.monitor import Monitor
+from fastwrap._api.vec_env.base import VecEnvWrapper
+from fastwrap._logs.video import FORMATS, VideoFile, as_picture, ffmpeg_path, tile_images
+from fastwrap._transforms.chains.reading import has_lives
+from fastwrap._utils.checks import alias, not_negative, one_of, positive, whole_number
+from fastwrap._utils.layers import layers
+from fastwrap._utils.saving import Saving
+from fastwrap._utils.sb3 import find_layer
+from fastwrap._utils.spaces import Tree, shape_of
+from fastwrap._utils.types import Array, Info, StrPath, VecEnvLike, VecStep
+
+#: How much of a video ``recorded_frames`` holds on to.
+_KEPT_BYTES = 64 << 20
+
+
+class VecVideoRecorder(VecEnvWrapper):
+    """Records what ``venv.render()`` gives, from each step at which a trigger says so.
+
+    Parameters
+    ----------
+    venv
+        Its envs need ``render_mode="rgb_array"``, unless ``record_obs`` is set.
+    video_folder
+        Where the files go.
+    record_video_trigger
+        Gets the step count, and says whether to start a video.
+    video_length
+        The most steps in a video. It may be ``math.inf``.
+    name_prefix
+        How the files' names begin.
+    episode_trigger
+        In place of ``record_video_trigger``. It gets the number of the episode that env 0 begins,
+        and its video also ends with that episode. On Atari that is a whole game, not one life.
+    video_format
+        "mp4" or "gif".
+    tile
+        False writes a file for each env, from ``venv.get_images()``.
+    every
+        Keep one frame in this many.
+    record_obs
+        Record observations in place of rendered frames.
+    fps
+        By default the envs' ``render_fps``, or else 30.
+
+    Attributes
+    ----------
+    paths
+        The files begun so far.
+    """
+
+    env = alias("venv")
+    _saving = Saving(unsaved=("video_folder", "_files", "_began", "_written", "_latest"))
+
+    def __init__(
+        self,
+        venv: VecEnvLike,
+        video_folder: StrPath,
+        record_video_trigger: Callable[[int], bool] | None = None,
+        video_length: float = 200,
+        name_prefix: str = "rl-video",
+        *,
+        episode_trigger: Callable[[int], bool] | None = None,
+        video_format: str = "mp4",
+        tile: bool = True,
+        every: int = 1,
+        record_obs: bool = False,
+        fps: float | None = None,
+    ) -> None:
+        super().__init__(venv)
+        if (record_video_trigger is None) == (episode_trigger is None):
+            raise ValueError("give either record_video_trigger or episode_trigger")
+        if record_obs:
+            self._leaf = _image_leaf(self.observation_space)
+        elif self.render_mode != "rgb_array":
+            raise ValueError(
+                f"the envs must have render_mode='rgb_array', not {self.render_mode!r}; "
+                "or pass record_obs=True"
+            )
+        ffmpeg_path()  # Fail now, and not hours into the run.
+        self.record_video_trigger, self.episode_trigger = record_video_trigger, episode_trigger
+        self.video_length = not_negative("video_length", video_length)
+        self.video_folder, self.name_prefix = os.path.abspath(video_folder), name_prefix
+        self.frames_per_sec = positive("fps", fps or _render_fps(venv) or 30)
+        self._format = one_of("video_format", video_format, *FORMATS)
+        self._tile, self._every, self._record_obs = tile, whole_number("every", every), record_obs
+        os.makedirs(self.video_folder, exist_ok=True)
+        self.paths: list[str] = []
+        self.step_id, self.episode_id = 0, -1
+        self._files: list[VideoFile] = []
+        self._began = self._written = 0
+        self._latest: deque[Array] = deque()
+        self._observations: Any = None
+
+    @property
+    def recording(self) -> bool:
+        """Whether a video is under way. Assigning to it starts or finishes one."""
+        return bool(self._files)
+
+    @recording.setter
+    def recording(self, wanted: bool) -> None:
+        if not wanted:
+            self.close_video_recorder()
+        elif not self._files:
+            self.start_video_recorder()
+
+    @property
+    def recorded_frames(self) -> list[Array | None]:
+        """The frames of the video under way. Those before its last 64 MiB are None."""
+        return [*[None] * (self._written - len(self._latest)), *self._latest]
+
+    def reset(self) -> Any:
+        self._observations = self.venv.reset()
+        self._begin_episode()
+        if not self.recording:
+            self._maybe_start(new_episode=True)
+        return self._observations
+
+    def step_wait(self) -> VecStep:
+        self._observations, rewards, dones, infos = self.venv.step_wait()
+        self.step_id += 1
+        new_episode = bool(dones[0]) and not self._lost_only_a_life(infos[0])
+        if new_episode:
+            self._begin_episode()
+        if self.recording:
+            age = self.step_id - self._began
+            if age % self._every == 0:
+                self._write(self._frames())
+            if age >= self.video_length:
+                self.close_video_recorder()
+        if not self.recording:
+            self._maybe_start(new_episode=new_episode)
+        return self._observations, rewards, dones, infos
+
+    def start_video_recorder(self) -> None:
+        """Finish any video under way, and start one at this step."""
+        self.close_video_recorder()
+        self._start(f"step-{self.step_id}-to-step-{self.step_id + self.video_length}")
+
+    def close_video_recorder(self) -> None:
+        """Finish any video under way. The envs stay open."""
+        self._written = 0
+        self._latest.clear()
+        with ExitStack() as stack:
+            while self._files:
+                stack.callback(self._files.pop().close)
+
+    def close_extras(self) -> None:
+        self.close_video_recorder()
+
+    def _lost_only_a_life(self, info: Info) -> bool:
+        """Whether env 0's game goes on, although it is done."""
+        if not info.get("lives") or info.get("TimeLimit.truncated"):
+            return False
+        if "terminated" in info:  # EnvPool's word for game over.
+            return not info["terminated"]
+        if not has_lives(self):
+            return False
+        # Some games end with lives left. A Monitor in the env knows; a VecMonitor counts lives.
+        if find_layer(self.venv, "VecMonitor", "venv") or not self.env_is_wrapped(Monitor, 0)[0]:
+            return True
+        return "episode" not in info
+
+    def _begin_episode(self) -> None:
+        self.episode_id += 1
+        if self.episode_trigger is not None:
+            self.close_video_recorder()
+
+    def _maybe_start(self, *, new_episode: bool) -> None:
+        if self.record_video_trigger is not None and self.record_video_trigger(self.step_id):
+            self.start_video_recorder()
+        elif new_episode and self.episode_trigger and self.episode_trigger(self.episode_id):
+            self._start(f"episode-{self.episode_id}")
+
+    def _start(self, name: str) -> None:
+        frames, self._began = self._frames(), self.step_id
+        for index, frame in enumerate(frames):
+            env = "" if self._tile else f"-env-{index}"
+            self.video_name = f"{self.name_prefix}-{name}{env}.{self._format}"
+            self.video_path = os.path.join(self.video_folder, self.video_name)
+            self._files.append(VideoFile(self.video_path, frame.shape, self.frames_per_sec))
+            self.paths.append(self.video_path)
+        if frames:
+            self._latest = deque(maxlen=_KEPT_BYTES // frames[0].nbytes)
+        self._write(frames)
+
+    def _frames(self) -> list[Array]:
+        """A frame for each file, or none if the envs show nothing."""
+        frames: list[Any]
+        if self._record_obs:
+            batch = Tree(self.observation_space).flatten(self._observations)[self._leaf]
+            frames = [as_picture(observation) for observation in batch]
+        elif self._tile and not _draws_with_get_images(self.venv):
+            picture = self.venv.render()
+            return [] if picture is None else [np.array(picture)]
+        else:
+            frames = list(self.venv.get_images())
+        return [tile_images(frames)] if self._tile else [np.array(frame) for frame in frames]
+
+    def _write(self, frames: list[Array]) -> None:
+        if not frames:
+            warnings.warn("the video stops here, as render() gave None", stacklevel=3)
+            self.close_video_recorder()
+            return
+        for file, frame in zip(self._files, frames, strict=True):
+            file.write(frame)
+        self._written += 1
+        self._latest.append(frames[0])
+
+
+def _draws_with_get_images(venv: Any) -> bool:
+    """Whether ``render`` is missing, or would pass by a wrapper's own ``get_images``."""
+    for layer in layers(venv, "venv"):
+        if getattr(type(layer), "render", None) is not VecEnvWrapper.render:
+            return not hasattr(layer, "render")
+        if type(layer).get_images is not VecEnvWrapper.get_images:
+            break
+    return True
+
+
+def _render_fps(venv: Any) -> float | None:
+    for layer in layers(venv, "venv"):
+        if "render_fps" in getattr(layer, "metadata", ()):
+            return float(layer.metadata["render_fps"] or 0)
+    # SB3's SubprocVecEnv leaves the metadata in its workers.
+    with suppress(AttributeError, NotImplementedError, TypeError):
+        return float(layer.get_attr("metadata", 0)[0].get("render_fps") or 0)
+    return None
+
+
+def _image_leaf(space: Any) -> int:
+    for index, leaf in enumerate(Tree(space).leaves):
+        if leaf.shape is not None and 2 <= len(shape_of(leaf)) <= 4:
+            return index
+    raise ValueError(f"record_obs needs observations that hold an image; got {space}")

@@ -1,0 +1,52 @@
+"""Following, on the batch, the monitors that are inside its envs."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from fastwrap import _core
+from fastwrap._api.vector.base import AnyVectorEnv, Masks, last_infos
+from fastwrap._api.vector.guard import GuardedWrapper
+from fastwrap._api.vector.monitor import RecordEpisodeStatistics, restarted_places
+from fastwrap._transforms.chains.reading import has_lives
+from fastwrap._transforms.chains.scores import UNSEEN_ENDING, is_record
+from fastwrap._transforms.episodes import EpisodeTracker
+from fastwrap._utils.traits import Trait
+from fastwrap._utils.types import Array, VectorStep
+
+
+class CollectEpisodes(RecordEpisodeStatistics):
+    """Has the queues and the totals of RecordEpisodeStatistics, but takes them from the envs.
+
+    It warns of an episode that ended with no record. With ``lifts``, the records of a same-step
+    env are also put at the top of the infos, where a monitor of the batch would put them.
+    """
+
+    _traits: Any = Trait.NONE
+
+    def __init__(self, env: AnyVectorEnv, *, lifts: bool) -> None:
+        GuardedWrapper.__init__(self, env)
+        self._tracker, self._stats_key = EpisodeTracker(self.num_envs, 100), "episode"
+        self._lifts, self._has_lives = lifts, has_lives(env)
+
+    episode_returns = property(lambda self: self._totals_so_far()[0])
+    episode_lengths = property(lambda self: self._totals_so_far()[1])
+
+    def _totals_so_far(self) -> list[Array]:
+        base: Any = self.unwrapped
+        return [np.array(column) for column in zip(*base.call("_totals_so_far"), strict=True)]
+
+    def _after_step(self, step: VectorStep, masks: Masks) -> VectorStep:
+        if not (ended := _core.rows_where(masks.dones)):
+            return step
+        observations, rewards, terminated, truncated, infos = step
+        last = last_infos(infos, masks)
+        records: Any = last.get("episode")
+        scored = [row for row in ended if is_record(records) and last["_episode"][row]]
+        if not self._has_lives and set(ended) - {*scored, *restarted_places(infos, masks)}:
+            warnings.warn(UNSEEN_ENDING, stacklevel=1)
+        self._tracker.finish([(masks.envs(x), records["r"][x], records["l"][x]) for x in scored])
+        if scored and self._lifts:
+            infos = {**infos, "episode": records, "_episode": last["_episode"]}
+        return observations, rewards, terminated, truncated, infos

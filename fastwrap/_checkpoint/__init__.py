@@ -1,0 +1,1 @@
+"""What is saved: snapshots, run folders and statistics files."""

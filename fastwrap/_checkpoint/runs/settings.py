@@ -1,0 +1,85 @@
+"""What makes a run the run that it is, as text, so that another's checkpoint can be refused."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from fastwrap._checkpoint.snapshots.classes import ATOMS, form_of
+from fastwrap._checkpoint.snapshots.identity import arguments_in, arguments_of
+from fastwrap._transforms.chains.reading import local_envs, schedule_of
+from fastwrap._utils.layers import layers
+
+# They change no weight, or are compared in another way.
+_FREE = {"self", "env", "eval_env", "policy", "verbose", "tensorboard_log", "device"}
+_SCHEDULES = ("learning_rate", "clip_range", "clip_range_vf")
+_NORMALIZER = ("norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon")
+_CHILDREN = ("callback", "callback_on_new_best")
+
+
+def settings_of(model: Any, total_timesteps: int, callback: Any) -> dict[str, str]:
+    """Call it before training, which may change some."""
+    shapes = [tuple(each.shape) for each in model.policy.parameters()]
+    settings = {
+        "algorithm": type(model).__name__,
+        "total_timesteps": total_timesteps,
+        "n_envs": model.n_envs,
+        "policy": f"{type(model.policy).__name__} with weights of shapes {shapes}",
+        **_arguments(model),
+    }
+    for name in _SCHEDULES:
+        if callable(schedule := settings.get(name)):
+            settings[name] = [float(schedule(left)) for left in (1.0, 0.7, 0.3, 0.0)]
+    if noise := settings.get("action_noise"):  # Training gives each env a copy.
+        settings["action_noise"] = getattr(noise, "base_noise", noise)
+    if (normalizer := model.get_vec_normalize_env()) is not None:
+        settings |= {f"env's {name}": getattr(normalizer, name, None) for name in _NORMALIZER}
+    for place, each in enumerate(_callbacks(callback), 1):
+        own = {k: x for k, x in _arguments(each).items() if isinstance(x, int | float)}
+        settings[f"callback {place}"] = f"{type(each).__name__} with {own}"
+    return {name: _as_text(value) for name, value in settings.items()}
+
+
+def env_arguments(venv: Any) -> dict[str, str]:
+    """What the wrappers and envs of a batch were built with, as far as their attributes show it."""
+    *_, base = layers(venv)
+    if schedule := schedule_of(base):
+        each = schedule.call("arguments", None)
+    else:
+        each = list(map(arguments_in, local_envs(base)))
+    found: dict[str, list[str]] = {}
+    for arguments in (arguments_in(venv), *each):
+        for name, value in arguments.items():
+            found.setdefault(name, []).append(value)
+    return {name: " or ".join(sorted(set(values))) for name, values in found.items()}
+
+
+def _arguments(obj: Any) -> dict[str, Any]:
+    return {name: value for name, value in arguments_of(obj).items() if name not in _FREE}
+
+
+def _callbacks(callback: Any) -> Iterator[Any]:
+    if hasattr(callback, "on_step"):
+        if not hasattr(callback, "callbacks"):
+            yield callback
+        children = [getattr(callback, name, None) for name in _CHILDREN]
+        for child in [*getattr(callback, "callbacks", ()), *children]:
+            yield from _callbacks(child)
+
+
+def _as_text(value: Any, depth: int = 4) -> str:
+    """Unlike ``repr``, it has no addresses, and shows the settings of any object."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if type(value) in ATOMS:
+        return str(value)
+    if hasattr(value, "__qualname__") or not depth:
+        return str(getattr(value, "__qualname__", type(value).__name__))
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(_as_text(each, depth - 1) for each in value)}]"
+    if isinstance(value, Mapping):
+        pairs = (f"{key}: {_as_text(value[key], depth - 1)}" for key in sorted(value, key=str))
+        return f"{{{', '.join(pairs)}}}"
+    own = form_of(type(value)).attributes(value)
+    own.pop("noise_prev", None)
+    return type(value).__name__ + _as_text(own, depth - 1)

@@ -1,0 +1,120 @@
+"""Saving, restoring and freezing all the normalisers in a chain of wrappers, from any layer."""
+
+import warnings
+from typing import Any
+
+from fastwrap._checkpoint.statistics.loading import load, state_of
+from fastwrap._checkpoint.statistics.record import parse
+from fastwrap._transforms.chains.normalizers import normalizers, normalizers_of, set_learning
+from fastwrap._utils.layers import layers, own_attribute
+
+
+class VectorChain:
+    """For a Gymnasium vector env, and the base of VecEnvChain."""
+
+    @property
+    def training(self) -> bool:
+        """Whether the normalisers learn. Assigning False freezes them all."""
+        found = normalizers(self)
+        return all(each.learns for each in found) if found else vars(self).get("_training", True)
+
+    @training.setter
+    def training(self, value: bool) -> None:
+        vars(self)["_training"] = bool(value)
+        set_learning(self, value)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The normalisers' statistics and settings, as plain data for JSON or a checkpoint."""
+        return state_of(self)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restore what ``state_dict`` gave, in either API. On ValueError nothing has changed.
+
+        Parameters
+        ----------
+        state
+            What this env cannot take of it, or needs and does not find in it, gives a warning.
+        """
+        load(self, parse(state))
+
+
+class VecEnvChain(VectorChain):
+    """For a VecEnv. These names only stand in for those of a layer further in, and hide nothing."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """The normalisers' statistics and settings, as plain data for JSON or a checkpoint."""
+        return (_inner_method(self, "state_dict") or super().state_dict)()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restore what ``state_dict`` gave, in either API. On ValueError nothing has changed.
+
+        Parameters
+        ----------
+        state
+            Statistics are refused if there is no normaliser to take them.
+        """
+        (_inner_method(self, "load_state_dict") or super().load_state_dict)(state)
+
+    @property
+    def training(self) -> bool:
+        """Whether the normalisers learn. Assigning False freezes them all."""
+        own = (vars(layer) for layer in layers(self) if hasattr(layer, "__dict__"))
+        return next((each["training"] for each in own if "training" in each), super().training)
+
+    @training.setter
+    def training(self, value: bool) -> None:
+        if is_ours(type(self)):
+            VectorChain.training.__set__(self, value)  # type: ignore[attr-defined]
+        else:  # A wrapper that was written for SB3 means a switch of its own.
+            vars(self)["training"] = value
+
+
+class FixedSetting:
+    """A setting that a VecNormalize lets users assign, and that a vector env is built with.
+
+    What is assigned can be read back, but is kept where no saved state takes it for the setting.
+    A user's subclass may mean something of its own by the name, and has it as a plain attribute.
+    """
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, env: Any, owner: type | None = None) -> Any:
+        if env is None or self._key(env) not in vars(env):
+            raise AttributeError(f"a vector env has no attribute {self._name!r}")
+        return vars(env)[self._key(env)]
+
+    def __set__(self, env: Any, value: Any) -> None:
+        vars(env)[self._key(env)] = value
+        if is_ours(type(env)):
+            warnings.warn(
+                f"assigning {self._name} does nothing to a vector env; pass "
+                f"{self._name}={value!r} to fastwrap.vector.make",
+                stacklevel=2,
+            )
+
+    def _key(self, env: Any) -> str:
+        return f"_assigned_{self._name}" if is_ours(type(env)) else self._name
+
+
+def is_ours(cls: type) -> bool:
+    """Whether ``cls`` is fastwrap's own, and not a user's subclass."""
+    return cls.__module__.startswith("fastwrap.")
+
+
+def stands_in(layer: Any, name: str) -> bool:
+    """Whether ``layer`` has ``name`` only as a VecEnvChain."""
+    inherited = vars(VecEnvChain).get(name)
+    is_inherited = inherited is not None and getattr(type(layer), name, None) is inherited
+    return is_inherited and name not in vars(layer)
+
+
+def _inner_method(venv: Any, name: str) -> Any:
+    """The method of a wrapper further in, if there is one as far as the first normaliser."""
+    for layer in layers(venv):
+        is_candidate = layer is not venv and not stands_in(layer, name)
+        if is_candidate and (method := own_attribute(layer, name)):
+            return method
+        if normalizers_of(layer):
+            break
+    return None

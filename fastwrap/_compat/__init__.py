@@ -1,0 +1,1 @@
+"""Standing in for other libraries: the patch, and SuperSuit's names."""

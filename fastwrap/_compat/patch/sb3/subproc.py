@@ -1,0 +1,41 @@
+"""The one case in which the patch knows that it cannot give SB3's numbers."""
+
+import warnings
+
+import numpy as np
+
+from fastwrap._api.vec_env import envs
+from fastwrap._utils.spaces import Tree
+from fastwrap._utils.types import VecStep
+
+
+class SubprocVecEnv(envs.SubprocVecEnv):
+    """Warns if shared memory rounds the envs' observations, which SB3's pipes do not.
+
+    A terminal observation is as the env gave it, so the first one tells.
+    """
+
+    _has_checked = False
+
+    def step_wait(self) -> VecStep:
+        result = _, _, dones, infos = super().step_wait()
+        if not self._has_checked and dones.any():
+            self._has_checked = True
+            tree = Tree(self.observation_space)
+            given = tree.flatten(infos[dones.argmax()]["terminal_observation"])
+            if any(map(_is_rounded, given, tree.flatten(result[0]))):
+                warnings.warn(
+                    "the env's observations are more precise than its space says. fastwrap rounds "
+                    "them to the space's dtype and SB3's SubprocVecEnv does not, so the two runs "
+                    "may differ. Give the space the observations' dtype",
+                    stacklevel=2,
+                )
+        return result
+
+
+def _is_rounded(given: object, batch: object) -> bool:
+    return (
+        isinstance(given, np.ndarray)
+        and isinstance(batch, np.ndarray)
+        and not np.array_equal(given, given.astype(batch.dtype))
+    )

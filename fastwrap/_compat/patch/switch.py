@@ -1,0 +1,136 @@
+"""Turning the patch on and off, here and in the processes that this one starts."""
+
+import importlib
+import re
+import sys
+from contextlib import ExitStack, suppress
+from importlib import metadata
+
+import gymnasium
+
+from fastwrap._compat.patch import children, gymnasium_classes, redirect
+from fastwrap._compat.patch.imports import AfterImport
+from fastwrap._compat.patch.record import Record
+
+_SB3 = "stable_baselines3"
+_OLDEST = {"gymnasium": (1, 1), _SB3: (2, 6)}
+#: This key is among what child processes inherit while replay buffers are to be replaced.
+_REPLAY = "fastwrap_replay"
+
+_undo = ExitStack()
+_record = Record()
+
+
+class Patch:
+    """What ``patch`` returns. As a context manager, it undoes that call when it is left."""
+
+    def __init__(self, record: Record, undo: ExitStack) -> None:
+        self._record, self._undo = record, undo
+
+    def __enter__(self) -> "Patch":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Undo the call that returned this."""
+        self._undo.close()
+
+    def report(self) -> str:
+        """The lines that ``fastwrap exec`` writes at exit, for what has been built so far.
+
+        They say which classes were replaced in this process, what its workers' envs are made of,
+        whether the Atari step was fused, and what kept the peer's code and why.
+        """
+        return self._record.report()
+
+
+def patch(*, replay: bool = False) -> Patch:
+    """Make SB3's and Gymnasium's vec envs and wrappers build fastwrap's, with the same results.
+
+    It covers what is built from now on, here and in processes that ``multiprocessing`` starts,
+    whether the peers are imported before or after. It imports neither SB3 nor torch. A second
+    call changes nothing, except that it can turn ``replay`` on.
+
+    Parameters
+    ----------
+    replay : bool
+        Whether SB3's replay buffers build fastwrap's compact ones too. A saved model still loads
+        without fastwrap, but a saved buffer needs it.
+
+    Returns
+    -------
+    context manager
+        Leaving it undoes this call. It need not be entered. Its ``report()`` returns a few lines
+        that say what the patch has replaced and what it has not, also after it is undone.
+
+    Raises
+    ------
+    RuntimeError
+        If Gymnasium or SB3 is too old. Nothing is patched then.
+    """
+    with ExitStack() as undo_this_call:
+        if not _sb3_hook.is_installed:
+            _check_versions()
+            undo_this_call.callback(unpatch)
+            _install()
+        if replay and not _wants_replay():
+            children.inherited()[_REPLAY] = True
+            undo_this_call.callback(_stop_replay)
+        return Patch(_record, undo_this_call.pop_all())
+
+
+def unpatch() -> None:
+    """Undo ``patch``, if it is in force. What was built under it keeps working."""
+    _undo.close()
+
+
+def _install() -> None:
+    global _record
+    if _sb3_hook.is_installed:  # A new process may have run a script that calls patch.
+        return
+    _undo.callback(redirect.restore_all)
+    _record = Record()
+    redirect.redirect(gymnasium_classes.CHOOSERS, _record)
+    _sb3_hook.install()
+    _undo.callback(_sb3_hook.remove)
+    if sys.modules.get(_SB3) is not None:
+        _patch_sb3()
+    children.run_in_children(_install)
+    _undo.callback(children.leave_children_alone)
+    _undo.callback(_stop_replay)
+
+
+def _wants_replay() -> bool:
+    return _REPLAY in children.inherited()
+
+
+def _stop_replay() -> None:
+    children.inherited().pop(_REPLAY, None)
+
+
+def _patch_sb3() -> None:
+    _check_version(_SB3, sys.modules[_SB3].__version__)
+    importlib.import_module("fastwrap._compat.patch.sb3.classes").install(
+        _undo, _record, _wants_replay
+    )
+
+
+_sb3_hook = AfterImport(_SB3, _patch_sb3)
+
+
+def _check_versions() -> None:
+    _check_version("gymnasium", gymnasium.__version__)
+    with suppress(metadata.PackageNotFoundError):
+        loaded = getattr(sys.modules.get(_SB3), "__version__", None)
+        _check_version(_SB3, loaded or metadata.version(_SB3))
+
+
+def _check_version(package: str, version: str) -> None:
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST[package]:
+        oldest = ".".join(map(str, _OLDEST[package]))
+        raise RuntimeError(
+            f"fastwrap.patch() needs {package} {oldest} or later, but this is {version}. "
+            f'Run pip install "{package}>={oldest}"'
+        )

@@ -1,0 +1,1 @@
+"""SuperSuit's functions and batches. Importing these imports PettingZoo."""

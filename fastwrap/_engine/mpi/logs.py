@@ -1,0 +1,108 @@
+"""Bringing monitor logs home, with no shared file system.
+
+A remote env writes its log as ever, but in a temporary folder of its own machine. That starts as a
+copy of the real log, and whatever changes in it is sent back with the replies.
+"""
+
+import io
+import os
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Protocol, TypeAlias, runtime_checkable
+
+from fastwrap._logs import locks
+from fastwrap._logs.aside import keep_rows
+from fastwrap._utils.types import Env, EnvFactory
+
+#: A log's name, a place in it, and all that the log holds from there on.
+Piece: TypeAlias = tuple[str, int, bytes]
+
+
+@runtime_checkable
+class _Logging(Protocol):
+    """A factory that says where its env logs, as those of ``make`` do."""
+
+    @property
+    def log_path(self) -> str | None: ...
+    def logging_in(self, path: str) -> EnvFactory: ...
+    def __call__(self) -> Env: ...
+
+
+class HomeLogs:
+    """On the learner's machine, the real logs of these factories' envs."""
+
+    def __init__(self, env_fns: Iterable[EnvFactory]) -> None:
+        paths = (env_fn.log_path for env_fn in env_fns if isinstance(env_fn, _Logging))
+        self._paths = {os.path.basename(path): Path(path) for path in paths if path}
+        self._files: dict[str, io.FileIO] = {}
+
+    def contents(self) -> dict[str, bytes]:
+        return {name: path.read_bytes() for name, path in self._paths.items() if path.exists()}
+
+    def write(self, pieces: Sequence[Piece]) -> None:
+        """Doing this again, as after Ctrl-C, changes nothing."""
+        for name, start, data in pieces:
+            file = self._files.get(name) or self._open(name)
+            file.seek(start)
+            while data:
+                data = data[file.write(data) :]
+            end = file.tell()
+            if b"\n" in (undone := file.read()):  # The env has gone back to a snapshot.
+                file.seek(0)
+                keep_rows(str(file.name), file.readline() + file.readline() + undone)
+            if undone:
+                file.truncate(end)
+
+    def close(self) -> None:
+        while self._files:
+            with self._files.popitem()[1] as file:
+                locks.release(file)
+
+    def _open(self, name: str) -> io.FileIO:
+        path = self._paths[name]
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+        file = io.FileIO(path, "r+")
+        if not locks.acquire(file, collect=True):
+            file.close()
+            raise FileExistsError(f"another monitor is writing to {path}; use another log_dir")
+        return self._files.setdefault(name, file)
+
+
+class WorkingLogs:
+    """On a serving rank, the copies that the envs write to."""
+
+    def __init__(self) -> None:
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self._paths: dict[int, Path] = {}  # By env.
+        self._sent: dict[int, int] = {}
+
+    def redirect(self, env: int, env_fn: EnvFactory, contents: Mapping[str, bytes]) -> EnvFactory:
+        """A factory whose env logs here, if it logs at all. ``contents`` are the real logs'."""
+        if not (isinstance(env_fn, _Logging) and env_fn.log_path):
+            return env_fn
+        self._folder = self._folder or tempfile.TemporaryDirectory(prefix="fastwrap-")
+        path = self._paths[env] = Path(self._folder.name, os.path.basename(env_fn.log_path))
+        if path.name in contents:
+            path.write_bytes(contents[path.name])
+        return env_fn.logging_in(self._folder.name)
+
+    def news(self, envs: Iterable[int]) -> list[Piece]:
+        """How the logs of these envs have grown or been cut since the last time."""
+        pieces = []
+        for env in self._paths.keys() & envs if self._paths else ():
+            path, sent = self._paths[env], self._sent.get(env, 0)
+            with suppress(FileNotFoundError):  # The env is not made yet, or is a game.
+                if (size := os.path.getsize(path)) == sent:
+                    continue
+                with path.open("rb") as file:
+                    start = file.seek(min(sent, size))
+                    pieces.append((path.name, start, file.read()))
+                    self._sent[env] = file.tell()
+        return pieces
+
+    def close(self) -> None:
+        if self._folder:
+            self._folder.cleanup()

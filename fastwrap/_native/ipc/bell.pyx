@@ -1,0 +1,184 @@
+# Sleeping until other processes have news, however many of them there are.
+#
+# Each process has one bell: a counter in shared memory that the others raise. A waiter reads the
+# count, looks for news, and then waits for the count to rise. So no ring in between is missed.
+
+cdef extern from "ipc/system.h" nogil:
+    enum:
+        FW_HAS_FUTEX
+    uint32_t fw_load(uint32_t* word)
+    uint32_t fw_exchange(uint32_t* word, uint32_t value)
+    uint32_t fw_add(uint32_t* word, uint32_t value)
+    void fw_relax()
+    double fw_now()
+    void fw_futex_wait(uint32_t* word, uint32_t value, uint32_t bits, double deadline)
+    void fw_futex_wake(uint32_t* word, uint32_t bits)
+
+cdef enum:
+    # An urgent ring counts for more than anyone waits for.
+    URGENT_RINGS = 1 << 20
+    # At worst, one wait in so many spins for nothing.
+    LONGEST_BACKOFF = 1023
+
+cdef struct BellWords:
+    uint32_t rings, wake_at, asleep
+    uint8_t rest_of_cache_line[52]
+
+HAS_FUTEX = bool(FW_HAS_FUTEX)
+BELL_BYTES = sizeof(BellWords)
+
+cdef int NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
+
+
+cdef uint8_t* shared_bytes(cnp.ndarray memory, Py_ssize_t size) except NULL:
+    if cnp.PyArray_NBYTES(memory) != size or not cnp.PyArray_ISCARRAY(memory):
+        raise ValueError(f"expected {size} writable, contiguous bytes")
+    return bytes_of(memory)
+
+
+@cython.final
+@cython.auto_pickle(False)
+cdef class Gong:
+    """One futex for the bells of all workers, so that one system call wakes any set of them.
+
+    ``memory`` is BELL_BYTES of shared uint8. A sleeper listens for one of 32 bits. With more
+    workers than that, one that is woken for another's sake goes back to sleep.
+    """
+
+    cdef uint32_t* strikes
+    cdef object memory
+    cdef uint32_t due  # The bits of the sleepers that have been rung, and not yet woken.
+
+    def __init__(self, cnp.ndarray memory not None):
+        self.strikes, self.memory = <uint32_t*>shared_bytes(memory, BELL_BYTES), memory
+
+    cpdef void strike(self) noexcept:
+        if self.due:
+            fw_add(self.strikes, 1)
+            fw_futex_wake(self.strikes, self.due)
+            self.due = 0
+
+
+@cython.final
+@cython.auto_pickle(False)
+cdef class Bell:
+    """One process's view of a bell. ``memory`` is BELL_BYTES of shared uint8, at first all zero.
+
+    Its owner waits, spinning for up to ``spin`` seconds before it sleeps, and others ring. Sleep
+    uses a futex, unless each side is given its own end of a socket pair as ``wire``. The futex is
+    the bell's own, or that of a ``gong`` at which its owner is listener number ``index``.
+    """
+
+    cdef BellWords* words
+    cdef object memory, wire
+    cdef Gong gong
+    cdef uint32_t* futex
+    cdef uint32_t bit
+    cdef public double spin
+    cdef int backoff, waits_until_spin
+    # While a long message is moving, the time by which its next parts are expected. Otherwise 0.
+    cdef double transit_deadline
+    cdef double longest_wait  # For the next one alone.
+
+    def __init__(
+        self, cnp.ndarray memory not None, wire=None, double spin=0, Gong gong=None, size_t index=0
+    ):
+        self.words = <BellWords*>shared_bytes(memory, BELL_BYTES)
+        self.memory, self.wire, self.spin, self.longest_wait = memory, wire, spin, INFINITY
+        self.gong, self.bit = gong, <uint32_t>1 << index % 32
+        self.futex = &self.words.rings if gong is None else gong.strikes
+        if wire is not None:
+            wire.setblocking(False)
+
+    cpdef uint32_t count(self) noexcept:
+        """Read this before looking for news, and give it to ``wait``."""
+        return fw_load(&self.words.rings)
+
+    cpdef int ring(self, bint urgent=False) except -1:
+        """Count one piece of news. An urgent one ends any wait."""
+        # No Python code runs from here on, so Ctrl-C cannot come between the count and the wake-up.
+        self.ring_softly(urgent)
+        self.wake()
+        return 0
+
+    cdef inline void wake(self) noexcept:
+        if self.gong is not None:
+            self.gong.strike()
+
+    cdef int ring_softly(self, bint urgent) except -1:
+        """``ring``, except that an owner who sleeps on a gong is left to its next strike."""
+        fw_add(&self.words.rings, URGENT_RINGS if urgent else 1)
+        if not (fw_load(&self.words.asleep) and self.is_due()):
+            return 0
+        if not fw_exchange(&self.words.asleep, False):
+            return 0
+        if self.wire is not None:
+            try:
+                self.wire.send(b"\0", NO_SIGPIPE)
+            except OSError:  # The owner is gone, or has plenty of bytes to wake up to.
+                pass
+        elif self.gong is not None:
+            self.gong.due |= self.bit
+        else:
+            fw_futex_wake(self.futex, self.bit)
+        return 0
+
+    def wake_within(self, double seconds):
+        """Keep the next wait this short, for news from someone who cannot ring."""
+        self.longest_wait = min(self.longest_wait, seconds)
+
+    cpdef wait(self, uint32_t since, uint32_t rings, double seconds):
+        """Wait for ``rings`` rings since the count was ``since``, for at most ``seconds``."""
+        seconds, self.longest_wait = min(seconds, self.longest_wait), INFINITY
+        cdef double left, deadline = fw_now() + seconds
+        cdef uint32_t current
+        fw_exchange(&self.words.wake_at, since + min(rings, <uint32_t>URGENT_RINGS))
+        if self.is_due() or self.spin_for(min(seconds, self.spin)):
+            return
+        fw_exchange(&self.words.asleep, True)
+        try:
+            while fw_load(&self.words.asleep):
+                PyErr_CheckSignals()
+                current, left = fw_load(self.futex), deadline - fw_now()
+                if self.is_due() or left <= 0:
+                    break
+                self.sleep(current, left)
+        finally:
+            fw_exchange(&self.words.asleep, False)
+
+    cdef inline bint is_due(self) noexcept nogil:
+        return <int32_t>(fw_load(&self.words.rings) - fw_load(&self.words.wake_at)) >= 0
+
+    cdef bint spin_for(self, double seconds) noexcept:
+        """Spin until the wait is over, and say whether it is.
+
+        A spin that fails has kept a core from the learner, from another program, or from the very
+        process that it waited for. Each failure doubles the number of waits that then do without.
+        """
+        if seconds <= 0:
+            return False
+        if self.waits_until_spin:
+            self.waits_until_spin -= 1
+            return False
+        cdef double deadline = fw_now() + seconds
+        with nogil:
+            while not self.is_due() and fw_now() < deadline:
+                fw_relax()
+        if self.is_due():
+            self.backoff //= 2
+            return True
+        self.waits_until_spin = self.backoff
+        self.backoff = min(2 * self.backoff + 1, <int>LONGEST_BACKOFF)
+        return False
+
+    cdef int sleep(self, uint32_t current, double seconds) except -1:
+        if self.wire is None:
+            with nogil:
+                fw_futex_wait(self.futex, current, self.bit, fw_now() + seconds)
+            return 0
+        self.wire.settimeout(seconds)
+        try:
+            self.wire.recv(256)
+        except (TimeoutError, ConnectionError):
+            pass
+        return 0

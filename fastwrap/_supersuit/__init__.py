@@ -1,5 +1,0 @@
-"""SuperSuit's wrappers and batches. This package alone imports PettingZoo."""
-
-from fastwrap._checks import require
-
-require("pettingzoo", "pettingzoo")

@@ -1,0 +1,1 @@
+"""What every package needs: spaces, keys, argument checks, errors and types."""
