@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
-from fastwrap import _checks
+from fastwrap._utils import checks
 
 pytestmark = pytest.mark.light
 
-REAL_CHECKS = [_checks.number, _checks.fraction, _checks.positive, _checks.not_negative]
+REAL_CHECKS = [checks.number, checks.fraction, checks.positive, checks.not_negative]
 
 
-@pytest.mark.parametrize("check", [*REAL_CHECKS, _checks.whole_number, _checks.env_count])
+@pytest.mark.parametrize("check", [*REAL_CHECKS, checks.whole_number, checks.env_count])
 @pytest.mark.parametrize("value", ["1", np.str_("1"), b"1", None, [1]])
 def test_what_is_no_number_is_refused_by_name(check, value):
     with pytest.raises(TypeError, match="timeout must be a"):
@@ -29,6 +29,6 @@ def test_a_number_out_of_range_is_refused_by_name(check, value):
 
 
 def test_the_limit_on_envs_is_stated():
-    assert _checks.env_count("num_envs", 2**20) == 2**20
+    assert checks.env_count("num_envs", 2**20) == 2**20
     with pytest.raises(ValueError, match="num_envs must be at most 1048576; got 1000000000"):
-        _checks.env_count("num_envs", 10**9)
+        checks.env_count("num_envs", 10**9)
