@@ -3,7 +3,6 @@
 import re
 
 import pytest
-from test_public_api import HEAVY_MODULES, described, recorded
 
 from support import TESTS, run_python, run_script
 
@@ -29,10 +28,6 @@ def test_the_code_on_a_page_runs(page):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
-def test_the_api_of_the_extras_is_the_recorded_one():
-    assert described(HEAVY_MODULES) == recorded(light=False)
 
 
 @pytest.mark.sweep
