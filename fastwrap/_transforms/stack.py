@@ -92,10 +92,6 @@ class Stacker:
         stacks = [np.stack([ring.peek(row) for row in range(num_envs)]) for ring in self._rings]
         return self.entries.put(self.tree.build([None] * len(self.tree.leaves)), stacks)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # A pickle may be of a stacker that stacked every entry, and had no list of them.
-        vars(self).update({"entries": Entries(state["tree"].space), **state})
-
 
 def gymnasium_stacker(
     space: Space, num_envs: int, depth: int, padding_type: Any, keys: Keys = None

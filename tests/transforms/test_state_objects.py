@@ -1,16 +1,11 @@
 """The normalisers and the episode tracker that the wrappers of every API own."""
 
-import pickle
-
 import numpy as np
 import pytest
 
 from fastwrap import RunningMeanStd
 from fastwrap._transforms.episodes import EpisodeTracker
 from fastwrap._transforms.normalize import ObservationNormalizer, RewardNormalizer
-from fastwrap.wrappers import NormalizeReward, RecordEpisodeStatistics
-
-from envs import Counter
 
 pytestmark = pytest.mark.light
 
@@ -43,36 +38,9 @@ def test_a_bad_entry_of_a_dict_leaves_every_entry_unchanged():
     assert normalizer.rms["a"].count == 1e-4
 
 
-def test_a_pickle_that_has_the_state_as_the_wrappers_attributes_opens():
-    env = NormalizeReward(Counter(9), gamma=0.5, clip=3)
-    env.reset()
-    env.step(0)
-    names = "return_rms gamma epsilon clip on_nonfinite update_running_mean _returns".split()  # noqa: SIM905
-    flat = {**vars(env), **{name: getattr(env, name) for name in names}}
-    del flat["_normalizer"]
-    opened = NormalizeReward.__new__(NormalizeReward)
-    opened.__setstate__(pickle.loads(pickle.dumps(flat)))
-    again = pickle.loads(pickle.dumps(env))
-    assert opened.step(0)[1] == again.step(0)[1] == env.step(0)[1]
-
-
 def test_the_tracker_reports_episodes_by_env_id():
     tracker = EpisodeTracker(4, keep=9)
     assert tracker.step([1.0, 2.0], [False, False], rows=np.array([3, 1])) == {}
     records = tracker.step([4.0, 8.0], [False, True], rows=np.array([0, 3]))
     assert [(env, record["r"], record["l"]) for env, record in records.items()] == [(3, 9, 2)]
     assert (tracker.totals.returns.tolist(), list(tracker.returns)) == ([4, 2, 0, 0], [9])
-
-
-def test_a_pickle_that_names_the_recorder_in_the_monitors_module_opens():
-    env = RecordEpisodeStatistics(Counter())
-    env.reset()
-    env.step(0)
-    names = ("_totals", "_start_times", "episode_count", "return_queue", "length_queue")
-    flat = {**vars(env), **{name: getattr(env, name) for name in names}}
-    del flat["_tracker"]
-    cls = pickle.loads(b"cfastwrap._wrappers.monitor\nRecordEpisodeStatistics\n.")
-    opened = cls.__new__(cls)
-    opened.__setstate__(pickle.loads(pickle.dumps(flat)))
-    opened.step(0)
-    assert (opened.step(0)[4]["episode"]["r"], list(opened.length_queue)) == (6, [3])

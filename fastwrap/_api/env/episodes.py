@@ -29,8 +29,6 @@ class TrackerAttributes:
     return_queue = alias("_tracker.returns")
     length_queue = alias("_tracker.lengths")
     time_queue = alias("_tracker.durations")
-    _totals = alias("_tracker.totals")
-    _start_times = alias("_tracker.start_times")
 
     def _check_key_is_free(self, info: Info) -> None:
         if is_record(info.get(self._stats_key)):
@@ -38,12 +36,6 @@ class TrackerAttributes:
                 f"the info already has {self._stats_key!r}: remove the other wrapper that records "
                 "episodes, or give this one another stats_key"
             )
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # A pickle may hold what is now the tracker's as attributes of the wrapper.
-        self._tracker = EpisodeTracker(0)
-        for name, value in state.items():
-            setattr(self, name, value)
 
 
 def _total(name: str, key: str, doc: str) -> Any:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any, SupportsFloat
 
 from fastwrap._api.env.base import FrameHook, Wrapper
-from fastwrap._api.env.episodes import RecordEpisodeStatistics, TotalEpisodeReward
 from fastwrap._logs.format import SUFFIX
 from fastwrap._logs.writer import EpisodeLog, keywords
 from fastwrap._simulators.old_gym import as_gymnasium
@@ -16,9 +15,6 @@ from fastwrap._utils.checks import Fallback, accepts
 from fastwrap._utils.sb3 import Twin
 from fastwrap._utils.traits import Trait
 from fastwrap._utils.types import Env, Info, Reset, Step, StrPath
-
-# Pickled envs name the last two as members of this module.
-__all__ = ["Monitor", "RecordEpisodeStatistics", "TotalEpisodeReward"]
 
 _BASELINES_NAMES = {"episode_rewards", "tstart", "f", "update", "reset_state"}
 

@@ -1,6 +1,5 @@
 """Gymnasium's single-env normalisers, and the attributes that its vector ones have too."""
 
-from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -25,7 +24,6 @@ class _NormalizerAttributes:
     """Shows the wrapper's ``_normalizer`` under Gymnasium's names."""
 
     _normalizer: Any
-    _normalizer_class: Callable[[], Any]
 
     epsilon = alias("_normalizer.epsilon")
     clip = alias("_normalizer.clip")
@@ -64,16 +62,9 @@ class _NormalizerAttributes:
         """
         load(self, parse(state), found=normalizers_of(self))
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # A pickle may hold what is now the normaliser's as attributes of the wrapper.
-        self._normalizer = self._normalizer_class()
-        for name, value in state.items():
-            setattr(self, name, value)
-
 
 class ObservationNormalizerAttributes(_NormalizerAttributes):
     _normalizer: ObservationNormalizer
-    _normalizer_class = ObservationNormalizer
     _traits = Trait.NORMALIZES_OBSERVATIONS
 
     obs_rms = alias("_normalizer.rms")
@@ -89,12 +80,10 @@ class ObservationNormalizerAttributes(_NormalizerAttributes):
 
 class RewardNormalizerAttributes(_NormalizerAttributes):
     _normalizer: RewardNormalizer
-    _normalizer_class = RewardNormalizer
     _traits = SCALES_REWARDS
 
     return_rms = alias("_normalizer.rms")
     gamma = alias("_normalizer.gamma")
-    _returns = alias("_normalizer.returns")
 
 
 def observation_normalizer(
