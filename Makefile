@@ -34,7 +34,7 @@ lint: $(VENV)/.dev
 docs: $(VENV)/.dev
 	rm -rf build/manual
 	mkdir -p build/manual
-	cp -R README.md CONTRIBUTING.md LICENSE docs examples build/manual
+	cp -R README.md CHANGELOG.md CONTRIBUTING.md LICENSE docs examples build/manual
 	$(BIN)/mkdocs build --strict
 
 sanitize: $(VENV)/.dev

@@ -7,37 +7,41 @@ theme:
   name: readthedocs
   highlightjs: false
 nav:
-  - Start: README.md
-  - docs/install.md
-  - docs/migration.md
-  - docs/patch.md
-  - docs/pipelines.md
-  - docs/recipes.md
-  - docs/robots.md
-  - docs/statistics.md
-  - docs/scores.md
-  - docs/curricula.md
-  - docs/pytorch.md
-  - docs/multi-agent.md
-  - docs/supersuit.md
-  - docs/cluster.md
-  - docs/distributed.md
-  - docs/experiments.md
-  - docs/snapshots.md
-  - docs/wrappers.md
-  - docs/gymnasium.md
-  - docs/workers.md
-  - docs/overlap.md
-  - docs/seeing.md
-  - docs/replay.md
-  - docs/file-formats.md
-  - docs/performance.md
+  - Overview: README.md
+  - Get started:
+      - docs/get-started/install.md
+      - docs/get-started/speed-up-a-script.md
+      - docs/get-started/migrate.md
+  - How-to:
+      - docs/how-to/make-a-pipeline.md
+      - docs/how-to/cameras-and-joints.md
+      - docs/how-to/normalisation.md
+      - docs/how-to/evaluate.md
+      - docs/how-to/curriculum.md
+      - docs/how-to/pytorch.md
+      - docs/how-to/gymnasium.md
+      - docs/how-to/multi-agent.md
+      - docs/how-to/supersuit.md
+      - docs/how-to/replay-buffer.md
+      - docs/how-to/logs.md
+      - docs/how-to/resume.md
+      - docs/how-to/snapshots.md
+      - docs/how-to/overlap.md
+      - docs/how-to/cluster.md
+      - docs/how-to/distributed.md
   - Reference:
-      - docs/reference/fastwrap.md
-      - docs/reference/vector.md
-      - docs/reference/others.md
-  - docs/architecture.md
-  - CONTRIBUTING.md
+      - docs/reference/recipes.md
+      - docs/reference/wrappers.md
+      - docs/reference/workers.md
+      - docs/reference/file-formats.md
+      - docs/reference/performance.md
+      - docs/reference/api-fastwrap.md
+      - docs/reference/api-vector.md
+      - docs/reference/api-others.md
+      - CHANGELOG.md
+  - Internals:
+      - docs/internals/architecture.md
+      - CONTRIBUTING.md
 validation:
   omitted_files: warn
   unrecognized_links: warn

@@ -1,4 +1,4 @@
-"""What the benchmarks share. docs/performance.md gives the method."""
+"""What the benchmarks share. docs/reference/performance.md gives the method."""
 
 import json
 import platform

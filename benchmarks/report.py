@@ -1,4 +1,4 @@
-"""Put the latest results into docs/performance.md and the README, and draw the chart."""
+"""Put the latest results into docs/reference/performance.md and the README, and draw the chart."""
 
 import json
 import re
@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 
 from harness import RESULTS, machine
 
-DOCS = Path(__file__).parent.parent / "docs"
+ROOT = Path(__file__).parent.parent
+REFERENCE = ROOT / "docs" / "reference"
 LABELS = {
     "fastwrap": "fastwrap.make",
     "EnvPool": "EnvPool (C++)",
@@ -60,13 +61,13 @@ def draw(speeds):
     axes.set_title("Atari steps per second: geometric mean of four games, 8 and 32 envs", size=10)
     axes.margins(x=0.1)
     axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(DOCS / "atari.png", dpi=130)
+    figure.savefig(REFERENCE / "atari.png", dpi=130)
 
 
 if __name__ == "__main__":
     results = {path.stem: json.loads(path.read_text()) for path in RESULTS.glob("*.json")}
     blocks = {"machine": machine(), **{name: result["table"] for name, result in results.items()}}
-    tables = fill(DOCS / "performance.md", blocks)
-    fill(DOCS.parent / "README.md", {"headlines": headlines(tables)})
+    tables = fill(REFERENCE / "performance.md", blocks)
+    fill(ROOT / "README.md", {"headlines": headlines(tables)})
     if "atari" in results:
         draw(results["atari"]["data"])

@@ -104,7 +104,7 @@ from fastwrap.results_plotter import (
     window_func,
 )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "EPISODES_WINDOW",

@@ -74,7 +74,7 @@ def test_a_parameter_that_is_only_mentioned_does_not_count():
 
 
 def test_every_module_is_in_the_reference():
-    pages = "".join(page.read_text() for page in (TESTS.parent / "docs/reference").iterdir())
+    pages = "".join(page.read_text() for page in (TESTS.parent / "docs/reference").glob("api-*.md"))
     assert set(re.findall(r"::: (\S+)", pages)) == set(MODULES)
 
 

@@ -13,7 +13,7 @@ class Shard(Protocol):
     """Some envs that carry out requests in order. No method waits for an env in another process.
 
     Ctrl-C may land anywhere in a method. The request or the reply in hand may then be lost, but
-    later ones must work. docs/architecture.md describes the whole contract.
+    later ones must work. docs/internals/architecture.md describes the whole contract.
     """
 
     def submit(self, ticket: int, request: Request) -> None:

@@ -1,4 +1,4 @@
-"""What the writer and the reader of monitor logs agree on. docs/file-formats.md describes it."""
+"""What the writer and the reader of monitor logs agree on. See docs/reference/file-formats.md."""
 
 import numbers
 import re

@@ -1,7 +1,7 @@
 """The saved state of a replay buffer: built-in types under a version and a checksum.
 
-docs/file-formats.md describes it. It holds no arrays and no spaces, since their pickles depend on
-the versions of NumPy and Gymnasium.
+docs/reference/file-formats.md describes it. It holds no arrays and no spaces, since their pickles
+depend on the versions of NumPy and Gymnasium.
 """
 
 import zlib

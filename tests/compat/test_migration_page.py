@@ -18,7 +18,7 @@ from fastwrap.replay import ReplayBuffer
 
 from support import TESTS, side_by_side
 
-PAGE = (TESTS.parent / "docs" / "migration.md").read_text()
+PAGE = (TESTS.parent / "docs/get-started/migrate.md").read_text()
 
 CLEANRL_SCRIPT = """
     import ale_py

@@ -10,7 +10,7 @@ from stable_baselines3.common.save_util import load_from_zip_file
 
 from support import TESTS, run_python, script_environment, write_script
 
-PAGE = (TESTS.parent / "docs" / "migration.md").read_text()
+PAGE = (TESTS.parent / "docs/get-started/migrate.md").read_text()
 
 PROBE = """
     from stable_baselines3.common.callbacks import BaseCallback

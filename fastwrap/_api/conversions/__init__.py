@@ -1,1 +1,1 @@
-"""Between the two batch APIs. docs/gymnasium.md says where a conversion is not exact."""
+"""Between the two batch APIs. docs/how-to/gymnasium.md says where a conversion is not exact."""

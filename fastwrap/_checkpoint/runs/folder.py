@@ -1,4 +1,4 @@
-"""A run's checkpoint file. docs/file-formats.md describes it."""
+"""A run's checkpoint file. docs/reference/file-formats.md describes it."""
 
 import io
 import json

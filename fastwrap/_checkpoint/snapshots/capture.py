@@ -1,4 +1,4 @@
-"""From objects to plain data. docs/file-formats.md lists the nodes.
+"""From objects to plain data. docs/reference/file-formats.md lists the nodes.
 
 Numbers, text and None stand for themselves, and anything else is a list that starts with its
 kind. An object that is reached twice has one node, so sharing and cycles are kept.

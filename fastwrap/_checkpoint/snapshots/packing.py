@@ -1,4 +1,4 @@
-"""A snapshot's bytes. docs/file-formats.md describes them."""
+"""A snapshot's bytes. docs/reference/file-formats.md describes them."""
 
 import io
 import pickle

@@ -1,1 +1,1 @@
-"""Saved VecNormalize statistics. docs/file-formats.md describes the formats."""
+"""Saved VecNormalize statistics. docs/reference/file-formats.md describes the formats."""

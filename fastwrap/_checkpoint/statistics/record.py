@@ -1,6 +1,6 @@
 """The one record of statistics and their settings: writing it as plain data, and reading that.
 
-docs/file-formats.md lists its keys.
+docs/reference/file-formats.md lists its keys.
 """
 
 import math

@@ -106,7 +106,9 @@ def test_training_resumes_exactly_after_a_rank_is_killed():
 
 
 def test_the_script_in_the_docs_runs():
-    (source,) = re.findall(r"```py\n(.*?)```", (TESTS.parent / "docs/cluster.md").read_text(), re.S)
+    (source,) = re.findall(
+        r"```py\n(.*?)```", (TESTS.parent / "docs/how-to/cluster.md").read_text(), re.S
+    )
     status, output = jobs.run(Path(write_script(source)).absolute())
     assert (status, "(rank 1)" in output) == (0, True), output
     assert (len(list(Path("rank0/runs/far").iterdir())), os.listdir("rank1")) == (64, [])
