@@ -14,7 +14,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import fastwrap
-from fastwrap._cli.timing import caller_seconds, rate, stepping
+from fastwrap._cli.timing import main_process_seconds, rate, stepping
 from fastwrap.distributed import Cluster
 
 from harness import per_second, publish, times
@@ -60,7 +60,7 @@ def costs(step, count):
     for _ in range(WARM_STEPS):
         step()
     size = (loopback_bytes() - before) / WARM_STEPS / count
-    return size, 1e6 * statistics.median(caller_seconds(step) for _ in range(5)) / count
+    return size, 1e6 * statistics.median(main_process_seconds(step) for _ in range(5)) / count
 
 
 def idle_share(pid):

@@ -24,7 +24,7 @@ from fastwrap import vector
 
 from support import is_gone, script_environment, wait_for
 
-# Four observations make a batch that is lent without a copy, and stacked in the workers.
+# Four observations make a batch that is leased without a copy, and stacked in the workers.
 LENGTH, RAMP = 23, np.arange(1024)
 
 
@@ -221,7 +221,7 @@ class Tormentor:
         self.family.update(found)
         return found
 
-    def strike(self):
+    def wake(self):
         (attack,) = self.rng.choices(
             [self.interrupt, self.signal, self.suspend, self.kill], [9, 3, 1, 1]
         )

@@ -1,4 +1,4 @@
-"""An env whose frames are large enough to be lent, and cheap enough for thousands of steps."""
+"""An env whose frames are large enough to be leased, and cheap enough for thousands of steps."""
 
 import numpy as np
 

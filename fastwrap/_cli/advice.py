@@ -9,7 +9,7 @@ import fastwrap
 from fastwrap._cli.timing import (
     LEARNER_SECONDS,
     after_learner,
-    caller_seconds,
+    main_process_seconds,
     ratio,
     settled_rate,
     stepping,
@@ -70,7 +70,7 @@ def measure_caller(
     """
     with fastwrap.make(env_id, num_envs, seed=0, n_workers=n_workers) as venv:
         step = stepping(without_spinning(venv))
-        seconds = statistics.mean(caller_seconds(step) for _ in range(rounds)) / num_envs
+        seconds = statistics.mean(main_process_seconds(step) for _ in range(rounds)) / num_envs
     if not seconds:
         return None
     return {"microseconds": round(1e6 * seconds, 2), "most_steps_per_second": round(1 / seconds)}

@@ -79,7 +79,7 @@ def settled_rate(work: Callable[[], Any], counter: Callable[[], float] | None = 
     return result
 
 
-def caller_seconds(work: Callable[[], Any], seconds: float = ROUND_SECONDS) -> float:
+def main_process_seconds(work: Callable[[], Any], seconds: float = ROUND_SECONDS) -> float:
     """The mean CPU time that a call costs this thread, over one round. Sleep costs nothing."""
     for _ in range(3):
         work()
@@ -94,7 +94,7 @@ def caller_seconds(work: Callable[[], Any], seconds: float = ROUND_SECONDS) -> f
 
 def without_spinning(env: Any) -> Any:
     """Have a batch of ours sleep as soon as it waits, as a spin would count as work."""
-    env.unwrapped._engine.shards.bell.spin = 0
+    env.unwrapped._engine.shards.counter.spin = 0
     return env
 
 

@@ -19,7 +19,7 @@ _NUMBERS = {int, float, bool}
 class ActionSplitter:
     """Turns a batch into a private sequence with one action per env.
 
-    As in the peers, an env gets ``actions[i]``, in the caller's type and dtype: a cast would change
+    As in the peers, an env gets ``actions[i]``, in the type and dtype given: a cast would change
     what the env computes. But tensors become arrays, so that workers need no torch, unless the
     convention is one that has no workers.
     """

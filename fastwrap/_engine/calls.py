@@ -11,7 +11,7 @@ from fastwrap._utils.types import Env
 
 
 class MissingAttributeError(AttributeError):
-    """No layer of an env has the name asked for. That is the caller's mistake, not the env's."""
+    """No layer of an env has the name asked for. That is the script's mistake, not the env's."""
 
 
 def _get(env: Env, name: str) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.error import ResetNeeded
 
 from fastwrap import _core
-from fastwrap._engine import settings, sharing, shelves
+from fastwrap._engine import buffer_pools, settings, sharing
 from fastwrap._engine.actions import ActionSplitter
 from fastwrap._engine.buffers import Buffers
 from fastwrap._engine.layout import Layout
@@ -36,17 +36,17 @@ NEW, IDLE, RESETTING, STEPPING, INTERRUPTED = _core.State
 
 
 class BusyError(Exception):
-    """These envs were asked to move before their last result was taken. Shells translate this."""
+    """These envs were asked to move before their last result was taken. Adapters translate this."""
 
 
 class PendingCall:
     """Requests that were sent together, and that leave the envs' states as they are."""
 
     def __init__(self) -> None:
-        #: By ticket, where the results of that request belong among all the results.
+        #: By request id, where the results of that request belong among all the results.
         self.places: dict[int, list[int]] = {}
         self.replies: dict[int, Reply] = {}
-        #: From the result of each env to what the schedule's caller is to get.
+        #: From the result of each env to what the schedule returns.
         self.arrange: Callable[[list[Any]], list[Any]] = list
 
     def missing(self) -> int:
@@ -61,9 +61,9 @@ class PendingCall:
         for error in self.errors():
             raise error
         by_place: dict[int, Any] = {}
-        for ticket, reply in self.replies.items():
+        for request_id, reply in self.replies.items():
             assert type(reply) is Answered
-            by_place.update(zip(self.places[ticket], reply.results, strict=True))
+            by_place.update(zip(self.places[request_id], reply.results, strict=True))
         return self.arrange([by_place[place] for place in range(len(by_place))])
 
 
@@ -84,7 +84,7 @@ class Engine(_core.Dispatcher):
             )
         super().__init__(len(env_fns), Stepped)
         self.num_envs, self.closed, self.convention = len(env_fns), False, convention
-        self._calls: dict[int, PendingCall] = {}  # By ticket.
+        self._calls: dict[int, PendingCall] = {}  # By request id.
         self._broken: WorkerError | None = None
         self.shards = Shards(layout.by_rank(self.num_envs), layout)
         with closed_on_error(self):
@@ -93,7 +93,7 @@ class Engine(_core.Dispatcher):
 
     def _set_up(self, layout: Layout) -> None:
         shards, convention = self.shards, self.convention
-        self.connect(shards.shares, shards.bell, shards.gong)
+        self.connect(shards.shares, shards.counter, shards.broadcast)
         routes = self.route(self.all)
         self.descriptions: list[Description] = self._require(
             (shard, ids, Build()) for shard, ids, _ in routes
@@ -113,11 +113,11 @@ class Engine(_core.Dispatcher):
             has_backup=layout.restart > 0,
         )
         self.buffers, self.tree = buffers, buffers.tree
-        self._tell_shards(Attach(buffers, convention, shards.lendable_file))
+        self._tell_shards(Attach(buffers, convention, shards.leasable_file))
         for leaf, column in enumerate(buffers.observations):
             # With overlap, which envs make up a batch is not known when they are sent.
-            if shelves.is_worth_lending(column) and not layout.overlaps:
-                self._add_shelf(leaf, column)
+            if buffer_pools.is_worth_leasing(column) and not layout.overlaps:
+                self._add_pool(leaf, column)
         if shards.may_miss_settings:
             call = self.send_call("settings", [shards.farthest_env], [()])
             settings.warn_of_differences(self.results_of(call)[0])
@@ -126,29 +126,32 @@ class Engine(_core.Dispatcher):
             self.mark(self.all, NEW)
 
     def stack_in_workers(self, ring: _core.FrameRing, frames: Array) -> None:
-        """Have the envs propose stacks to ``ring``, if ``frames`` is a batch that was just lent.
+        """Have the envs propose stacks to ``ring``, if ``frames`` is a batch that was just leased.
 
-        The first ring to ask for a leaf keeps it. Any other goes on stacking in the caller.
+        The first ring to ask for a leaf keeps it. Any other goes on stacking in the main process.
         """
         leaf = self.slots.leaf_of(frames) if type(frames) is np.ndarray else None
         if leaf is None or leaf in self.slots.rings or ring in self.slots.rings.values():
             return
         if ring.fits(self.buffers.observations[leaf]):
-            self._add_shelf(leaf, ring.like_stacks(), ring)
+            self._add_pool(leaf, ring.like_stacks(), ring)
 
-    def _add_shelf(self, leaf: int, like: Array, ring: _core.FrameRing | None = None) -> None:
-        if (file := self.shards.lendable_file) is None:
+    def _add_pool(self, leaf: int, like: Array, ring: _core.FrameRing | None = None) -> None:
+        if (file := self.shards.leasable_file) is None:
             return
         try:
-            request = shelves.reserve(file, leaf, like, ring)
-        except OSError:  # The caller can do without, by copying.
+            request = buffer_pools.reserve(file, leaf, like, ring)
+        except OSError:  # The batches are then copied.
             return
         self._tell_shards(request)
         if ring is None:
-            self.slots.frames[leaf] = shelves.shelf(file, request, like)
+            self.slots.frames[leaf] = buffer_pools.open_pool(file, request, like)
             return
-        ring.move_to(shelves.ring_memory(file, request, ring))
-        self.slots.stacks[leaf], self.slots.rings[leaf] = shelves.shelf(file, request, like), ring
+        ring.move_to(buffer_pools.ring_memory(file, request, ring))
+        self.slots.stacks[leaf], self.slots.rings[leaf] = (
+            buffer_pools.open_pool(file, request, like),
+            ring,
+        )
 
     def describe(self) -> list[str]:
         """The layout, and the first env with its wrappers."""
@@ -208,14 +211,14 @@ class Engine(_core.Dispatcher):
         self.send(Step, STEPPING, envs, (actions,), most)
 
     def interrupt(self, error: BaseException) -> None:
-        """Give up the outstanding results, as ``error`` is on its way to the caller.
+        """Give up the outstanding results, as ``error`` is being raised.
 
         If the envs were closed meanwhile, by a signal handler or a thread, say that in its place.
         """
         busy = [env for env in self.all if self.states[env] in (RESETTING, STEPPING)]
         self.mark(busy, INTERRUPTED)
         self.drop(busy)
-        # As in the peers, a caller may catch the exception of an env in this process and step on.
+        # As in the peers, a script may catch the exception of an env in this process and step on.
         if self.convention.raw_errors and isinstance(error, Exception):
             self.mark(busy, IDLE)
         if self.closed and isinstance(error, Exception) and not isinstance(error, ClosedError):
@@ -264,7 +267,7 @@ class Engine(_core.Dispatcher):
                 self.shards.close()
             finally:
                 for ring in rings.values():
-                    shelves.make_private(ring)
+                    buffer_pools.make_private(ring)
 
     def _tell_shards(self, request: Request) -> None:
         self._require((shard, [], request) for shard, _, _ in self.route(self.all))
@@ -272,8 +275,8 @@ class Engine(_core.Dispatcher):
     def _send_all(self, requests: Iterable[tuple[Shard, list[int], Request]]) -> PendingCall:
         call = PendingCall()
         for shard, places, request in requests:
-            ticket = self.submit(shard, request)
-            call.places[ticket], self._calls[ticket] = places, call
+            request_id = self.submit(shard, request)
+            call.places[request_id], self._calls[request_id] = places, call
         return call
 
     def _require(self, requests: Iterable[tuple[Shard, list[int], Request]]) -> list[Any]:
@@ -282,14 +285,14 @@ class Engine(_core.Dispatcher):
         self.wait(lambda: 0 if call.errors() else call.missing())
         return call.results()
 
-    def _receive(self, ticket: int, reply: Reply, is_of_a_move: bool) -> None:
+    def _receive(self, request_id: int, reply: Reply, is_of_a_move: bool) -> None:
         """Any reply but the result of a step or a reset that is still wanted."""
         if type(reply) is Failed and (reply.is_lost or is_of_a_move):
             if isinstance(reply.error, WorkerError) and not self.convention.raw_errors:
                 self._broken, self.is_usable = reply.error, False
             raise reply.error
-        if (call := self._calls.pop(ticket, None)) is not None:
-            call.replies[ticket] = reply
+        if (call := self._calls.pop(request_id, None)) is not None:
+            call.replies[request_id] = reply
 
 
 def _check_alike(descriptions: list[Description]) -> None:

@@ -1,4 +1,4 @@
-"""From an env's exception to the one that the caller gets."""
+"""From an env's exception to the one that the script gets."""
 
 import traceback
 
@@ -30,5 +30,5 @@ def as_error(raised: Raised, cause: BaseException | None) -> Exception:
 
 
 def wrap(error: BaseException, env_index: int) -> Exception:
-    """What the caller would get, had the env raised ``error`` in a worker."""
+    """What the script would get, had the env raised ``error`` in a worker."""
     return as_error(describe(error, env_index), error)

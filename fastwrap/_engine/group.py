@@ -25,31 +25,33 @@ class Group:
     slow reset holds up no more envs than it would without the group.
     """
 
-    def __init__(self, shares: Sequence[tuple[Shard, range]], gong: _core.Gong | None) -> None:
-        self._members, self._gong = [shard for shard, _ in shares], gong
+    def __init__(
+        self, shares: Sequence[tuple[Shard, range]], broadcast: _core.BroadcastFutex | None
+    ) -> None:
+        self._members, self._broadcast = [shard for shard, _ in shares], broadcast
         self._owners = {env: member for member, (_, ids) in enumerate(shares) for env in ids}
         self._all = sorted(self._owners)
         self._route_of_all = self._route(self._all)
         self._open: dict[int, _Open] = {}
         self._lost: Failed | None = None
 
-    def submit(self, ticket: int, request: Request) -> None:
+    def submit(self, request_id: int, request: Request) -> None:
         envs = getattr(request, "envs", self._all)
         route = self._route_of_all if envs == self._all else self._route(envs)
         for member, (ids, places) in route.items():
-            self._members[member].submit(ticket, _part_of(request, ids, places))
-        self._open[ticket] = _Open(route, type(request) is Call, {})
-        if self._gong is not None:
-            self._gong.strike()
+            self._members[member].submit(request_id, _part_of(request, ids, places))
+        self._open[request_id] = _Open(route, type(request) is Call, {})
+        if self._broadcast is not None:
+            self._broadcast.wake()
 
     def poll(self) -> tuple[int, Reply] | None:
         self._gather()
         behind: set[int] = set()
-        for ticket, request in self._open.items():
+        for request_id, request in self._open.items():
             reply = self._lost or _joined(request)
             if reply is not None and behind.isdisjoint(request.route):
-                del self._open[ticket]
-                return ticket, reply
+                del self._open[request_id]
+                return request_id, reply
             behind.update(request.route)
         return None
 
@@ -72,11 +74,11 @@ class Group:
     def _gather(self) -> None:
         for member, shard in enumerate(self._members):
             while self._lost is None and (answer := shard.poll()) is not None:
-                ticket, reply = answer
+                request_id, reply = answer
                 if type(reply) is Failed and reply.is_lost:
                     self._lost = reply
-                elif ticket in self._open:
-                    self._open[ticket].replies[member] = reply
+                elif request_id in self._open:
+                    self._open[request_id].replies[member] = reply
 
 
 def _part_of(request: Request, ids: list[int], places: list[int]) -> Request:

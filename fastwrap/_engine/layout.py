@@ -62,7 +62,7 @@ class Layout:
                 "process has imported; use the start method 'fresh' or 'spawn'"
             )
         self._settle_cluster()
-        if self.bars_the_caller and (self.caller_steps or self.n_workers == 0):
+        if self.forbids_local_envs and (self.caller_steps or self.n_workers == 0):
             raise ValueError(
                 "worker_env, timeout and restart need every env in a worker, so they rule out "
                 "n_workers=0 and caller_steps"
@@ -93,14 +93,14 @@ class Layout:
         return bool(self.spares) or self.batch_size is not None
 
     @property
-    def bars_the_caller(self) -> bool:
+    def forbids_local_envs(self) -> bool:
         """Whether no env may be made in the calling process."""
         return any((self.timeout, self.restart, self.worker_env is not None, self.is_all_remote))
 
     @property
     def needs_workers(self) -> bool:
         """Whether every env of a batch goes into a worker, unless ``n_workers`` says otherwise."""
-        return self.bars_the_caller or self.batch_size is not None
+        return self.forbids_local_envs or self.batch_size is not None
 
     def variables_of(self, index: int) -> dict[str, str]:
         """The environment variables that are set for this worker."""
@@ -132,7 +132,7 @@ class Layout:
         return self.cluster._deal(num_envs, interleaved=self.batch_size is not None)
 
     def shares_of(self, ids: range) -> tuple[list[range], range | None]:
-        """Of one machine's env ids: those of each worker, and those of the caller if it has any.
+        """Split one machine's env ids: those of each worker, and any of the main process's.
 
         Partial batches deal the ids out in turn, so that any run of them keeps every process busy.
         """
@@ -149,7 +149,7 @@ class Layout:
             raise ValueError(
                 f"{count} workers are over the limit of {_MOST_WORKERS}; pass a lower n_workers"
             )
-        # Early shares take the remainder. The caller's is last, as it has other work too.
+        # Early shares take the remainder. The main process's is last, as it has other work too.
         size, extra = divmod(len(ids), count)
         edges = [index * size + min(index, extra) for index in range(count + 1)]
         shares = [ids[start:stop] for start, stop in itertools.pairwise(edges)]

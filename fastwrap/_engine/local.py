@@ -21,27 +21,27 @@ class LocalShard:
         self.runner = Runner(ids, env_fns, np.zeros(1, np.int32))
         self._raw_errors, self._is_closed = raw_errors, False
         self._queue: deque[tuple[int, Request]] = deque()
-        # The ticket of each env's latest reset, and the latest of those.
+        # The request id of each env's latest reset, and the latest of those.
         self._resets: dict[int, int] = {}
         self._latest_reset = 0
 
-    def submit(self, ticket: int, request: Request) -> None:
-        self._queue.append((ticket, request))
+    def submit(self, request_id: int, request: Request) -> None:
+        self._queue.append((request_id, request))
         if type(request) is Reset:
-            self._latest_reset = ticket
-            self._resets.update(dict.fromkeys(request.envs, ticket))
+            self._latest_reset = request_id
+            self._resets.update(dict.fromkeys(request.envs, request_id))
 
     def poll(self) -> tuple[int, Reply] | None:
         if not self._queue:
             return None
-        ticket, request = self._queue.popleft()
-        while ticket < self._latest_reset and self._is_overtaken(ticket, request):
-            ticket, request = self._queue.popleft()  # The reset, at least, is still to come.
+        request_id, request = self._queue.popleft()
+        while request_id < self._latest_reset and self._is_overtaken(request_id, request):
+            request_id, request = self._queue.popleft()  # The reset, at least, is still to come.
         try:
-            return ticket, self.runner.run(request)
+            return request_id, self.runner.run(request)
         except Exception as error:
             blamed = int(self.runner.current[0])
-            return ticket, Failed(error if self._raw_errors else failure.wrap(error, blamed))
+            return request_id, Failed(error if self._raw_errors else failure.wrap(error, blamed))
 
     def close(self, *, force: bool = False) -> bool:
         if not self._is_closed:
@@ -49,7 +49,7 @@ class LocalShard:
             self.runner.close()
         return True
 
-    def _is_overtaken(self, ticket: int, request: Request) -> bool:
+    def _is_overtaken(self, request_id: int, request: Request) -> bool:
         """A step that a reset has overtaken need never be taken."""
         envs = request.envs if type(request) is Step else []
-        return any(self._resets.get(env, 0) > ticket for env in envs)
+        return any(self._resets.get(env, 0) > request_id for env in envs)

@@ -29,7 +29,7 @@ class Machines(ABC):
         shares: Mapping[int, range],
         env_fns: Mapping[int, EnvFactory],
         layout: "Layout",
-        bell: _core.Bell,
+        counter: _core.CompletionCounter,
         policy: "RestartPolicy",
     ) -> "list[Remote]":
         """A shard on each rank that ``shares`` gives ids to."""

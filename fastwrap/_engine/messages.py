@@ -36,7 +36,7 @@ class Convention(NamedTuple):
 
 
 class Description(NamedTuple):
-    """What the caller needs to know of an env that may live elsewhere. The spaces are a row's."""
+    """What the engine needs to know of an env that may run elsewhere. The spaces are a row's."""
 
     observation_space: Space
     action_space: Space
@@ -141,7 +141,7 @@ class Answered(NamedTuple):
 class Failed(NamedTuple):
     """The reply to a request that could not be carried out."""
 
-    #: The exception for the caller.
+    #: The exception to raise.
     error: Exception
     #: Whether the shard is gone or stuck. It then gives this reply to every request.
     is_lost: bool = False
@@ -151,7 +151,7 @@ class Failed(NamedTuple):
 
 
 class Unpack(NamedTuple):
-    """``Build``, with the factories unless they were inherited, and the caller's registered ids."""
+    """``Build``, with the factories and the env registry, unless they were inherited."""
 
     is_replacement: bool
     factories: bytes | None
@@ -175,7 +175,7 @@ class MapBuffers(NamedTuple):
         return cls(buffers.tree.space, *counts, offset, has_backup, convention)
 
     def buffers(self, allocate: Callable[[int], Array] | None) -> Buffers:
-        """Buffers with the form of the caller's."""
+        """Buffers with the form of the main process's."""
         space, num_envs, num_agents, _, has_backup, _ = self
         return Buffers(space, num_envs, allocate, num_agents=num_agents, has_backup=has_backup)
 

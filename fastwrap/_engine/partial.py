@@ -67,7 +67,7 @@ class PartialBatches(Schedule):
                 self._groups_sent += self._parts(engine.all)
 
     def choose(self, env_ids: Any) -> list[int]:
-        """The ids that a caller has given, checked. None means those of the latest batch."""
+        """The ids that the script has given, checked. None means those of the latest batch."""
         if env_ids is None:
             if not self.latest:
                 self.engine.check_idle([])

@@ -42,11 +42,11 @@ class _Setting(NamedTuple):
     data: bytes
 
 
-class RestartingShard(_core.Relay):
+class RestartingShard(_core.Forwarder):
     """Passes everything on to the shard that ``start()`` gives, and starts another if it fails.
 
     The replacement is brought to where the old one stood, and is given its open requests. All of
-    that is kept as bytes, since the caller may change a value once it has given it.
+    that is kept as bytes, since the script may change a value once it has given it.
 
     ``submit`` and ``poll`` are in the compiled base, which sees a step that succeeds through.
     """
@@ -62,18 +62,18 @@ class RestartingShard(_core.Relay):
         self._is_failing = False
         # The reply to a call that a shard was lost in, until the replacement is there.
         self._fatal_call: tuple[int, Reply] | None = None
-        # The engine's tickets are positive. These are for the requests that set up a replacement.
-        self._own_tickets = itertools.count(-1, -1)
+        # The engine's ids are positive. These are for the requests that set up a replacement.
+        self._own_request_ids = itertools.count(-1, -1)
         self._attach: Attach | None = None
-        self._shelves: list[Publish] = []
+        self._pools: list[Publish] = []
         self._settings: dict[tuple[Any, ...], _Setting] = {}
         self._seeds: dict[int, int] = {}
 
-    def _submit(self, ticket: int, request: Request) -> None:
+    def _submit(self, request_id: int, request: Request) -> None:
         data = self._shard.encode(request)
         settings = self._settings_in(request) if type(request) is Call else ()
-        self._shard.submit(ticket, request, data)
-        self._open[ticket] = request, data, settings
+        self._shard.submit(request_id, request, data)
+        self._open[request_id] = request, data, settings
 
     def _poll(self, in_hand: tuple[int, Reply] | None) -> tuple[int, Reply] | None:
         while not self._is_failing or self._replace():
@@ -84,13 +84,13 @@ class RestartingShard(_core.Relay):
             answer, in_hand = in_hand or self._shard.poll(), None
             if answer is None:
                 break
-            ticket, reply = answer
-            request, _, settings = self._open.get(ticket, (None, b"", ()))
+            request_id, reply = answer
+            request, _, settings = self._open.get(request_id, (None, b"", ()))
             if type(reply) is Failed and (reply.is_lost or type(request) is not Call):
-                if not self._give_up_on(ticket, request, reply.error):
-                    return ticket, Failed(reply.error, is_lost=True)
+                if not self._give_up_on(request_id, request, reply.error):
+                    return request_id, Failed(reply.error, is_lost=True)
             elif request is not None:
-                self._forget_up_to(ticket)
+                self._forget_up_to(request_id)
                 if type(request) is Call:
                     self._remember_settings(settings, reply)
                 else:
@@ -101,7 +101,7 @@ class RestartingShard(_core.Relay):
     def close(self, *, force: bool = False) -> bool:
         return self._shard.close(force=force)
 
-    def _give_up_on(self, ticket: int, request: Request | None, error: Exception) -> bool:
+    def _give_up_on(self, request_id: int, request: Request | None, error: Exception) -> bool:
         """Decide to replace the shard, if it ever worked and a restart is left."""
         policy = self._policy
         if self._attach is None or policy.used >= policy.allowed:
@@ -109,8 +109,8 @@ class RestartingShard(_core.Relay):
         self._is_sound = False
         if type(request) is Call and self._shard.has_begun():
             # The call may be the cause, and would then end each replacement in turn.
-            self._forget_up_to(ticket)
-            self._fatal_call = ticket, Failed(error)
+            self._forget_up_to(request_id)
+            self._fatal_call = request_id, Failed(error)
         policy.used += 1
         self._is_failing = True
         message = f"replacing a worker (restart {policy.used} of {policy.allowed}): {error}"
@@ -129,23 +129,23 @@ class RestartingShard(_core.Relay):
         assert self._attach.buffers.backup is not None
         self._attach.buffers.backup.restore(self._ids, self._open)
         self._shard = self._start()
-        submit, own = self._shard.submit, self._own_tickets
+        submit, own = self._shard.submit, self._own_request_ids
         submit(next(own), Build(is_replacement=True))
         submit(next(own), self._attach)
-        for shelf in self._shelves:
-            submit(next(own), shelf)
+        for pool in self._pools:
+            submit(next(own), pool)
         for setting in self._settings.values():
             submit(next(own), setting.call, setting.data)
         submit(next(own), Resume([self._next_seed(env) for env in self._ids]))
-        for ticket, (request, data, _) in self._open.items():
-            submit(ticket, request, data)
+        for request_id, (request, data, _) in self._open.items():
+            submit(request_id, request, data)
         self._is_failing = False
         return True
 
-    def _forget_up_to(self, ticket: int) -> None:
-        while (oldest := next(iter(self._open))) != ticket:  # Ctrl-C took these replies.
+    def _forget_up_to(self, request_id: int) -> None:
+        while (oldest := next(iter(self._open))) != request_id:  # Ctrl-C took these replies.
             del self._open[oldest]
-        del self._open[ticket]
+        del self._open[request_id]
 
     def _remember(self, request: Request) -> None:
         """Keep what a replacement would need of a request that has succeeded."""
@@ -155,7 +155,7 @@ class RestartingShard(_core.Relay):
         elif isinstance(request, Attach):
             self._attach = request
         elif isinstance(request, Publish):
-            self._shelves.append(request)
+            self._pools.append(request)
 
     def _settings_in(self, call: Call) -> list[_Setting]:
         if call.command not in SETTERS:

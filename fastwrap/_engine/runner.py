@@ -11,7 +11,7 @@ import gymnasium as gym
 
 from fastwrap import _core
 from fastwrap._checkpoint.snapshots import packing
-from fastwrap._engine import shelves
+from fastwrap._engine import buffer_pools
 from fastwrap._engine.calls import CALLS, CHECK, SAVE, SET_OPTIONS, SETTERS, SNAPSHOT_COMMANDS
 from fastwrap._engine.messages import (
     Answered,
@@ -72,8 +72,8 @@ class Runner:
             case Publish(leaf):
                 buffers, _, file = self._attach
                 assert file is not None
-                outlet = shelves.outlet(file, request, buffers.observations[leaf])
-                self._stepper.outlets.append(outlet)
+                writer = buffer_pools.open_writer(file, request, buffers.observations[leaf])
+                self._stepper.writers.append(writer)
             case Resume(seeds):
                 self._stepper.resume(map(_seed_for_replacement, self.envs, seeds))
         return Answered([])

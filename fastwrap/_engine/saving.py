@@ -47,7 +47,9 @@ def _load(schedule: "Schedule", state: dict[str, Any]) -> None:
     _ask(engine, RESTORE, list(zip(state["envs"], state["results"], strict=True)))
     # As a setting, which the replacement of a lost worker is given again.
     _ask(engine, SET_OPTIONS, [(options,) for options in state["options"]])
-    for env, rows in enumerate(state["results"]):  # An env's own buffers need not be the caller's.
+    for env, rows in enumerate(
+        state["results"]
+    ):  # An env's own buffers need not be the main process's.
         engine.buffers.set_rows(env, rows)
     schedule.rows[:] = state["in_rows"]  # In place, as the engine is quicker with its own list.
     engine.arrived.update(state["arrived"])

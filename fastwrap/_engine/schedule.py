@@ -1,4 +1,4 @@
-"""Schedules decide which envs move when. Shells see rows, and the engine sees env ids."""
+"""Schedules decide which envs move when. Adapters see rows, and the engine sees env ids."""
 
 from copy import deepcopy
 from typing import Any

@@ -1,7 +1,7 @@
 """Noticing that a worker lacks a setting which the script made in a module.
 
 A worker imports modules anew. After ``lunar_lander.MAIN_ENGINE_POWER = 0``, its envs would follow
-other rules than the caller's, in the same batch.
+other rules than the main process's, in the same batch.
 """
 
 import dataclasses

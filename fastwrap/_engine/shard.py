@@ -16,23 +16,23 @@ class Shard(Protocol):
     later ones must work. docs/internals/architecture.md describes the whole contract.
     """
 
-    def submit(self, ticket: int, request: Request) -> None:
+    def submit(self, request_id: int, request: Request) -> None:
         """Queue a request. Raises TypeError, having queued nothing, if it cannot be sent."""
 
     def poll(self) -> tuple[int, Reply] | None:
-        """The next reply with the ticket of its request, or None if there is none yet."""
+        """The next reply with the id of its request, or None if there is none yet."""
 
     def close(self, *, force: bool = False) -> bool:
         """Go on closing the envs, and say whether that is done. With ``force``, end at once."""
 
 
 class ReplaceableShard(Shard, Protocol):
-    """A shard whose requests can be put aside, and be given later to another for the same envs."""
+    """A shard whose requests can be kept, and be given later to another for the same envs."""
 
     def encode(self, request: Request) -> bytes:
         """The request as it is now, whatever becomes of its values. Raises TypeError."""
 
-    def submit(self, ticket: int, request: Request, data: bytes | None = None) -> None:
+    def submit(self, request_id: int, request: Request, data: bytes | None = None) -> None:
         """As for any shard. If there is ``data`` from ``encode``, that is what the envs get."""
 
     def has_begun(self) -> bool:

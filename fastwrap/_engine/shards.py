@@ -36,7 +36,7 @@ class Shards:
         #: Each shard and its env ids. The local one is last, as it works when it is polled.
         self.shares: list[tuple[Shard, range]] = []
         #: What the engine sleeps on. None if every shard does its work when it is polled.
-        self.bell: _core.Bell | None = None
+        self.counter: _core.CompletionCounter | None = None
         self._pool: Pool | None = None
         self._remotes: list[Remote] = []
         self._finalizers: list[Callable[[], object]] = []
@@ -63,15 +63,15 @@ class Shards:
         return [*self._worker_shares, *remote, *filter(None, [self._local_share])]
 
     @property
-    def gong(self) -> _core.Gong | None:
+    def broadcast(self) -> _core.BroadcastFutex | None:
         """What wakes the workers that have been sent a step, if they are not woken one by one."""
-        return self._pool.gong if self._pool else None
+        return self._pool.broadcast if self._pool else None
 
     @property
-    def lendable_file(self) -> SharedFile | None:
+    def leasable_file(self) -> SharedFile | None:
         """Memory that every shard can write to, and that can be handed out without a copy."""
         pool = None if self._remotes else self._pool
-        return pool.file if pool and pool.file.can_lend else None
+        return pool.file if pool and pool.file.can_lease else None
 
     @property
     def allocate(self) -> Callable[[int], Array] | None:
@@ -117,7 +117,7 @@ class Shards:
 
     def close(self) -> None:
         # Let go of these first: a closed env must not keep the shared memory mapped.
-        shares, self.shares, self._pool, self.bell = self.shares, [], None, None
+        shares, self.shares, self._pool, self.counter = self.shares, [], None, None
         try:
             close_all(shard for shard, _ in shares)
         finally:
@@ -132,7 +132,7 @@ class Shards:
     def _start_workers(self, env_fns: Mapping[int, EnvFactory], specs: bytes | None) -> None:
         shares = [Share(index, ids, env_fns) for index, ids in enumerate(self._worker_shares)]
         pool = self._pool = Pool(self._layout, shares, specs)
-        self.bell = pool.bell
+        self.counter = pool.counter
         self._at_the_end(pool.close)
         for share, ids in zip(shares, self._worker_shares, strict=True):
             start, policy = partial(pool.start, share), self.policy
@@ -143,8 +143,8 @@ class Shards:
         """They come first, as their requests have the farthest to go."""
         layout, shares = self._layout, self._remote_shares
         assert layout.cluster
-        self.bell = self.bell or _core.Bell(_private_bytes(_core.BELL_BYTES))
-        self._remotes = layout.cluster._start(shares, env_fns, layout, self.bell, self.policy)
+        self.counter = self.counter or _core.CompletionCounter(_private_bytes(_core.COUNTER_BYTES))
+        self._remotes = layout.cluster._start(shares, env_fns, layout, self.counter, self.policy)
         self._at_the_end(partial(close_all, self._remotes))
         self.shares[:0] = zip(self._remotes, shares.values(), strict=True)
 

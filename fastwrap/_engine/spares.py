@@ -8,35 +8,10 @@ from typing import Any
 from gymnasium.error import ResetNeeded
 
 from fastwrap._core import Batch, State
-from fastwrap._engine.agent_rows import AgentRows
 from fastwrap._engine.engine import RESETTING, STEPPING, Engine, PendingCall
-from fastwrap._engine.layout import Layout
-from fastwrap._engine.messages import Convention
 from fastwrap._engine.schedule import LockStep
-from fastwrap._utils.checks import whole_number
 from fastwrap._utils.saving import Saving
-from fastwrap._utils.types import EnvFactory, Info
-
-
-def lock_step(
-    env_fns: Iterable[EnvFactory], layout: Layout, convention: Convention, spares: int
-) -> LockStep:
-    """Start the envs, of which the last ``spares`` are kept in reserve."""
-    env_fns = list(env_fns)
-    if not whole_number("spares", spares, 0):
-        engine = Engine(env_fns, layout, convention)
-        return AgentRows(engine) if engine.num_agents else LockStep(engine)
-    if spares >= len(env_fns):
-        raise ValueError(f"spares={spares} leaves none of the {len(env_fns)} envs for the batch")
-    engine = Engine(env_fns, layout, convention._replace(has_spares=True))
-    if engine.shards.local_envs or len(engine.shards.by_process) < len(env_fns):
-        warnings.warn(
-            "an env that resets holds up the others in its process, so spares gain little unless "
-            "each env has its own; pass n_workers=None",
-            RuntimeWarning,
-            stacklevel=4,
-        )
-    return Spares(engine, spares)
+from fastwrap._utils.types import Info
 
 
 class Spares(LockStep):

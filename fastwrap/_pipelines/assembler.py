@@ -220,7 +220,7 @@ def _check_batched(name: str | None, layout: Layout, stages: list[Stage]) -> Non
             f"{name} steps its own envs, so spares, batch_size and ordered do not "
             "apply; EnvPool takes a batch_size of its own in env_kwargs"
         )
-    if layout.n_workers not in ("auto", 0) or layout.bars_the_caller or layout.cluster or stages:
+    if layout.n_workers not in ("auto", 0) or layout.forbids_local_envs or layout.cluster or stages:
         raise ValueError(
             f"{name} steps its own envs, so worker_env, n_workers, timeout, restart, cluster, "
             "wrappers and stages that wrap each env do not apply; set its threads in env_kwargs"

@@ -113,7 +113,7 @@ class EnvMaker:
     def _build(self, env: Env, stage: Stage) -> Any:
         if isinstance(stage, EachEnv):
             return stage.wrap(env, **stage.options)
-        with warnings.catch_warnings():  # The caller says so once, for all its envs.
+        with warnings.catch_warnings():  # The main process says so once, for all its envs.
             warnings.filterwarnings("ignore", NOT_THE_SCORE)
             return self.builders[type(stage)](env, stage, self.index)
 

@@ -1,4 +1,4 @@
-"""Checking the options of a recipe in the caller's process, before any env is made."""
+"""Checking the options of a recipe in the main process, before any env is made."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial

@@ -18,7 +18,7 @@ from fastwrap._engine.messages import Convention
 from fastwrap._engine.sharing import warn_of_shared_context
 from fastwrap._engine.system import usable_cores
 from fastwrap._pipelines import probe
-from fastwrap._pipelines.luggage import Luggage, luggage_of
+from fastwrap._pipelines.captures import Captures, captures_of
 from fastwrap._simulators.source import Needs
 from fastwrap._utils.errors import WorkerError
 from fastwrap._utils.types import EnvFactory
@@ -48,13 +48,13 @@ def plan_layout(
         return replace(asked, n_workers=None)
     found, cores = Needs(0), sum(asked.cluster.cores) if asked.cluster else usable_cores()
     if probes and num_envs > (cores if asked.needs_workers else 1):
-        luggage = luggage_of(probes)
-        probes = probes if luggage.can_travel else probes[:1]
-        if not asked.bars_the_caller or (is_trusted and asked.worker_env is None):
-            found = _try_out(probes, luggage)
-        elif luggage.can_travel:
+        captures = captures_of(probes)
+        probes = probes if captures.can_be_sent else probes[:1]
+        if not asked.forbids_local_envs or (is_trusted and asked.worker_env is None):
+            found = _try_out(probes, captures)
+        elif captures.can_be_sent:
             found = _try_out_in_a_worker(probes, asked)
-        if found.draws and not luggage.can_travel:
+        if found.draws and not captures.can_be_sent:
             warn_of_shared_context()
             return asked if asked.needs_workers else replace(asked, n_workers=0)
     if found.own_process:
@@ -68,9 +68,9 @@ def plan_layout(
     return replace(asked, n_workers=max(shares - 1, 0), caller_steps=shares > 1)
 
 
-def _try_out(probes: Sequence[EnvFactory], luggage: Luggage) -> Needs:
+def _try_out(probes: Sequence[EnvFactory], captures: Captures) -> Needs:
     try:
-        return probe.try_out(probes, luggage)
+        return probe.try_out(probes, captures)
     except Exception as error:
         raise failure.wrap(error, 0) from error
 
@@ -97,7 +97,7 @@ class _Report(gym.Env[Any, Any]):
                     min(timeout + _MAKING_SECONDS, 3600), exit=True, file=nowhere
                 )
             try:
-                self.metadata = {"needs": probe.try_out(probes, Luggage([], can_be_pickled=True))}
+                self.metadata = {"needs": probe.try_out(probes, Captures([], can_be_pickled=True))}
             finally:
                 if timeout:
                     faulthandler.cancel_dump_traceback_later()

@@ -16,8 +16,8 @@ import numpy as np
 from fastwrap._engine import opengl
 from fastwrap._engine.sharing import watching_variables
 from fastwrap._engine.system import child_pids
-from fastwrap._pipelines.luggage import Luggage
-from fastwrap._pipelines.tripwire import AboutToDraw, stopping_before_opengl
+from fastwrap._pipelines.captures import Captures
+from fastwrap._pipelines.opengl_guard import AboutToDraw, stopping_before_opengl
 from fastwrap._simulators import simulator_of
 from fastwrap._simulators.games.game import Game
 from fastwrap._simulators.source import Needs
@@ -32,16 +32,16 @@ _UNKNOWN_STEP_SECONDS = 1e-4
 _DRAWS = Needs(0, own_process=True, draws=True)
 
 
-def try_out(factories: Sequence[EnvFactory], luggage: Luggage) -> Needs:
+def try_out(factories: Sequence[EnvFactory], captures: Captures) -> Needs:
     """What the envs of these factories need. Raises what the first factory raises.
 
-    An env that turns out to have existed before is added to ``luggage``.
+    An env that turns out to have existed before is added to ``captures``.
     """
     variables, hook = dict(os.environ), sys.unraisablehook
     with _global_generators_kept(), opengl.context_set_aside():
         sys.unraisablehook = lambda _: None  # A renderer that is half made cannot free itself.
         try:
-            needs = _Survey(factories, luggage).run()
+            needs = _Survey(factories, captures).run()
         finally:
             sys.unraisablehook = hook
     if needs.own_process:  # Otherwise the envs may be made here, and count on what has been set.
@@ -70,8 +70,8 @@ class _Survey:
     factory is stopped before it changes one that another may dispute.
     """
 
-    def __init__(self, factories: Sequence[EnvFactory], luggage: Luggage) -> None:
-        self._factories, self._luggage = factories, luggage
+    def __init__(self, factories: Sequence[EnvFactory], captures: Captures) -> None:
+        self._factories, self._captures = factories, captures
         self._waiting = deque([0, *range(len(factories) - 1, 0, -1)])
         self._variables: dict[str, str] = {}
         self._spare_seconds = _SECONDS
@@ -122,15 +122,15 @@ class _Survey:
         began = time.perf_counter()
         try:
             with watching_variables(before_setting):
-                return _try_one(self._factories[index], self._luggage, is_timed=index == 0)
+                return _try_one(self._factories[index], self._captures, is_timed=index == 0)
         finally:
             self._spare_seconds -= time.perf_counter() - began if index else 0
 
 
-def _try_one(factory: EnvFactory, luggage: Luggage, *, is_timed: bool) -> Needs:
+def _try_one(factory: EnvFactory, captures: Captures, *, is_timed: bool) -> Needs:
     children, contexts = child_pids(), opengl.current_contexts()
     # A factory that is stopped closes its env, which must not happen to one of the user's.
-    with nullcontext() if luggage.envs else stopping_before_opengl():
+    with nullcontext() if captures.envs else stopping_before_opengl():
         env = factory()
     try:
         if (known := simulator_of(env.unwrapped).needs) and known.own_process:
@@ -138,16 +138,16 @@ def _try_one(factory: EnvFactory, luggage: Luggage, *, is_timed: bool) -> Needs:
         with stopping_before_opengl():
             _step_times(env, WATCHED_STEPS if is_timed else 1)
         times = _step_times(env, _TIMED_STEPS) if is_timed else []
-        if opengl.current_contexts() - contexts:  # It came later, or by a way that has no tripwire.
+        if opengl.current_contexts() - contexts:  # It came later, or by a way that is not guarded.
             return _DRAWS
         seconds = statistics.median(times or [_UNKNOWN_STEP_SECONDS])
         return Needs(seconds, starts_programs=bool(child_pids() - children))
     except AboutToDraw:
-        if luggage.can_travel and _comes_again(env, factory):
-            luggage.envs.append(env)
+        if captures.can_be_sent and _comes_again(env, factory):
+            captures.envs.append(env)
         raise
     finally:
-        if not luggage.holds(env):
+        if not captures.holds(env):
             env.close()
 
 

@@ -24,7 +24,7 @@ def _load(env: Any, state: bytes) -> None:
 
 @dataclass(frozen=True)
 class Retro(Source):
-    #: The folders of the caller's own integrations, of which a worker has not been told.
+    #: The folders of the main process's own integrations, of which a worker has not been told.
     custom_paths: tuple[str, ...] = ()
 
     name, package = "retro", "stable_retro"

@@ -25,7 +25,7 @@ class Needs(NamedTuple):
     #: About how long an agent step takes.
     step_seconds: float
     own_process: bool = False
-    #: Ctrl-C would end a program that it starts in the caller's process, but not in a worker.
+    #: Ctrl-C would end a program that it starts in the main process, but not in a worker.
     starts_programs: bool = False
     #: Whether OpenGL is the reason for ``own_process``.
     draws: bool = False

@@ -108,11 +108,11 @@ def test_workers_go_on_stacking_frames():
             start(venv)
             data, actions = fastwrap.snapshot(venv), actions_for(venv, 20)
             expected = [venv.step(action)[0].sum((1, 2)) for action in actions]
-            lends = bool(venv.unwrapped._engine.slots.rings)
+            leases = bool(venv.unwrapped._engine.slots.rings)
         for _ in range(2):  # The second time, the stack is in shared memory already.
             fastwrap.restore(twin, data)
             assert_same([twin.step(action)[0].sum((1, 2)) for action in actions], expected)
-            assert bool(twin.unwrapped._engine.slots.rings) == lends
+            assert bool(twin.unwrapped._engine.slots.rings) == leases
 
 
 Point = namedtuple("Point", "x y")

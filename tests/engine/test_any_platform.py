@@ -46,7 +46,7 @@ def test_an_envs_program_ends_with_its_worker(listener, is_killed):
         assert_ends(listener, end)
 
 
-def test_an_envs_program_ends_with_a_killed_caller(listener):
+def test_an_envs_program_ends_with_a_killed_main_process(listener):
     script = f"""
         import functools, time, fastwrap
         from envs import Launcher
@@ -61,7 +61,7 @@ def test_an_envs_program_ends_with_a_killed_caller(listener):
             job.kill()
 
 
-def test_ctrl_c_reaches_the_caller_alone():
+def test_ctrl_c_reaches_the_main_process_alone():
     script = f"""
         import os, signal, subprocess, sys, threading, time
         import fastwrap

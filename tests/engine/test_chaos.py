@@ -12,10 +12,10 @@ def torment(seed, api, **options):
         for _ in range(3):
             tormentor.kill()
             for _ in range(25):
-                tormentor.strike()
+                tormentor.wake()
             checked = tormentor.report()[0]
         while (counts := tormentor.report())[0] < checked + 200 or not all(counts):
-            tormentor.strike()
+            tormentor.wake()
 
 
 # Each start method meets both APIs and both transports, and each API both transports.

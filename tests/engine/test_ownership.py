@@ -17,7 +17,7 @@ pytestmark = pytest.mark.light
 
 FNS = [partial(Painted, length, tag) for tag, length in enumerate([5, 7, 11])]
 ACTIONS = np.zeros(len(FNS), int)
-needs_lending = pytest.mark.skipif(not _core.CAN_LEND, reason="this system always copies")
+needs_leasing = pytest.mark.skipif(not _core.CAN_LEASE, reason="this system always copies")
 
 
 def vec_env(in_workers):
@@ -62,7 +62,7 @@ def shared_kilobytes():
     return sum(int(end, 16) - int(start, 16) for start, end in spans) // 1024
 
 
-@needs_lending
+@needs_leasing
 def test_a_loop_gets_its_batches_without_a_copy(pair):
     for _ in range(20):
         given, _ = pair.step()
@@ -77,7 +77,7 @@ def test_batches_may_be_kept_for_thousands_of_steps(pair):
     assert all(np.array_equal(*each) for each in kept)
 
 
-@needs_lending
+@needs_leasing
 def test_shared_memory_is_bounded_however_many_are_kept(pair):
     kept = [pair.step() for _ in range(10)]
     before = shared_kilobytes()
@@ -120,7 +120,7 @@ def test_a_batch_outlives_its_envs(pair):
     assert np.all(given == 7)
 
 
-@needs_lending
+@needs_leasing
 @pytest.mark.parametrize("make", [vec_env, stacked_vector_env])
 @pytest.mark.parametrize("is_closed", [True, False], ids=["closed", "dropped"])
 def test_a_kept_batch_holds_nothing_shared_or_open(make, is_closed):

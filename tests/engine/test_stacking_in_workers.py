@@ -51,7 +51,7 @@ def test_make_stacks_in_workers(make):
     options = {"frame_stack": 4, "seed": 0, "start_method": "fresh"}
     with make(FNS, n_workers=2, **options) as ours, make(FNS, n_workers=0, **options) as theirs:
         assert_same(ours.reset(), theirs.reset())
-        assert is_from_workers(assert_same_steps(ours, theirs)) == _core.CAN_LEND
+        assert is_from_workers(assert_same_steps(ours, theirs)) == _core.CAN_LEASE
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_every_autoreset_mode_and_padding(mode, padding):
         for turn in range(30):
             step = ours.step(ACTIONS)
             assert_same(step, theirs.step(ACTIONS))
-            assert is_from_workers(step[0]) == _core.CAN_LEND
+            assert is_from_workers(step[0]) == _core.CAN_LEASE
             if mode == "Disabled" or turn % 7 == 0:
                 options = {"reset_mask": step[2] | [True, False, False]}
                 assert_same(ours.reset(options=options), theirs.reset(options=options))
@@ -90,7 +90,11 @@ def test_each_large_leaf_of_a_dict_is_stacked_there():
         theirs.seed(0)
         assert_same(ours.reset(), theirs.reset())
         last = assert_same_steps(ours, theirs)
-        assert [is_from_workers(last[key]) for key in "abc"] == [_core.CAN_LEND, 0, _core.CAN_LEND]
+        assert [is_from_workers(last[key]) for key in "abc"] == [
+            _core.CAN_LEASE,
+            0,
+            _core.CAN_LEASE,
+        ]
 
 
 def test_the_envs_under_a_stack_still_give_single_frames(stacks):
@@ -165,7 +169,7 @@ def test_a_lost_worker_leaves_the_history_whole():
         assert_same(finals, np.concatenate([last[..., 3:], last[..., 6:]], -1))
         again = [venv.step(ACTIONS)[0].copy() for _ in range(4)][-1]
         assert_same(again, last)
-        assert is_from_workers(venv.step(ACTIONS)[0]) == _core.CAN_LEND
+        assert is_from_workers(venv.step(ACTIONS)[0]) == _core.CAN_LEASE
 
 
 def test_a_step_that_was_given_up_leaves_no_trace(stacks):

@@ -154,7 +154,7 @@ def test_doom_goes_on_after_ctrl_c():
 
 @pytest.mark.parametrize("method", ["fork", "forkserver"])
 @pytest.mark.parametrize("to", ["the group", "every process"])
-def test_workers_survive_the_signals_that_their_caller_does(method, to):
+def test_workers_survive_the_signals_that_their_main_process_does(method, to):
     source = """
         import os, signal, sys, time, psutil, fastwrap, envs
         if __name__ == "__main__":
@@ -343,7 +343,7 @@ ORPHANED = """
 
 @pytest.mark.parametrize("closes_in", ["0", "1000"])
 @pytest.mark.parametrize("when", ["idle", "closing"])
-def test_an_envs_child_does_not_outlive_a_killed_caller(when, closes_in):
+def test_an_envs_child_does_not_outlive_a_killed_main_process(when, closes_in):
     closes_in = "0.5" if (when, closes_in) == ("closing", "0") else closes_in
     command = [sys.executable, write_script(ORPHANED), closes_in, when]
     with subprocess.Popen(command, env=script_environment(), stdout=subprocess.PIPE) as caller:
@@ -389,6 +389,6 @@ STOPPED_AND_ORPHANED = """
 @pytest.mark.parametrize(
     ("method", "portable"), [("fork", "0"), ("fork", "1"), ("forkserver", "0"), ("forkserver", "1")]
 )
-def test_a_stopped_worker_does_not_outlive_a_killed_caller(method, portable, monkeypatch):
+def test_a_stopped_worker_does_not_outlive_a_killed_main_process(method, portable, monkeypatch):
     monkeypatch.setenv("FASTWRAP_PORTABLE_IPC", portable)
     run_script(STOPPED_AND_ORPHANED, method, str(portable == "0"), start_new_session=True)

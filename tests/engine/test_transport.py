@@ -99,20 +99,20 @@ def test_any_tangle_of_containers_keeps_its_shape(seed):
     assert len(set().union(*each)) == sum(map(len, each))
 
 
-def exchange(channel, bell, messages, count, answer=None):
+def exchange(channel, counter, messages, count, answer=None):
     """Send ``messages`` without waiting, and return the first ``count`` that come back."""
     for pair in messages:
         channel.send(*pair)
     received = []
     while True:
-        rings = bell.count()
+        since = counter.count()
         while len(received) < count and (message := channel.receive()):
             received.append(message)
             if answer:
                 channel.send(*answer(*message))
         if channel.flush() and len(received) == count:
             return received
-        bell.wait(rings, 1, 1000)  # A lost wake-up would outlast the test.
+        counter.wait(since, 1, 1000)  # A lost wake-up would outlast the test.
 
 
 @pytest.mark.parametrize("spin", [0, 1e-4])
@@ -120,21 +120,29 @@ def exchange(channel, bell, messages, count, answer=None):
 @pytest.mark.parametrize("burst", [1, 300])
 def test_messages_of_any_length_and_number(use_sockets, spin, burst):
     rings = np.zeros((2, _core.RING_BYTES), np.uint8)
-    words = np.zeros((2, _core.BELL_BYTES), np.uint8)
+    words = np.zeros((2, _core.COUNTER_BYTES), np.uint8)
     wires = [socket.socketpair() if use_sockets else (None, None) for _ in "ab"]
-    bells = [_core.Bell(words[i], wires[i][0], spin) for i in (0, 1)]
+    counters = [_core.CompletionCounter(words[i], wires[i][0], spin) for i in (0, 1)]
     caller, worker = (
-        _core.Channel(rings[i], rings[1 - i], _core.Bell(words[1 - i], wires[1 - i][1]))
+        _core.Channel(
+            rings[i], rings[1 - i], _core.CompletionCounter(words[1 - i], wires[1 - i][1])
+        )
         for i in (0, 1)
     )
     sizes = [0, 1, 2023, 2024, 2025, _core.RING_BYTES, 5 * _core.RING_BYTES, *[9] * 2093]
     messages = list(enumerate(map(np.random.default_rng(0).bytes, sizes)))
-    arguments = worker, bells[1], [], len(sizes), lambda ticket, data: (-ticket, data[::-1])
+    arguments = (
+        worker,
+        counters[1],
+        [],
+        len(sizes),
+        lambda request_id, data: (-request_id, data[::-1]),
+    )
     thread = threading.Thread(target=exchange, args=arguments, daemon=True)
     thread.start()
     for start in range(0, len(sizes), burst):
         sent = messages[start : start + burst]
-        assert exchange(caller, bells[0], sent, burst) == [(-n, data[::-1]) for n, data in sent]
+        assert exchange(caller, counters[0], sent, burst) == [(-n, data[::-1]) for n, data in sent]
     thread.join()
     assert (caller.receive(), caller.unanswered) == (None, 0)
     for wire in filter(None, [*wires[0], *wires[1]]):

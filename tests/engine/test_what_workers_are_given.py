@@ -46,7 +46,7 @@ def test_variables_are_set_before_the_script_is_imported_and_outlast_it():
     assert run_script(READS_AT_IMPORT) == "00 00 11 the script's\n"
 
 
-def test_variables_keep_envs_out_of_the_caller_and_hold_after_a_restart():
+def test_variables_keep_envs_out_of_the_main_process_and_hold_after_a_restart():
     cards = ["a"]
     with fastwrap.make(reader(), 1, restart=1, worker_env=lambda _: {"CARD": cards.pop()}) as venv:
         venv.reset()

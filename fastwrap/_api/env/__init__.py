@@ -1,1 +1,1 @@
-"""Single-env shells. ``fastwrap.wrappers`` exports them."""
+"""Single-env adapters. ``fastwrap.wrappers`` exports them."""

@@ -1,4 +1,4 @@
-"""What the shells for parallel and AEC envs have in common."""
+"""What the adapters for parallel and AEC envs have in common."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar

@@ -1,1 +1,1 @@
-"""VecEnv shells: ``step`` gives observations, rewards, dones and a list of infos."""
+"""VecEnv adapters: ``step`` gives observations, rewards, dones and a list of infos."""

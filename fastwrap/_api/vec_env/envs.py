@@ -12,7 +12,7 @@ from fastwrap._engine.layout import CLOSE_TIMEOUT, Layout, WorkerCount, WorkerEn
 from fastwrap._engine.machines import ClusterOption
 from fastwrap._engine.messages import Convention
 from fastwrap._engine.schedule import LockStep
-from fastwrap._engine.spares import lock_step
+from fastwrap._engine.start import lock_step
 from fastwrap._utils.checks import UNSET, Fallback, accepts, either, whole_number
 from fastwrap._utils.errors import AlreadySteppingError, NotSteppingError, closed_on_error
 from fastwrap._utils.saving import Saving
@@ -23,7 +23,7 @@ _SB3 = Convention("SameStep", reset_keywords=("seed",))
 
 
 class EngineVecEnv(VecEnv):
-    """The VecEnv shell of the engine. Its results are the same in every layout."""
+    """The VecEnv adapter of the engine. Its results are the same in every layout."""
 
     _convention = _SB3
     _has_wide_rewards = False

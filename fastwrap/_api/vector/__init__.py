@@ -1,1 +1,1 @@
-"""Gymnasium VectorEnv shells. ``fastwrap.vector`` exports them."""
+"""Gymnasium VectorEnv adapters. ``fastwrap.vector`` exports them."""

@@ -1,4 +1,4 @@
-"""The VectorEnv shell of the engine."""
+"""The VectorEnv adapter of the engine."""
 
 import multiprocessing
 import operator
@@ -17,9 +17,9 @@ from fastwrap._checkpoint.statistics.chain import VectorChain
 from fastwrap._engine.engine import RESETTING, STEPPING, BusyError, PendingCall
 from fastwrap._engine.layout import Layout
 from fastwrap._engine.messages import Convention
-from fastwrap._engine.overlap import start_schedule
 from fastwrap._engine.partial import PartialBatches
 from fastwrap._engine.schedule import LockStep
+from fastwrap._engine.start import start_schedule
 from fastwrap._utils.errors import closed_on_error
 from fastwrap._utils.saving import Saving
 from fastwrap._utils.types import EnvFactory, Info, Reset, Space, VectorStep

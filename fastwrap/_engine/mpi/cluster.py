@@ -108,12 +108,12 @@ class Cluster(Machines):
         shares: Mapping[int, range],
         env_fns: Mapping[int, EnvFactory],
         layout: Layout,
-        bell: _core.Bell,
+        counter: _core.CompletionCounter,
         policy: RestartPolicy,
     ) -> list[Remote]:
         variables = dict(os.environ.items() - self._variables.items())
         inherited = registry.pack(), variables, os.path.relpath(os.getcwd(), self._folder)
-        batch = Batch(next(self._tags), env_fns, layout, bell, policy, *inherited)
+        batch = Batch(next(self._tags), env_fns, layout, counter, policy, *inherited)
         new = [RemoteShard(self._hosts[r], self._comm, ids, batch) for r, ids in shares.items()]
         self._shards = [shard for shard in self._shards if not shard.has_closed] + new
         return list(new)

@@ -19,18 +19,18 @@ from fastwrap._utils.checks import require
 
 #: The tag of no batch. A message with it ends the serving, and the answer has it too.
 FAREWELL = 0
-#: The ticket of ``Close`` and of its reply. Those of the engine are positive.
+#: The request id of ``Close`` and of its reply. Those of the engine are positive.
 CLOSING = -1
 #: How often a relay that owes a reply writes, even if it has nothing to say.
 HEARTBEAT_SECONDS = 0.5
 
 
 class Letter(NamedTuple):
-    """A request or a reply, and what goes along with it. A heartbeat has no ticket."""
+    """A request or a reply, and what goes along with it. A heartbeat has no request id."""
 
-    ticket: int = 0
+    request_id: int = 0
     body: bytes = b""
-    #: The envs' rows of the buffers, from a ``Mirror``.
+    #: The envs' rows of the buffers, from a ``DeltaEncoder``.
     rows: bytes = b""
     #: What the envs have added to their logs, and the text of the relay's warnings.
     logs: Sequence[Piece] = ()

@@ -49,7 +49,7 @@ class Relay:
         self._shards: Shards | None = None
         self._group, self._logs = Group([], None), WorkingLogs()
         self._open: dict[int, Request] = {}
-        self._rings, self._last_letter = 0, time.monotonic()
+        self._count, self._last_letter = 0, time.monotonic()
         self.is_closing = self.has_closed = False
 
     @property
@@ -63,23 +63,23 @@ class Relay:
 
     def take(self, message: bytearray) -> None:
         letter = self._post.read(message)
-        if letter.ticket == CLOSING:
+        if letter.request_id == CLOSING:
             self.is_closing = True
             return
         try:
             request = self._local_form(self._post.codec.decode(letter.body)[0])
-            self._group.submit(letter.ticket, request)
+            self._group.submit(letter.request_id, request)
         except Exception as error:
-            self._fail(letter.ticket, Failed(failure.wrap(error, self._ids[0])))
+            self._fail(letter.request_id, Failed(failure.wrap(error, self._ids[0])))
         else:
-            self._open[letter.ticket] = request
+            self._open[letter.request_id] = request
 
     def work(self) -> None:
         """Send what is ready, without waiting."""
         if self.is_closing:
             self._go_on_closing()
-        elif self._shards and self._shards.bell:
-            self._rings = self._shards.bell.count()
+        elif self._shards and self._shards.counter:
+            self._count = self._shards.counter.count()
             while self._open and (answer := self._group.poll()):
                 self._reply(*answer)
         if self.owes_a_reply and time.monotonic() - self._last_letter > HEARTBEAT_SECONDS:
@@ -87,8 +87,8 @@ class Relay:
 
     def sleep(self, seconds: float) -> None:
         """Wake sooner if a reply may have become ready since ``work``."""
-        if self._shards and self._shards.bell:
-            self._shards.bell.wait(self._rings, self._group.missing(), seconds)
+        if self._shards and self._shards.counter:
+            self._shards.counter.wait(self._count, self._group.missing(), seconds)
         else:
             time.sleep(seconds)
 
@@ -99,7 +99,7 @@ class Relay:
         if type(request) is MapBuffers:
             assert self._shards
             self._buffers = request.buffers(self._shards.allocate)
-            self._mirror = _core.Mirror(self._buffers)
+            self._encoder = _core.DeltaEncoder(self._buffers)
             return Attach(self._buffers, request.convention)
         return request
 
@@ -119,34 +119,34 @@ class Relay:
         shards = self._shards = Shards([ids], replace(layout, worker_env=variables.__getitem__))
         self._post.policy = shards.policy
         shards.start(env_fns, raw_errors=False, specs=specs)
-        self._group = Group(shards.shares, shards.gong)
+        self._group = Group(shards.shares, shards.broadcast)
 
-    def _reply(self, ticket: int, reply: Reply) -> None:
-        request = self._open.pop(ticket)
+    def _reply(self, request_id: int, reply: Reply) -> None:
+        request = self._open.pop(request_id)
         try:
             if type(reply) is Failed:
-                self._fail(ticket, reply)
+                self._fail(request_id, reply)
             elif isinstance(request, Step | Reset):
-                self._send(self._with_rows(ticket, request, reply))
+                self._send(self._with_rows(request_id, request, reply))
             else:
                 body = self._post.codec.encode(reply)
-                self._send(Letter(ticket, body, logs=self._logs.news(self._ids)))
+                self._send(Letter(request_id, body, logs=self._logs.news(self._ids)))
         except _core.Unsendable as error:
-            self._fail(ticket, Failed(failure.wrap(error, self._ids[0])))
+            self._fail(request_id, Failed(failure.wrap(error, self._ids[0])))
 
-    def _with_rows(self, ticket: int, request: Step | Reset, reply: Reply) -> Letter:
+    def _with_rows(self, request_id: int, request: Step | Reset, reply: Reply) -> Letter:
         envs, buffers = request.envs, self._buffers
         objects = buffers.objects(envs) if buffers.has_objects else None
         body = self._post.codec.encode(reply, objects)
         # A look at a log is a system call, and most steps add to none.
         logging = buffers.ended(envs) if type(request) is Step else envs
-        return Letter(ticket, body, self._mirror.pack(envs), self._logs.news(logging))
+        return Letter(request_id, body, self._encoder.pack(envs), self._logs.news(logging))
 
-    def _fail(self, ticket: int, failed: Failed) -> None:
+    def _fail(self, request_id: int, failed: Failed) -> None:
         cause = None
         with suppress(Exception):  # The text is enough.
             cause = self._post.pickling.dumps(failed.error.__cause__)
-        self._send(Letter(ticket, self._post.codec.encode(Failure(*failed, cause))))
+        self._send(Letter(request_id, self._post.codec.encode(Failure(*failed, cause))))
 
     def _go_on_closing(self) -> None:
         if self._group.close():

@@ -13,7 +13,7 @@ from fastwrap._engine.mpi.letters import FAREWELL
 from fastwrap._engine.mpi.link import Link
 from fastwrap._engine.mpi.pace import LONGEST_NAP, Pace
 from fastwrap._engine.mpi.relay import Relay
-from fastwrap._engine.workers.signals import FOR_THE_CALLER
+from fastwrap._engine.workers.signals import FOR_THE_MAIN_PROCESS
 
 # While workers are stepping, a look takes a core from one of them.
 _BUSY_NAP = 2.5e-4
@@ -75,7 +75,7 @@ def _leaving_signals_to_the_learner() -> Iterator[None]:
     """A launcher signals every rank. The script decides what follows, and may need its envs yet."""
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
-            for number in (*FOR_THE_CALLER, signal.SIGTERM):
+            for number in (*FOR_THE_MAIN_PROCESS, signal.SIGTERM):
                 usual = signal.signal(number, lambda *_: None) or signal.SIG_DFL
                 stack.callback(signal.signal, number, usual)
         yield

@@ -43,7 +43,7 @@ class Batch(NamedTuple):
     tag: int
     env_fns: Mapping[int, EnvFactory]
     layout: Layout
-    bell: _core.Bell
+    counter: _core.CompletionCounter
     policy: RestartPolicy
     #: What a local worker would inherit: the registry, and the script's variables and folder.
     specs: bytes
@@ -54,7 +54,7 @@ class Batch(NamedTuple):
 class RemoteShard:
     """The envs with these ``ids``, on ``host``.
 
-    MPI cannot ring the engine's bell, so a poll that finds nothing cuts the next sleep short.
+    MPI cannot signal the engine's counter, so a poll that finds nothing cuts the next sleep short.
     """
 
     def __init__(self, host: Host, comm: Any, ids: range, batch: Batch) -> None:
@@ -66,8 +66,8 @@ class RemoteShard:
         self._open: dict[int, Request] = {}
         self._lost: Failed | None = None
         # These two may keep shared memory mapped, and are let go in closing.
-        self._bell: _core.Bell | None = batch.bell
-        self._attached: tuple[Buffers, _core.Mirror] | None = None
+        self._counter: _core.CompletionCounter | None = batch.counter
+        self._attached: tuple[Buffers, _core.DeltaEncoder] | None = None
         self._is_closing = False
         #: Whether the rank has said that the envs are closed.
         self.has_closed = False
@@ -93,23 +93,23 @@ class RemoteShard:
     def check_sendable(self, values: list[Any]) -> None:
         wire.check_sendable(values, self._post.pickling)
 
-    def submit(self, ticket: int, request: Request) -> None:
+    def submit(self, request_id: int, request: Request) -> None:
         if self._is_closing:
             raise ClosedError("the cluster of these envs is closed")
-        self._send(ticket, self._wire_form(request))
-        self._open[ticket] = request
+        self._send(request_id, self._wire_form(request))
+        self._open[request_id] = request
 
     def poll(self) -> tuple[int, Reply] | None:
         while self._open and not self._lost:
             if (received := self._receive()) is None:
-                if self._bell is not None:
+                if self._counter is not None:
                     nap = SHORTEST_NAP if self._link.is_in_transit else self._pace.nap()
-                    self._bell.wake_within(nap)
+                    self._counter.wake_within(nap)
                 break
             letter, request = received
             if request is not None:
                 self._pace.end_wait()
-                return letter.ticket, self._reply_in(letter, request)
+                return letter.request_id, self._reply_in(letter, request)
         return (next(iter(self._open)), self._lost) if self._open and self._lost else None
 
     def close(self, *, force: bool = False) -> bool:
@@ -117,7 +117,7 @@ class RemoteShard:
             return True
         if not self._is_closing:
             self._send(CLOSING, Close())
-            self._is_closing, self._bell, self._attached = True, None, None
+            self._is_closing, self._counter, self._attached = True, None, None
         while not (self._lost or self.has_closed) and self._receive():
             pass
         if self.has_closed or self._lost:
@@ -139,16 +139,16 @@ class RemoteShard:
             opening, self._opening = self._opening, None
             return opening
         if type(request) is Attach:
-            self._attached = request.buffers, _core.Mirror(request.buffers)
+            self._attached = request.buffers, _core.DeltaEncoder(request.buffers)
             return MapBuffers.of(request, offset=0)
         return request
 
-    def _send(self, ticket: int, message: Any) -> None:
+    def _send(self, request_id: int, message: Any) -> None:
         try:
             body = self._post.codec.encode(message)
         except _core.Unsendable as error:
             raise error.as_argument_error() from error
-        self._post.send(Letter(ticket, body))
+        self._post.send(Letter(request_id, body))
         if not self._open:
             self._silence = Silence()
             self._pace.begin_wait()
@@ -156,7 +156,7 @@ class RemoteShard:
     def _receive(self) -> tuple[Letter, Request | None] | None:
         """The next letter, and the open request that it answers if there is one."""
         if (message := self._link.peek()) is None:
-            self._patrol()
+            self._check_health()
             return None
         letter = self._post.read(message[1])
         # Later rows and logs build on these. So they come first, and are redone after Ctrl-C.
@@ -167,14 +167,14 @@ class RemoteShard:
         except OSError as error:
             self._lost = Failed(failure.wrap(error, self._ids[0]), is_lost=True)
             return None
-        request = self._open.pop(letter.ticket, None)
-        self.has_closed, self._silence = letter.ticket == CLOSING, Silence()
+        request = self._open.pop(letter.request_id, None)
+        self.has_closed, self._silence = letter.request_id == CLOSING, Silence()
         self._link.pop()
         for text in letter.warnings:
             warnings.warn(f"on {self._host}, {text}", RuntimeWarning, stacklevel=2)
         return letter, request
 
-    def _patrol(self) -> None:
+    def _check_health(self) -> None:
         is_starting = self._attached is None and not self._is_closing
         patience = max(self._patience, _BUSY_SECONDS * (is_starting or self._link.is_in_transit))
         if self._silence.read() > patience:

@@ -1,4 +1,4 @@
-"""Raising a worker's warning in the caller, where the script's warning filters apply."""
+"""Raising a worker's warning in the main process, where the script's warning filters apply."""
 
 from typing import Any
 

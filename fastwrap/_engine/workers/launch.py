@@ -33,7 +33,7 @@ class _ProcessWide:
     def __init__(self) -> None:
         self.lock = threading.RLock()
         # A fork server of our own. It is born with signals blocked, so none that is meant for the
-        # caller ends it or a starting worker. Other libraries' processes must not inherit that.
+        # main process ends it or a starting worker. Other libraries must not inherit that.
         self.server = forkserver.ForkServer()
 
 
@@ -58,7 +58,7 @@ def leave_if_unguarded() -> None:
 
 
 def let_fork_server_go() -> None:
-    """In a worker: let the server end with the caller, though it would wait for its children too.
+    """In a worker: let the server end with the main process, and not wait for its children.
 
     Job control continues a stopped worker only once its parent, the server, is gone.
     """
@@ -89,9 +89,9 @@ def launching(method: str) -> Iterator[Callable[..., BaseProcess]]:
             with signals.held():  # Starting the tracker unblocks some signals.
                 resource_tracker.ensure_running()
         # multiprocessing forbids a daemon to have children, lest they be orphaned. Ours cannot be.
-        caller = multiprocessing.current_process()
-        stack.callback(setattr, caller, "daemon", caller.daemon)
-        caller.daemon = False
+        current = multiprocessing.current_process()
+        stack.callback(setattr, current, "daemon", current.daemon)
+        current.daemon = False
         if method == "fresh":
             stack.enter_context(_for_this_thread(spawn, "get_preparation_data", _without_script))
         elif method == "forkserver":
@@ -143,7 +143,7 @@ def _own_server(connect: Any, descriptors: list[int]) -> Any:
     return server.connect_to_new_process(descriptors)
 
 
-class Parcel:
+class PickledFactories:
     """Pickles the factories while the process starts, and arrives there as None.
 
     Only at that moment can multiprocessing's locks and queues be pickled. The bytes then go by the
@@ -155,12 +155,12 @@ class Parcel:
         self.pickled: bytes | None = None
         self._holds_descriptors = False
 
-    def for_next_start(self) -> "Parcel":
+    def for_next_start(self) -> "PickledFactories":
         """The same bytes, as the factories' values may have changed since they were given.
 
         But a descriptor is handed to one process by pickling it, and so must be pickled again.
         """
-        return Parcel(self._env_fns) if self._holds_descriptors else self
+        return PickledFactories(self._env_fns) if self._holds_descriptors else self
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.pickled is None:

@@ -35,11 +35,11 @@ from fastwrap._engine.runner import Runner
 from fastwrap._engine.sharing import ContextWatch
 from fastwrap._engine.system import clear_mpi_env_vars, process_status
 from fastwrap._engine.workers import launch, mailbox, registry, signals, wire
-from fastwrap._engine.workers.mailbox import Link, Phase
+from fastwrap._engine.workers.mailbox import Phase, WorkerArguments
 from fastwrap._engine.workers.pickling import Pickling
 from fastwrap._utils.types import EnvFactory
 
-# Where no signal can say that the caller is gone, an idle worker looks for itself.
+# Where no signal can say that the main process is gone, an idle worker looks for itself.
 _IDLE_SECONDS = 0.2 if sys.platform == "win32" else 3600.0
 
 
@@ -47,13 +47,13 @@ class _Terminated(BaseException):
     """SIGTERM arrived. Nothing but ``main`` catches this."""
 
 
-def main(link: Link, inherited: tuple[Sequence[EnvFactory], Pickling] | None) -> None:
+def main(given: WorkerArguments, inherited: tuple[Sequence[EnvFactory], Pickling] | None) -> None:
     # A daemon may not have children, but envs may. The flag was only for the parent's exit.
     multiprocessing.current_process().daemon = False
-    worker = _Worker(link, *(inherited or ((), Pickling())))
+    worker = _Worker(given, *(inherited or ((), Pickling())))
     is_terminated = False
     with clear_mpi_env_vars():
-        os.environ.update(link.variables)  # Importing the script again may have replaced them.
+        os.environ.update(given.variables)  # Importing the script again may have replaced them.
         try:
             signals.detach(worker.on_sigterm, worker.follow_parent)
             worker.serve()
@@ -64,56 +64,68 @@ def main(link: Link, inherited: tuple[Sequence[EnvFactory], Pickling] | None) ->
     if is_terminated:  # Die of the signal, so that the exit status names it.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTERM)
-    if inherited is None:  # A fork exits with no shutdown, and holds the caller's garbage too.
+    if (
+        inherited is None
+    ):  # A fork exits with no shutdown, and holds the main process's garbage too.
         worker.free_envs()
 
 
 class _Worker:
     _buffers: Buffers
 
-    def __init__(self, link: Link, env_fns: Sequence[EnvFactory], pickling: Pickling) -> None:
-        index, count = link.index_and_count
-        memory = link.file.map(0, mailbox.bytes_for(count))
-        self._link, self._pickling, self._codec = link, pickling, wire.codec(pickling)
+    def __init__(
+        self, given: WorkerArguments, env_fns: Sequence[EnvFactory], pickling: Pickling
+    ) -> None:
+        index, count = given.index_and_count
+        memory = given.file.map(0, mailbox.bytes_for(count))
+        self._given, self._pickling, self._codec = given, pickling, wire.codec(pickling)
         box = self._mailbox = mailbox.Mailbox(memory, index)
-        for each in filter(None, (link.own_wire, link.caller_wire)):
+        for each in filter(None, (given.own_socket, given.main_socket)):
             each.set_inheritable(False)
-        self._bell = _core.Bell(box.bell, link.own_wire, link.spin, mailbox.gong(memory), index)
-        self._callers_bell = _core.Bell(mailbox.callers_bell(memory), link.caller_wire)
-        self._channel = _core.Channel(box.replies, box.requests, self._callers_bell)
-        self._desk = _core.Desk(box.desk, self._callers_bell, Step)
-        self._runner = Runner(link.ids, env_fns, box.current_env)
-        self._runner.watch = ContextWatch(len(link.ids), self._raise_alarm, is_alone=True)
+        self._counter = _core.CompletionCounter(
+            box.counter, given.own_socket, given.spin, mailbox.broadcast(memory), index
+        )
+        self._main_counter = _core.CompletionCounter(
+            mailbox.main_counter(memory), given.main_socket
+        )
+        self._channel = _core.Channel(box.replies, box.requests, self._main_counter)
+        self._step_buffer = _core.StepBuffer(box.step_buffer, self._main_counter, Step)
+        self._runner = Runner(given.ids, env_fns, box.current_env)
+        self._runner.watch = ContextWatch(len(given.ids), self._raise_alarm, is_alone=True)
         self._is_alarmed = False
 
     def follow_parent(self) -> None:
         if sys.platform == "win32":
-            lifeline = multiprocessing.parent_process().sentinel
+            parent_pipe = multiprocessing.parent_process().sentinel
         else:
-            lifeline = os.dup(self._link.lifeline.fileno())  # The thread outlasts the link.
-            signals.continue_when_closed(lifeline)
+            parent_pipe = os.dup(
+                self._given.parent_pipe.fileno()
+            )  # The thread outlasts that object.
+            signals.continue_when_closed(parent_pipe)
             launch.let_fork_server_go()
         box = self._mailbox
-        clock = box.clock if self._link.keeps_time else None
-        arguments = lifeline, box.is_orphaned, box.has_closed, clock
+        clock = box.clock if self._given.keeps_time else None
+        arguments = parent_pipe, box.is_orphaned, box.has_closed, clock
         threading.Thread(target=_core.follow_parent, args=arguments, daemon=True).start()
 
     def on_sigterm(self, *_: object) -> None:
-        """A scheduler sends SIGTERM to every process of a job. Outlive it if the caller does."""
+        """A scheduler sends SIGTERM to a whole job. Outlive it if the main process does."""
         box = self._mailbox
-        is_order = box.must_stop[0] or box.is_orphaned[0]
-        if box.phase[0] != Phase.CLOSING and (is_order or not self._caller_survives_sigterm()):
+        is_for_us = box.must_stop[0] or box.is_orphaned[0]
+        if box.phase[0] != Phase.CLOSING and (
+            is_for_us or not self._main_process_survives_sigterm()
+        ):
             self.begin_closing()
             raise _Terminated
 
     def serve(self) -> None:
         self._mailbox.phase[0] = Phase.SERVING
-        bell, channel = self._bell, self._channel
+        counter, channel = self._counter, self._channel
         while True:
-            rings = bell.count()
-            self._serve_desk()
-            if received := channel.wait_for_message(bell, rings, _IDLE_SECONDS):
-                self._serve_desk()  # An order that is there by now was given before the message.
+            since = counter.count()
+            self._serve_step_buffer()
+            if received := channel.wait_for_message(counter, since, _IDLE_SECONDS):
+                self._serve_step_buffer()  # A step that is there by now came before the message.
                 if (reply := self._answer(*received)) is None:
                     return
                 channel.send(received[0], reply)
@@ -142,53 +154,53 @@ class _Worker:
         self._runner.envs.clear()
         gc.collect()
 
-    def _serve_desk(self) -> None:
-        if (order := self._desk.take()) is None:
+    def _serve_step_buffer(self) -> None:
+        if (posted := self._step_buffer.take()) is None:
             return
-        ticket, request = order
+        request_id, request = posted
         try:
-            reply = self._run(ticket, request)
+            reply = self._run(request_id, request)
             is_plain = not (self._buffers.has_objects or self._is_alarmed)
-            if is_plain and self._desk.finish(reply):
+            if is_plain and self._step_buffer.finish(reply):
                 return
             data = self._encode(reply, request)
         except _Terminated:
             raise
         except BaseException as error:
             data = self._codec.encode(self._describe(error))
-        self._desk.decline()
-        self._channel.send(ticket, data)
+        self._step_buffer.decline()
+        self._channel.send(request_id, data)
 
-    def _answer(self, ticket: int, data: bytes) -> bytes | None:
+    def _answer(self, request_id: int, data: bytes) -> bytes | None:
         """The reply to a request, or None for ``Close``."""
         try:
             request, objects = self._codec.decode(data)
             if objects:  # The last observations of the envs that these replace.
-                self._buffers.set_objects(self._link.ids, objects)
+                self._buffers.set_objects(self._given.ids, objects)
             if type(request) is Close:
                 return None
-            return self._encode(self._run(ticket, request), request)
+            return self._encode(self._run(request_id, request), request)
         except _Terminated:
             raise
         except BaseException as error:
             return self._codec.encode(self._describe(error))
 
-    def _run(self, ticket: int, request: Any) -> Stepped | Answered:
+    def _run(self, request_id: int, request: Any) -> Stepped | Answered:
         if type(request) is not Step and type(request) is not Reset:
             return self._runner.run(self._local_form(request))
         if self._buffers.backup:
-            self._buffers.backup.save(request.envs, ticket)
+            self._buffers.backup.save(request.envs, request_id)
         return self._runner.run(request)
 
     def _encode(self, reply: Stepped | Answered, request: Any) -> bytes:
         has_objects = type(reply) is Stepped and self._buffers.has_objects
         objects = self._buffers.objects(request.envs) if has_objects else None
-        if self._is_alarmed:  # The caller looks closer at a reply that has a list here.
+        if self._is_alarmed:  # The main process looks closer at a reply that has a list here.
             objects, self._is_alarmed = objects or [], False
         try:
             return self._codec.encode(reply, objects)
         except _core.Unsendable as error:
-            return self._codec.encode(wire.unsendable_result(error, request, self._link.ids))
+            return self._codec.encode(wire.unsendable_result(error, request, self._given.ids))
 
     def _raise_alarm(self) -> None:
         self._mailbox.shares_context[0] = self._is_alarmed = True
@@ -197,12 +209,12 @@ class _Worker:
         if type(request) is Unpack:
             if request.factories is not None:
                 env_fns = self._pickling.loads_first(request.factories)
-                specs = registry.CallersRegistry(request.registry, self._pickling.loads)
+                specs = registry.MainRegistry(request.registry, self._pickling.loads)
                 self._runner.env_fns = [partial(specs.call, env_fn) for env_fn in env_fns]
             return Build(request.is_replacement)
         if type(request) is MapBuffers:
-            self._buffers = request.buffers(partial(self._link.file.map, request.offset))
-            return Attach(self._buffers, request.convention, self._link.file)
+            self._buffers = request.buffers(partial(self._given.file.map, request.offset))
+            return Attach(self._buffers, request.convention, self._given.file)
         if type(request) is Resume:  # An env that draws from here would replay its first episodes.
             np.random.seed(request.seeds[0])
         return request
@@ -213,6 +225,6 @@ class _Worker:
             return raised._replace(pickled=self._pickling.dumps(error))
         return raised
 
-    def _caller_survives_sigterm(self) -> bool:
-        masks = (process_status(self._link.parent_pid, name) for name in ("SigCgt", "SigIgn"))
+    def _main_process_survives_sigterm(self) -> bool:
+        masks = (process_status(self._given.parent_pid, name) for name in ("SigCgt", "SigIgn"))
         return any(int(mask or "0", 16) >> (signal.SIGTERM - 1) & 1 for mask in masks)

@@ -1,4 +1,4 @@
-"""Memory that the caller and its workers share.
+"""Memory that the main process and its workers share.
 
 It is a file without a name, so nothing is left behind however the processes end, and it does not
 live in /dev/shm, which containers keep small.
@@ -37,9 +37,9 @@ class SharedFile:
         return cls(tempfile.TemporaryFile(buffering=0, prefix="fastwrap-"))
 
     @property
-    def can_lend(self) -> bool:
+    def can_lease(self) -> bool:
         """Whether parts of it may be handed out as arrays. On a disk, unused slots would cost."""
-        return _core.CAN_LEND and self._in_memory
+        return _core.CAN_LEASE and self._in_memory
 
     def fileno(self) -> int:
         return self._file.fileno()
@@ -70,7 +70,7 @@ class SharedFile:
 
     def close(self) -> None:
         with self._file:
-            _core.end_loans_of(self)
+            _core.end_leases_of(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if sys.platform == "win32":

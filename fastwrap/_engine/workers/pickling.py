@@ -80,7 +80,7 @@ class Pickling:
         return file.getvalue()
 
     def loads_first(self, data: bytes) -> Any:
-        """Classes that the worker has from importing the script become as in the caller."""
+        """Classes that the worker has from importing the script become as in the main process."""
         unpickler = _Unpickler(io.BytesIO(data), {_fill_if_new: _fill})
         value = unpickler.load()
         self._share(unpickler.load())

@@ -32,17 +32,17 @@ if TYPE_CHECKING:
 # Long enough to outlast the spread between two Atari shares, as waking a core is slow and erratic.
 _SPIN_SECONDS = 1e-3
 
-_held_lifelines: "weakref.WeakSet[Connection[Any, Any]]" = weakref.WeakSet()
+_held_parent_pipes: "weakref.WeakSet[Connection[Any, Any]]" = weakref.WeakSet()
 
 
-def _drop_lifelines() -> None:
-    for lifeline in list(_held_lifelines):
-        lifeline.close()
+def _drop_parent_pipes() -> None:
+    for parent_pipe in list(_held_parent_pipes):
+        parent_pipe.close()
 
 
 if hasattr(os, "register_at_fork"):
     # A forked copy of the parent, such as a data loader, must not keep its workers alive.
-    os.register_at_fork(after_in_child=_drop_lifelines)
+    os.register_at_fork(after_in_child=_drop_parent_pipes)
 
 
 def spin_seconds(n_workers: int) -> float:
@@ -60,11 +60,11 @@ class Share:
     def __init__(self, index: int, ids: range, env_fns: Mapping[int, EnvFactory]) -> None:
         self.index, self.ids = index, list(ids)
         self.env_fns = [env_fns[env] for env in ids]
-        self.parcel = launch.Parcel(self.env_fns)
+        self.factories = launch.PickledFactories(self.env_fns)
 
 
 class Pool:
-    """Owns the shared memory, the caller's bell and the workers. ``close`` releases them all."""
+    """Owns the shared memory, the completion counter and the workers. ``close`` releases all."""
 
     def __init__(self, layout: Layout, shares: list[Share], specs: bytes | None) -> None:
         launch.leave_if_unguarded()
@@ -80,25 +80,27 @@ class Pool:
         self._has_futex = _core.HAS_FUTEX and not portable_only()
         #: By index, the latest worker.
         self.workers: dict[int, WorkerShard] = {}
-        self._worker_wires: dict[int, socket.socket | None] = {}
+        self._worker_sockets: dict[int, socket.socket | None] = {}
         self._template: Template | None = None
         with ExitStack() as stack:
             self.file = SharedFile.create()
             stack.callback(self.file.close)
             self._memory = self.allocate(mailbox.bytes_for(len(shares)))
-            self._lifeline, held = map(stack.enter_context, multiprocessing.Pipe(duplex=False))
-            _held_lifelines.add(held)
-            listening, self._ringing = self._wires()
-            stack.callback(_close, listening, self._ringing)
-            #: Rings once for each reply.
-            self.bell = _core.Bell(mailbox.callers_bell(self._memory), listening, self._spin)
-            self.gong = mailbox.gong(self._memory) if self._has_futex else None
+            self._parent_pipe, held = map(stack.enter_context, multiprocessing.Pipe(duplex=False))
+            _held_parent_pipes.add(held)
+            listening, self._signalling = self._socket_pair()
+            stack.callback(_close, listening, self._signalling)
+            #: Is signalled once for each reply.
+            self.counter = _core.CompletionCounter(
+                mailbox.main_counter(self._memory), listening, self._spin
+            )
+            self.broadcast = mailbox.broadcast(self._memory) if self._has_futex else None
             if self.start_method == "fork" and layout.restart:
                 from fastwrap._engine.workers import template  # Windows cannot import it.
 
                 with launch.launching("fork") as start:
                     works = [partial(self._work_in_fork, share) for share in shares]
-                    self._template = template.Template(start, works, self._lifeline)
+                    self._template = template.Template(start, works, self._parent_pipe)
                     stack.callback(self._template.close)
             self._resources = stack.pop_all()
 
@@ -113,27 +115,29 @@ class Pool:
         box = mailbox.Mailbox(self._memory, index)
         if index in self.workers:
             self.workers[index].close(force=True)
-            _close(self._worker_wires[index])
+            _close(self._worker_sockets[index])
             box.clear()
         box.current_env[0] = ids[0]
-        parcel = share.parcel = share.parcel.for_next_start()
+        factories = share.factories = share.factories.for_next_start()
         with launch.launching(self.start_method) as start:
-            listening, ringing = self._wires()
-            self._worker_wires[index] = ringing
+            listening, signalling = self._socket_pair()
+            self._worker_sockets[index] = signalling
             try:
                 if self.start_method == "fork":
                     handle, pickling = self._fork(start, share, listening), self._pickling
                 else:
                     with launch.passing_on(self._variables[index]):
-                        handle = start(main.main, self._link(share, listening), parcel)
-                    pickling = parcel.pickling
+                        handle = start(main.main, self._arguments(share, listening), factories)
+                    pickling = factories.pickling
             finally:
                 _close(listening)
             process, layout = WorkerProcess(handle), self._layout
-            its_bell = _core.Bell(box.bell, ringing, gong=self.gong, index=index)
-            translate = partial(self._translate, parcel.pickled)
+            its_counter = _core.CompletionCounter(
+                box.counter, signalling, broadcast=self.broadcast, index=index
+            )
+            translate = partial(self._translate, factories.pickled)
             self.workers[index] = AlarmedShard(
-                ids, process, box, its_bell, self.bell, pickling, translate, layout
+                ids, process, box, its_counter, self.counter, pickling, translate, layout
             )
         return self.workers[index]
 
@@ -143,15 +147,15 @@ class Pool:
     def close(self) -> None:
         workers, self.workers = self.workers, {}
         with self._resources:
-            self._resources.callback(_close, *self._worker_wires.values())
+            self._resources.callback(_close, *self._worker_sockets.values())
             close_all(workers.values())
 
     def _fork(
-        self, start: Callable[..., BaseProcess], share: Share, own_wire: socket.socket | None
+        self, start: Callable[..., BaseProcess], share: Share, own_socket: socket.socket | None
     ) -> BaseProcess:
         if self._template and share.index in self.workers:
             try:
-                return self._template.fork(share.index, own_wire)
+                return self._template.fork(share.index, own_socket)
             except (EOFError, ConnectionError):
                 self._template = None
                 warnings.warn(
@@ -160,26 +164,26 @@ class Pool:
                     RuntimeWarning,
                     stacklevel=2,
                 )
-        return start(self._work_in_fork, share, own_wire)
+        return start(self._work_in_fork, share, own_socket)
 
-    def _work_in_fork(self, share: Share, own_wire: socket.socket | None) -> None:
-        main.main(self._link(share, own_wire), (share.env_fns, self._pickling))
+    def _work_in_fork(self, share: Share, own_socket: socket.socket | None) -> None:
+        main.main(self._arguments(share, own_socket), (share.env_fns, self._pickling))
 
-    def _link(self, share: Share, own_wire: socket.socket | None) -> mailbox.Link:
-        return mailbox.Link(
+    def _arguments(self, share: Share, own_socket: socket.socket | None) -> mailbox.WorkerArguments:
+        return mailbox.WorkerArguments(
             self.file,
             (share.index, self._n_workers),
             share.ids,
             self._pid,
-            self._lifeline,
-            self._ringing,
-            own_wire,
+            self._parent_pipe,
+            self._signalling,
+            own_socket,
             self._spin,
             keeps_time=self._layout.timeout is not None,
             variables=self._variables[share.index],
         )
 
-    def _wires(self) -> tuple[socket.socket | None, socket.socket | None]:
+    def _socket_pair(self) -> tuple[socket.socket | None, socket.socket | None]:
         return (None, None) if self._has_futex else socket.socketpair()
 
     def _translate(self, factories: bytes | None, request: Build | Attach) -> Unpack | MapBuffers:

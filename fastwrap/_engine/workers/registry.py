@@ -1,4 +1,4 @@
-"""Giving a worker the caller's env registry: the ids that it added, and the specs it changed."""
+"""Giving a worker the main process's env registry, with its added ids and changed specs."""
 
 import dataclasses
 import pickle
@@ -32,8 +32,8 @@ def portable_spec(spec: EnvSpec) -> EnvSpec:
     return spec
 
 
-class CallersRegistry:
-    """In a worker, the caller's specs. Each is loaded once the worker shows a use for it."""
+class MainRegistry:
+    """In a worker, the main process's specs. Each is loaded once the worker shows a use for it."""
 
     def __init__(self, packed: bytes, loads: Callable[[bytes], EnvSpec]) -> None:
         self._waiting: dict[str, bytes] = pickle.loads(packed)
@@ -41,7 +41,7 @@ class CallersRegistry:
         self._correct()
 
     def call(self, env_fn: EnvFactory) -> Env:
-        """Call ``env_fn``, and again if it lacked a spec of the caller's or met an outdated one."""
+        """Call ``env_fn``, and again if it lacked a spec or met an outdated one."""
         try:
             env = env_fn()
         except gym.error.UnregisteredEnv as error:
@@ -67,7 +67,7 @@ class CallersRegistry:
         return bool(wanted)
 
     def _correct(self) -> bool:
-        """Take the caller's versions of each env that is known here. Say whether any differed."""
+        """Take the main process's specs of the envs known here. Say whether any differed."""
         if len(gym.registry) == self._size:  # Nothing has been registered since the last time.
             return False
         known, differed = set(map(_without_version, gym.registry)), False

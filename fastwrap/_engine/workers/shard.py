@@ -1,6 +1,7 @@
-"""The caller's side of a worker."""
+"""The main process's side of a worker."""
 
 import os
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -8,7 +9,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 from fastwrap import _core
-from fastwrap._core import PATROL_SECONDS
+from fastwrap._core import HEALTH_CHECK_SECONDS
 from fastwrap._engine import failure
 from fastwrap._engine.buffers import Buffers
 from fastwrap._engine.layout import Layout
@@ -30,15 +31,32 @@ from fastwrap._engine.workers import wire
 from fastwrap._engine.workers.mailbox import Mailbox, Phase
 from fastwrap._engine.workers.pickling import Pickling
 from fastwrap._engine.workers.process import WorkerProcess
-from fastwrap._engine.workers.stopwatch import Stopwatch
 from fastwrap._utils.errors import WorkerError, WorkerTimeoutError
 
 # Starting Python and a simulator can take far longer than a step. With a timeout, this bounds it.
 _START_SECONDS = 120.0
-# How long a worker may stand stopped while its caller runs, before that is a failure.
+# How long a worker may stand stopped while its main process runs, before that is a failure.
 _STOPPED_SECONDS = 5.0
 # In closing: how long a busy worker may go on, and how long it has after being interrupted.
 _PATIENCE_SECONDS, _GRACE_SECONDS = 1.0, 3.0
+
+
+class Stopwatch:
+    """Counts the seconds since it was made, and must be read at least once a health check.
+
+    A longer gap counts only as far as this process was computing in it. The rest may have been
+    Ctrl-Z, a scheduler's suspension or a frozen container, in which the workers stood still too.
+    It may also have been sleep, which only the workers' JobClock counts.
+    """
+
+    def __init__(self) -> None:
+        self._seconds, self._wall, self._cpu = 0.0, time.monotonic(), time.process_time()
+
+    def read(self) -> float:
+        wall, cpu = time.monotonic(), time.process_time()
+        self._seconds += min(wall - self._wall, cpu - self._cpu + 2 * HEALTH_CHECK_SECONDS)
+        self._wall, self._cpu = wall, cpu
+        return self._seconds
 
 
 class WorkerShard(_core.Requester):
@@ -52,15 +70,17 @@ class WorkerShard(_core.Requester):
         ids: list[int],
         process: WorkerProcess,
         mailbox: Mailbox,
-        its_bell: _core.Bell,
-        bell: _core.Bell,
+        its_counter: _core.CompletionCounter,
+        counter: _core.CompletionCounter,
         pickling: Pickling,
         translate: Callable[[Build | Attach], Any],
         layout: Layout,
     ) -> None:
-        channel = _core.Channel(mailbox.requests, mailbox.replies, its_bell)
-        desk = _core.Desk(mailbox.desk, its_bell, Step)
-        super().__init__(channel, desk, wire.codec(pickling), bell, mailbox.clock, Step, Stepped)
+        channel = _core.Channel(mailbox.requests, mailbox.replies, its_counter)
+        step_buffer = _core.StepBuffer(mailbox.step_buffer, its_counter, Step)
+        super().__init__(
+            channel, step_buffer, wire.codec(pickling), counter, mailbox.clock, Step, Stepped
+        )
         #: multiprocessing's object for the worker, until that has been closed.
         self.process: BaseProcess | None = process.handle
         self.pid, self._owner = process.pid, os.getpid()
@@ -70,7 +90,9 @@ class WorkerShard(_core.Requester):
         self._closing: Iterator[bool] | None = None
 
     def close(self, *, force: bool = False) -> bool:
-        if os.getpid() != self._owner:  # A forked copy of the caller has no say over its workers.
+        if (
+            os.getpid() != self._owner
+        ):  # A forked copy of the main process has no say over its workers.
             return True
         self._closing = self._closing or self._close_in_stages()
         is_closed = next(self._closing, True)
@@ -102,11 +124,11 @@ class WorkerShard(_core.Requester):
             cause = self._pickling.loads(raised.pickled) if raised.pickled else None
         return Failed(failure.as_error(raised, cause))
 
-    def _patrol(self, is_first: bool) -> Failed | None:
+    def _check_health(self, is_first: bool) -> Failed | None:
         """Look for why no reply to the oldest request has come."""
         if is_first:
             self._waited, self._last_running = Stopwatch(), 0.0
-        waited, request = self._waited.read() + PATROL_SECONDS, self.oldest_request()[1]
+        waited, request = self._waited.read() + HEALTH_CHECK_SECONDS, self.oldest_request()[1]
         env, timeout = int(self._mailbox.current_env[0]), self._layout.timeout
         if timeout and not isinstance(request, Step | Reset | Call):
             timeout = max(timeout, _START_SECONDS)
@@ -132,7 +154,7 @@ class WorkerShard(_core.Requester):
         try:
             if mailbox.phase[0] == Phase.STARTING:
                 return
-            self.file_order()
+            self.fall_back()
             is_idle = not self.channel.unanswered and not self._process.is_stopped()
             # A spare's long reset is no sign that it will also hang in closing.
             is_resetting = self.channel.unanswered and type(self.oldest_request()[1]) is Reset

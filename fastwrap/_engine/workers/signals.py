@@ -1,4 +1,4 @@
-"""Keeping a worker clear of the signals and the job control that are meant for its caller.
+"""Keeping a worker clear of the signals and the job control that are meant for its main process.
 
 A worker leads a process group of its own. So Ctrl-C and a signal to the job's group reach neither
 it nor the programs that its envs start, and one signal ends them all. On Windows a job object
@@ -28,8 +28,8 @@ def _existing(*names: str) -> set[int]:
 
 
 # A job scheduler sends these to every process of a job, whatever its group.
-FOR_THE_CALLER = _existing("SIGINT", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGBREAK")
-_HELD = FOR_THE_CALLER | _existing(
+FOR_THE_MAIN_PROCESS = _existing("SIGINT", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGBREAK")
+_HELD = FOR_THE_MAIN_PROCESS | _existing(
     "SIGTERM", "SIGQUIT", "SIGTSTP", "SIGALRM", "SIGXCPU", "SIGPROF", "SIGVTALRM", "SIGPWR"
 )
 _HELD |= set(range(getattr(signal, "SIGRTMIN", 0), getattr(signal, "SIGRTMAX", -1) + 1))
@@ -70,16 +70,19 @@ def held() -> Iterator[None]:
 
 
 def detach(on_sigterm: Callable[..., None], start_thread: Callable[[], None]) -> None:
-    """In a new worker: leave the caller's group, and drop what was sent to that meanwhile.
+    """In a new worker: leave the main process's group, and drop what was sent to that meanwhile.
 
     ``start_thread`` is called while signals are still blocked, so that its thread never takes one.
     """
-    signal.set_wakeup_fd(-1)  # After a fork, it would be the caller's event loop's.
+    signal.set_wakeup_fd(-1)  # After a fork, it would be the main process's event loop's.
     _core.lead_group()
     if sys.platform != "win32":
         _leave_job_control()
     # A handler that does nothing, as SIG_IGN would pass on to the programs that envs start.
-    ours: _Handlers = {**dict.fromkeys(FOR_THE_CALLER, _do_nothing), signal.SIGTERM: on_sigterm}
+    ours: _Handlers = {
+        **dict.fromkeys(FOR_THE_MAIN_PROCESS, _do_nothing),
+        signal.SIGTERM: on_sigterm,
+    }
     usual: _Handlers = {
         number: signal.signal(number, signal.SIG_IGN) or signal.SIG_DFL for number in _HELD
     }
@@ -93,15 +96,15 @@ def detach(on_sigterm: Callable[..., None], start_thread: Callable[[], None]) ->
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _HELD)
 
 
-def continue_when_closed(lifeline: int) -> None:
-    """Have Linux send SIGCONT when the caller is gone, which a stopped process cannot see itself.
+def continue_when_closed(parent_pipe: int) -> None:
+    """Have Linux send SIGCONT when the main process is gone, as a stopped worker cannot tell.
 
     Elsewhere that is left to job control, which continues a group once it has been orphaned.
     """
     if sys.platform == "linux" and not portable_only():
         with suppress(OSError):  # There is no /proc.
             # An open file has one owner, so the pipe that every worker shares is opened anew.
-            own = os.open(f"/proc/self/fd/{lifeline}", os.O_RDONLY | os.O_NONBLOCK)
+            own = os.open(f"/proc/self/fd/{parent_pipe}", os.O_RDONLY | os.O_NONBLOCK)
             fcntl.fcntl(own, fcntl.F_SETOWN, os.getpid())
             fcntl.fcntl(own, fcntl.F_SETSIG, signal.SIGCONT)
             fcntl.fcntl(own, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)

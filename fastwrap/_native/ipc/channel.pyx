@@ -1,8 +1,8 @@
-# Messages between the caller and one worker, through a ring of slots in shared memory each way.
+# Messages between the main process and a worker, through a ring of shared slots each way.
 #
 # One atomic word in each slot says whether it is the writer's or the reader's. That word is the
 # only state that both depend on, so either may be killed or interrupted anywhere. A long message
-# takes several slots. Waiting is the bell's job.
+# takes several slots. Waiting is left to the completion counter.
 
 cdef enum:
     SLOTS = 64
@@ -14,7 +14,7 @@ cdef enum:
 
 cdef struct Slot:
     uint32_t is_full, flags
-    int64_t ticket, size
+    int64_t request_id, size
     char part[PART_BYTES]
 
 RING_BYTES = SLOTS * sizeof(Slot)
@@ -25,13 +25,13 @@ RING_BYTES = SLOTS * sizeof(Slot)
 cdef class Channel:
     """One end. ``outgoing`` and ``incoming`` are RING_BYTES of shared uint8, at first all zero.
 
-    ``peer`` is the other end's bell, which rings once for each message.
+    ``peer`` is the other end's counter, which is signalled once for each message.
     """
 
     cdef Slot* outgoing
     cdef Slot* incoming
     cdef object memory
-    cdef Bell peer
+    cdef CompletionCounter peer
     cdef list unsent, parts
     cdef Py_ssize_t next_out, next_in, offset
     #: The messages sent, less the messages received.
@@ -40,39 +40,42 @@ cdef class Channel:
     cdef uint32_t headway
 
     def __init__(
-        self, cnp.ndarray outgoing not None, cnp.ndarray incoming not None, Bell peer not None
+        self,
+        cnp.ndarray outgoing not None,
+        cnp.ndarray incoming not None,
+        CompletionCounter peer not None,
     ):
         self.outgoing = <Slot*>shared_bytes(outgoing, RING_BYTES)
         self.incoming = <Slot*>shared_bytes(incoming, RING_BYTES)
         self.memory, self.peer = (outgoing, incoming), peer
         self.unsent, self.parts = [], []
 
-    cpdef bint send(self, int64_t ticket, bytes message) except -1:
+    cpdef bint send(self, int64_t request_id, bytes message) except -1:
         """Queue a message under a number of the sender's choice, and ``flush``."""
-        self.queue(ticket, message)
+        self.queue(request_id, message)
         return self.flush()
 
-    cdef inline int queue(self, int64_t ticket, bytes message) except -1:
-        self.unsent.append((ticket, message))
+    cdef inline int queue(self, int64_t request_id, bytes message) except -1:
+        self.unsent.append((request_id, message))
         self.unanswered += 1
         return 0
 
     cpdef bint flush(self) except -1:
         """Write what there is room for, and say whether that was everything."""
         try:
-            return self.flush_softly()
+            return self.flush_deferred()
         finally:
             self.peer.wake()
 
-    cdef bint flush_softly(self) except -1:
-        """``flush``, except that a peer who sleeps on a gong is left to its next strike."""
+    cdef bint flush_deferred(self) except -1:
+        """``flush``, except that a peer on a broadcast futex sleeps until its next ``wake``."""
         cdef Slot* slot = &self.outgoing[self.next_out]
         cdef bytes message
         cdef uint32_t flags
         while self.unsent:
             if fw_load(&slot.is_full):
                 return False
-            slot.ticket, message = <tuple>self.unsent[0]
+            slot.request_id, message = <tuple>self.unsent[0]
             slot.size = min(len(message) - self.offset, <Py_ssize_t>PART_BYTES)
             memcpy(slot.part, PyBytes_AS_STRING(message) + self.offset, slot.size)
             self.offset += slot.size
@@ -85,18 +88,18 @@ cdef class Channel:
             slot.flags = flags
             fw_exchange(&slot.is_full, True)
             if flags:
-                self.peer.ring_softly(flags & FILLS_RING)
+                self.peer.signal_deferred(flags & FILLS_RING)
             slot = &self.outgoing[self.next_out]
         return True
 
     cpdef tuple receive(self):
-        """``flush``, and return the next ``(ticket, message)``, or None if none is here whole."""
+        """``flush``, and return the next ``(request_id, message)``, or None if none is whole."""
         cdef Slot* slot = &self.incoming[self.next_in]
         cdef uint32_t flags
-        cdef int64_t ticket
+        cdef int64_t request_id
         self.flush()
         while fw_load(&slot.is_full):
-            flags, ticket = slot.flags, slot.ticket
+            flags, request_id = slot.flags, slot.request_id
             if not 0 <= slot.size <= PART_BYTES:
                 raise ValueError("the memory shared with a worker has been overwritten")
             self.parts.append(PyBytes_FromStringAndSize(slot.part, slot.size))
@@ -104,11 +107,11 @@ cdef class Channel:
             self.next_in = (self.next_in + 1) % SLOTS
             self.headway += 1
             if flags & FILLS_RING:
-                self.peer.ring(True)
+                self.peer.signal(True)
             if flags & LAST_PART:
                 parts, self.parts = self.parts, []
                 self.unanswered -= 1
-                return ticket, parts[0] if len(parts) == 1 else b"".join(parts)
+                return request_id, parts[0] if len(parts) == 1 else b"".join(parts)
             slot = &self.incoming[self.next_in]
         return None
 
@@ -124,9 +127,9 @@ cdef class Channel:
                 count += 1
         return count
 
-    def wait_for_message(self, Bell own not None, uint32_t rings, double seconds):
-        """``receive``, once all is sent. If nothing is here, wait for ``own`` to pass ``rings``."""
+    def wait_for_message(self, CompletionCounter own not None, uint32_t since, double seconds):
+        """``receive``, once all is sent. Failing that, wait for ``own`` to pass ``since``."""
         if self.flush() and (received := self.receive()) is not None:
             return received
-        own.wait(rings, 1, seconds)
+        own.wait(since, 1, seconds)
         return self.receive() if self.flush() else None

@@ -1,12 +1,12 @@
 # The part of the engine that runs on every step: each env's state, sending, gathering and taking.
 
 class State(enum.IntEnum):
-    """Where one env stands, as the caller sees it."""
+    """Where one env stands, as the main process sees it."""
 
     #: It would refuse a step, as it has never been reset.
     NEW = 1
     IDLE = 2
-    #: The caller has not yet taken the result, which may or may not have arrived.
+    #: The result has not been taken yet, and may or may not have arrived.
     RESETTING = 3
     STEPPING = 4
     #: A result was lost to an interrupt, so only a reset can bring it back in step.
@@ -15,9 +15,9 @@ class State(enum.IntEnum):
 
 cdef object ENV_IDLE = State.IDLE, ENV_INTERRUPTED = State.INTERRUPTED
 
-# The longest that the engine waits for its bell before it polls the shards again.
-cdef double PATROL_INTERVAL = 0.05
-PATROL_SECONDS = PATROL_INTERVAL
+# The longest that the engine waits for its counter before it polls the shards again.
+cdef double HEALTH_CHECK_INTERVAL = 0.05
+HEALTH_CHECK_SECONDS = HEALTH_CHECK_INTERVAL
 
 
 @cython.final
@@ -101,11 +101,11 @@ cdef class Dispatcher:
     #: The rows of each env if the envs are games, and otherwise 0.
     cdef public Py_ssize_t num_agents
     cdef readonly Slots slots
-    # By ticket, the envs of each open step or reset.
+    # By request id, the envs of each open step or reset.
     cdef dict moves, endings, reward_arrays
     cdef list routes, owners
-    cdef object bell, gong, stepped_type
-    cdef int64_t last_ticket
+    cdef object counter, broadcast, stepped_type
+    cdef int64_t last_request_id
 
     def __init__(self, Py_ssize_t num_envs, stepped_type):
         self.all, self.states = list(range(num_envs)), [ENV_IDLE] * num_envs
@@ -113,9 +113,9 @@ cdef class Dispatcher:
         self.moves, self.routes, self.owners = {}, [], [0] * num_envs
         self.stepped_type, self.is_usable = stepped_type, True
 
-    def connect(self, shares, Bell bell, Gong gong):
+    def connect(self, shares, CompletionCounter counter, BroadcastFutex broadcast):
         """Use these ``(shard, range of ids)``, polled in this order. The others may be None."""
-        self.bell, self.gong, self.slots = bell, gong, Slots()
+        self.counter, self.broadcast, self.slots = counter, broadcast, Slots()
         self.routes = [(s, list(ids), slice(ids.start, ids.stop, ids.step)) for s, ids in shares]
         for index, (_, ids, _) in enumerate(self.routes):
             for env in ids:
@@ -141,11 +141,11 @@ cdef class Dispatcher:
         return routes
 
     cpdef int64_t submit(self, shard, request) except -1:
-        """Returns the request's ticket."""
-        self.last_ticket += 1
-        cdef int64_t ticket = self.last_ticket
-        shard.submit(ticket, request)
-        return ticket
+        """Returns the request's id."""
+        self.last_request_id += 1
+        cdef int64_t request_id = self.last_request_id
+        shard.submit(request_id, request)
+        return request_id
 
     def mark(self, list envs, state):
         set_states(self.states, envs, state)
@@ -164,7 +164,7 @@ cdef class Dispatcher:
 
     def send(self, kind, state, list envs, tuple columns, Py_ssize_t most=0):
         """Submit ``kind(envs, *columns, slot)``, cut up by shard. The envs go into ``state``."""
-        cdef Gong gong = self.gong
+        cdef BroadcastFutex broadcast = self.broadcast
         cdef cnp.ndarray actions = columns[0] if is_one_block(columns) else None
         cdef int slot
         try:
@@ -184,16 +184,16 @@ cdef class Dispatcher:
             self.interrupt(error)
             raise
         finally:
-            if gong is not None:
-                gong.strike()
+            if broadcast is not None:
+                broadcast.wake()
 
     def drop(self, list envs):
         """Give up what is outstanding from these envs. Others in their requests are INTERRUPTED."""
         cdef set chosen = set(envs)
         self.slots.claimed = NO_SLOT
-        for ticket, moving in list(self.moves.items()):
+        for request_id, moving in list(self.moves.items()):
             if not chosen.isdisjoint(moving):
-                set_states(self.states, self.moves.pop(ticket), ENV_INTERRUPTED)
+                set_states(self.states, self.moves.pop(request_id), ENV_INTERRUPTED)
         for outstanding in (self.arrived, self.endings, self.reward_arrays):
             pop_by_place(outstanding, envs)
         self.retired -= chosen
@@ -209,24 +209,24 @@ cdef class Dispatcher:
         """
         cdef bint is_met
         cdef double left, deadline = INFINITY if patience is None else fw_now() + patience
-        bell = self.bell
+        cdef CompletionCounter counter = self.counter
         try:
             while True:
                 if not self.is_usable:
                     self.check_usable()
-                rings = None if bell is None else (<Bell>bell).count()
+                since = None if counter is None else counter.count()
                 self.gather()
                 missing = self.replies_owed(goal) if type(goal) is list else goal()
                 is_met = not missing and self.is_usable
-                if is_met and (bell is None or not (<Bell>bell).transit_deadline):
+                if is_met and (counter is None or not counter.transit_deadline):
                     return True
                 left = deadline - fw_now()
                 if is_met:
-                    missing, left = 1, min(left, (<Bell>bell).transit_deadline - fw_now())
+                    missing, left = 1, min(left, counter.transit_deadline - fw_now())
                 if left <= 0:
                     return is_met
-                if bell is not None:
-                    (<Bell>bell).wait(rings, missing, min(left, PATROL_INTERVAL))
+                if counter is not None:
+                    counter.wait(since, missing, min(left, HEALTH_CHECK_INTERVAL))
         except BaseException as error:
             self.interrupt(error)
             raise
@@ -241,7 +241,7 @@ cdef class Dispatcher:
         cdef Batch batch = Batch.__new__(Batch)
         batch.observations = []
         for leaf, column in enumerate(buffers.observations):
-            if (array := self.slots.lend(leaf) if rows is None else None) is None:
+            if (array := self.slots.lease(leaf) if rows is None else None) is None:
                 array = rows_of(column, rows) if copy else column
             batch.observations.append(array)
         self.slots.claimed = NO_SLOT
@@ -257,31 +257,31 @@ cdef class Dispatcher:
         return batch
 
     cdef bint post(self, shard, list envs, cnp.ndarray actions, places, int slot) except -1:
-        """Send a step by way of the shard's desk, if it has one that is free."""
-        if not isinstance(shard, DeskShard):
+        """Send a step through the shard's step buffer, if it has one that is free."""
+        if not isinstance(shard, StepBufferShard):
             return False
-        self.last_ticket += 1
+        self.last_request_id += 1
         # Places are a slice only where every env is sent, and then they are the ids.
         rows = places if type(places) is list else envs
-        if not (<DeskShard>shard).post(self.last_ticket, envs, actions, rows, slot):
+        if not (<StepBufferShard>shard).post(self.last_request_id, envs, actions, rows, slot):
             return False
-        self.moves[self.last_ticket] = envs
+        self.moves[self.last_request_id] = envs
         return True
 
     cdef int gather(self) except -1:
-        cdef double now = 0 if self.bell is None else fw_now()
+        cdef double now = 0 if self.counter is None else fw_now()
         for route in self.routes:
             shard = (<tuple>route)[0]
-            if isinstance(shard, DeskShard):
-                if (result := (<DeskShard>shard).collect(now)) is not None:
-                    ticket, infos = result
-                    if (envs := self.moves.pop(ticket, None)) is not None:
+            if isinstance(shard, StepBufferShard):
+                if (result := (<StepBufferShard>shard).collect(now)) is not None:
+                    request_id, infos = result
+                    if (envs := self.moves.pop(request_id, None)) is not None:
                         self.note_arrivals(envs, infos)
-                if not (<DeskShard>shard).awaits_message():
+                if not (<StepBufferShard>shard).awaits_message():
                     continue
             while (answer := shard.poll()) is not None:
-                ticket, reply = answer
-                self.receive(ticket, reply)
+                request_id, reply = answer
+                self.receive(request_id, reply)
         return 0
 
     cdef Py_ssize_t replies_owed(self, list envs) except -1:
@@ -295,10 +295,10 @@ cdef class Dispatcher:
         cdef set wanted = set(envs)
         return sum([not wanted.isdisjoint(moving) for moving in self.moves.values()])
 
-    cdef int receive(self, ticket, reply) except -1:
-        envs = self.moves.pop(ticket, None)
+    cdef int receive(self, request_id, reply) except -1:
+        envs = self.moves.pop(request_id, None)
         if envs is None or type(reply) is not self.stepped_type:
-            self._receive(ticket, reply, envs is not None)
+            self._receive(request_id, reply, envs is not None)
             return 0
         infos, endings, retired, reward_arrays = <tuple>reply
         self.note_arrivals(envs, infos)

@@ -1,4 +1,4 @@
-# Infos of plain numbers as bytes, from which the caller fills typed columns without making a dict.
+# Infos of plain numbers as bytes, from which the engine fills typed columns without making a dict.
 #
 # A packed info is the size of its form, the form, and then the values. The form spells out the
 # keys, types and shapes. As every info carries its own, those may change on any step, and there is

@@ -3,29 +3,29 @@
 @cython.final
 @cython.auto_pickle(False)
 cdef class Backup:
-    """Each env's rows of ``columns`` as they were before its latest request, and that ticket.
+    """Each env's rows of ``columns`` as they were before its latest request, and that id.
 
     A worker can die halfway through writing a result. It keeps this itself, in shared memory, so
-    that the caller has nothing to copy until then.
+    that the main process has nothing to copy until then.
     """
 
     cdef list columns, copies
-    cdef cnp.ndarray tickets
+    cdef cnp.ndarray request_ids
 
-    def __init__(self, list columns, list copies, cnp.ndarray tickets not None):
-        self.columns, self.copies, self.tickets = columns, copies, tickets
+    def __init__(self, list columns, list copies, cnp.ndarray request_ids not None):
+        self.columns, self.copies, self.request_ids = columns, copies, request_ids
 
-    def save(self, list envs, int64_t ticket):
-        """The ticket is written last, so it never stands beside half a copy of an earlier row."""
+    def save(self, list envs, int64_t request_id):
+        """The id is written last, so it never stands beside half a copy of an earlier row."""
         cdef Py_ssize_t env
         for env in envs:
             copy_env_rows(self.columns, self.copies, env)
-            self.tickets[env] = ticket
+            self.request_ids[env] = request_id
 
-    def restore(self, list envs, tickets):
-        """Undo what the requests with these tickets have written."""
+    def restore(self, list envs, request_ids):
+        """Undo what the requests with these ids have written."""
         for env in envs:
-            if self.tickets[env] in tickets:
+            if self.request_ids[env] in request_ids:
                 copy_env_rows(self.copies, self.columns, env)
 
 
@@ -40,11 +40,11 @@ cdef int copy_env_rows(list sources, list targets, Py_ssize_t row) except -1:
     return 0
 
 
-cdef class Relay(DeskShard):
+cdef class Forwarder(StepBufferShard):
     """The base of ``RestartingShard``, which gives it ``_submit`` and ``_poll`` for all else."""
 
     cdef public object _shard
-    #: By ticket: the request, its bytes, and the settings that it makes if it succeeds.
+    #: By request id: the request, its bytes, and the settings that it makes if it succeeds.
     cdef readonly dict _open
     #: False from a failure until it has been dealt with.
     cdef public bint _is_sound
@@ -55,13 +55,13 @@ cdef class Relay(DeskShard):
         self.step_type, self.stepped_type = step, stepped
 
     cdef bint post(
-        self, int64_t ticket, list envs, cnp.ndarray actions, list places, int slot
+        self, int64_t request_id, list envs, cnp.ndarray actions, list places, int slot
     ) except -1:
-        """An order that is never filed cannot have failed, and so needs no record."""
+        """A step that never falls back to the channel has not failed, so it needs no record."""
         if not self._is_sound or self._open or not isinstance(self._shard, Requester):
             return False
         (<Requester>self._shard).journal = self._open
-        return (<Requester>self._shard).post(ticket, envs, actions, places, slot)
+        return (<Requester>self._shard).post(request_id, envs, actions, places, slot)
 
     cdef tuple collect(self, double now):
         return (<Requester>self._shard).collect(now) if isinstance(self._shard, Requester) else None
@@ -71,12 +71,12 @@ cdef class Relay(DeskShard):
             return True
         return (<Requester>self._shard).awaits_message()
 
-    def submit(self, ticket, request):
+    def submit(self, request_id, request):
         if type(request) is not self.step_type:
-            return self._submit(ticket, request)
+            return self._submit(request_id, request)
         data = self._shard.encode(request)
-        self._shard.submit(ticket, request, data)
-        self._open[ticket] = request, data, ()
+        self._shard.submit(request_id, request, data)
+        self._open[request_id] = request, data, ()
 
     def poll(self):
         if not self._is_sound:
@@ -84,9 +84,9 @@ cdef class Relay(DeskShard):
         answer = self._shard.poll()
         if answer is None:
             return None
-        ticket, reply = answer
-        if type(reply) is self.stepped_type and next(iter(self._open), None) == ticket:
-            if type(self._open[ticket][0]) is self.step_type:
-                del self._open[ticket]
+        request_id, reply = answer
+        if type(reply) is self.stepped_type and next(iter(self._open), None) == request_id:
+            if type(self._open[request_id][0]) is self.step_type:
+                del self._open[request_id]
                 return answer
         return self._poll(answer)

@@ -1,21 +1,21 @@
-# Slots: whole batches in shared memory, which envs fill row by row and the caller lends out.
+# Slots: whole batches in shared memory, which envs fill row by row and the engine leases out.
 #
 # A step or a reset of every env names a free slot, and each env's row goes there as well as to the
-# buffers. A request that was given up may write late, but shards work in order, and a slot is lent
-# only once all of them have answered a later request for it.
+# buffers. A request that was given up may write late, but shards work in order, and a slot is
+# leased only once all of them have answered a later request for it.
 
 cdef enum:
     # A loop holds the last batch while it gets the next, and its wrappers may hold one or two more.
     SLOT_COUNT = 4
     NO_SLOT = -1
 
-SLOTS_PER_SHELF = SLOT_COUNT
+SLOTS_PER_POOL = SLOT_COUNT
 
 
 @cython.final
 @cython.auto_pickle(False)
-cdef class Outlet:
-    """A stepper's way into a shelf. ``slots`` is its uint8, of shape (SLOTS_PER_SHELF, any).
+cdef class PoolWriter:
+    """Writes a stepper's rows to a buffer pool. ``slots`` is uint8 of (SLOTS_PER_POOL, any).
 
     It copies rows of ``column``, or with a ``ring`` it proposes them and writes their stacks.
     """
@@ -48,7 +48,7 @@ cdef class Outlet:
 
 @cython.final
 @cython.auto_pickle(False)
-cdef class Shelf:
+cdef class BufferPool:
     """One array in each slot, with the form of ``like``, at these offsets in ``file``."""
 
     cdef object file
@@ -61,19 +61,19 @@ cdef class Shelf:
 
     cdef inline bint is_free(self, int slot) except -1:
         cdef Region region = self.regions[slot]
-        return region is None or region.is_private or not region.is_lent
+        return region is None or region.is_private or not region.is_leased
 
-    cdef cnp.ndarray lend(self, int slot, Loan loan):
+    cdef cnp.ndarray lease(self, int slot, Lease lease):
         cdef Region region = self.regions[slot]
         if region is None or region.is_private:
             region = Region(self.file, self.offsets[slot], cnp.PyArray_NBYTES(self.like))
             self.regions[slot] = region
-        return region.lend(loan, self.like)
+        return region.lease(lease, self.like)
 
 
 @cython.final
 cdef class Slots:
-    """The caller's side: which slot the envs are filling, and the shelves, by leaf."""
+    """The main process's side: which slot the envs are filling, and the pools, by leaf."""
 
     cdef readonly dict frames, stacks, rings
     cdef int claimed
@@ -84,10 +84,10 @@ cdef class Slots:
         self.claimed = NO_SLOT
 
     def leaf_of(self, cnp.ndarray frames not None):
-        """The leaf whose lent batch ``frames`` is, or None."""
-        if (loan := loan_behind(frames)) is not None:
-            for leaf, shelf in self.frames.items():
-                if (<Loan>loan).region in (<Shelf>shelf).regions:
+        """The leaf whose leased batch ``frames`` is, or None."""
+        if (lease := lease_behind(frames)) is not None:
+            for leaf, pool in self.frames.items():
+                if (<Lease>lease).region in (<BufferPool>pool).regions:
                     return leaf
         return None
 
@@ -105,19 +105,19 @@ cdef class Slots:
                 break
         return self.claimed
 
-    cdef cnp.ndarray lend(self, leaf):
+    cdef cnp.ndarray lease(self, leaf):
         """This leaf's batch in the claimed slot, or None if it has to be copied."""
         if self.claimed == NO_SLOT or forks_under_way or leaf not in self.frames:
             return None
-        cdef Loan loan = Loan.__new__(Loan)
+        cdef Lease lease = Lease.__new__(Lease)
         if leaf in self.proposals:
-            loan.stacks = (<Shelf>self.stacks[leaf]).lend(self.claimed, Loan.__new__(Loan))
-            loan.proposal = self.proposals.pop(leaf)
-        return (<Shelf>self.frames[leaf]).lend(self.claimed, loan)
+            lease.stacks = (<BufferPool>self.stacks[leaf]).lease(self.claimed, Lease.__new__(Lease))
+            lease.proposal = self.proposals.pop(leaf)
+        return (<BufferPool>self.frames[leaf]).lease(self.claimed, lease)
 
 
-cdef bint are_free(dict shelves, int slot) except -1:
-    for shelf in shelves.values():
-        if not (<Shelf>shelf).is_free(slot):
+cdef bint are_free(dict pools, int slot) except -1:
+    for pool in pools.values():
+        if not (<BufferPool>pool).is_free(slot):
             return False
     return True

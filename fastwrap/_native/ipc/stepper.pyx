@@ -15,7 +15,7 @@ cdef class Stepper:
     """Steps ``envs``, whose ids are ``ids``, and writes each one's rows of ``buffers``.
 
     ``current`` is an int32 array of length 1. It names the env being called, so that a failure
-    can be laid at its door even if this process does not survive.
+    can be attributed to it even if this process does not survive.
     """
 
     cdef list envs, paths, observations
@@ -34,7 +34,7 @@ cdef class Stepper:
     #: By id, the options of each reset that is given none.
     cdef readonly dict default_options
     #: Where a row goes besides the buffers, if its request names a slot.
-    cdef readonly list outlets
+    cdef readonly list writers
 
     def __init__(self, list envs, ids, buffers, convention, cnp.ndarray current, stepped_type):
         self.envs, self.current, self.stepped_type = envs, current, stepped_type
@@ -49,7 +49,7 @@ cdef class Stepper:
         self.observations, self.rewards = buffers.observations, buffers.rewards
         self.terminated, self.truncated = buffers.terminated, buffers.truncated
         self.lost, self.unready, self.seeds, self.default_options = set(), set(), {}, {}
-        self.outlets = []
+        self.writers = []
         if min(ids) < 0 or (max(ids) + 1) * self.width > len(self.rewards):
             raise ValueError(f"the envs {ids} do not fit in {len(self.rewards)} rows")
         self.ids, self.places = list(ids), np.full(len(self.rewards), -1, np.intp)
@@ -236,9 +236,9 @@ cdef class Stepper:
     cdef inline int publish(self, int slot, Py_ssize_t index, bint is_start) except -1:
         cdef Py_ssize_t row
         if slot != NO_SLOT:
-            for outlet in self.outlets:
+            for writer in self.writers:
                 for row in range(index * self.width, (index + 1) * self.width):
-                    (<Outlet?>outlet).write(slot, row, is_start)
+                    (<PoolWriter?>writer).write(slot, row, is_start)
         return 0
 
     cdef object final_of(self, Py_ssize_t row, observation):

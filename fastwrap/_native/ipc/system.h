@@ -46,8 +46,8 @@ static inline void fw_lead_group(void) {
 }
 
 /* Whether the process with this handle ends within so many milliseconds. */
-static inline int fw_parent_ends(intptr_t lifeline, int ms) {
-    return WaitForSingleObject((HANDLE)lifeline, ms < 0 ? INFINITE : (DWORD)ms) != WAIT_TIMEOUT;
+static inline int fw_parent_ends(intptr_t parent_pipe, int ms) {
+    return WaitForSingleObject((HANDLE)parent_pipe, ms < 0 ? INFINITE : (DWORD)ms) != WAIT_TIMEOUT;
 }
 
 /* Gives this process a moment to close its envs, and ends it. */
@@ -90,8 +90,8 @@ static inline double fw_now(void) {
 static inline void fw_lead_group(void) { setpgid(0, 0); }
 
 /* Whether the far end of this pipe closes within so many milliseconds. */
-static inline int fw_parent_ends(intptr_t lifeline, int ms) {
-    struct pollfd pipe_end = {(int)lifeline, POLLIN, 0};
+static inline int fw_parent_ends(intptr_t parent_pipe, int ms) {
+    struct pollfd pipe_end = {(int)parent_pipe, POLLIN, 0};
     return poll(&pipe_end, 1, ms) > 0;
 }
 
@@ -113,7 +113,7 @@ static inline void fw_end_as_orphan(uint32_t *orphaned, uint32_t *closed) {
 
 /* The numbers are spelled out because musl has no <linux/futex.h>, nor an old glibc MFD_CLOEXEC. */
 enum { FW_FUTEX_WAIT_BITSET = 9, FW_FUTEX_WAKE_BITSET = 10, FW_MFD_CLOEXEC = 1 };
-enum { FW_HAS_FUTEX = 1, FW_CAN_LEND = 1 };
+enum { FW_HAS_FUTEX = 1, FW_CAN_LEASE = 1 };
 
 /* A Python that was built against an old glibc, as conda-forge's is, has no os.memfd_create. */
 static inline int fw_memory_file(void) {
@@ -152,8 +152,8 @@ static inline int fw_make_private(uint8_t *data, int file, int64_t offset, size_
     return 0;
 }
 
-#else /* Bells sleep on a socket instead and results are copied, so none of these is called. */
-enum { FW_HAS_FUTEX = 0, FW_CAN_LEND = 0 };
+#else /* Counters sleep on a socket instead and results are copied, so none of these is called. */
+enum { FW_HAS_FUTEX = 0, FW_CAN_LEASE = 0 };
 #define fw_memory_file() (-1)
 #define fw_futex_wait(word, value, bits, end) ((void)(word), (void)(value), (void)(bits), (void)(end))
 #define fw_futex_wake(word, bits) ((void)(word), (void)(bits))

@@ -5,7 +5,7 @@ cdef extern from "ipc/system.h" nogil:
         FW_FOREVER
     int fw_memory_file()
     void fw_lead_group()
-    bint fw_parent_ends(intptr_t lifeline, int ms)
+    bint fw_parent_ends(intptr_t parent_pipe, int ms)
     void fw_end_as_orphan(uint32_t* orphaned, uint32_t* closed)
 
 cdef enum:
@@ -23,7 +23,7 @@ CLOCK_BYTES = sizeof(ClockWords)
 cdef class JobClock:
     """The time in which workers have run. ``memory`` is CLOCK_BYTES of shared uint8.
 
-    A caller cannot tell whether it slept or was suspended. Its workers can, as they go on ticking
+    The main process cannot tell whether it slept or was suspended. Its workers can, as they tick
     in the first case and stand still in the second.
     """
 
@@ -60,7 +60,7 @@ def lead_group():
 
 
 def follow_parent(
-    intptr_t lifeline, cnp.ndarray orphaned not None, cnp.ndarray closed not None, JobClock clock
+    intptr_t parent_pipe, cnp.ndarray orphaned not None, cnp.ndarray closed not None, JobClock clock
 ):
     """Block until the parent is gone, then end this process and those that it started.
 
@@ -72,7 +72,7 @@ def follow_parent(
     cdef uint32_t* orphaned_word = <uint32_t*>shared_bytes(orphaned, 4)
     cdef uint32_t* closed_word = <uint32_t*>shared_bytes(closed, 4)
     with nogil:
-        while not fw_parent_ends(lifeline, TICK_MS if keeps_time else FW_FOREVER):
+        while not fw_parent_ends(parent_pipe, TICK_MS if keeps_time else FW_FOREVER):
             if keeps_time:
                 clock.tick()
         fw_end_as_orphan(orphaned_word, closed_word)

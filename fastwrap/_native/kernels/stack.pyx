@@ -247,16 +247,16 @@ cdef class FrameRing:
 
     cdef cnp.ndarray commit(self, proposal, cnp.ndarray batch, const uint8_t* is_start):
         """The workers' stacks, if they are what pushing ``batch`` would give. Otherwise None."""
-        cdef Loan loan = loan_behind(batch)
+        cdef Lease lease = lease_behind(batch)
         cdef Py_ssize_t row
-        if not self.trusts_workers or loan is None or loan.proposal is not proposal:
+        if not self.trusts_workers or lease is None or lease.proposal is not proposal:
             return None
         for row in range(self.count):
             if self.history(row).proposed_start != (is_start != NULL and is_start[row]):
                 return None
         for row in range(self.count):
             self.advance(row, self.depth + 1, self.history(row).proposed_start)
-        stacks, loan.stacks = loan.stacks, None
+        stacks, lease.stacks = lease.stacks, None
         return stacks
 
     cdef inline History* history(self, Py_ssize_t row) noexcept nogil:

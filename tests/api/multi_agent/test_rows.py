@@ -66,7 +66,7 @@ def test_without_autoreset_whole_games_are_reset():
 
 
 @both
-@pytest.mark.parametrize("options", [{}, {"norm_obs": False}], ids=["normalized", "lent"])
+@pytest.mark.parametrize("options", [{}, {"norm_obs": False}], ids=["normalized", "leased"])
 def test_results_are_the_same_in_every_layout(make, options):
     def play(n_workers):
         game = partial(Relay, width=2048)

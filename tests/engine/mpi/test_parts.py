@@ -45,18 +45,18 @@ def test_a_bad_cluster_is_refused():
         fastwrap.make(Counter, cluster=Cluster())
 
 
-def mirrored(shape, dtype):
+def both_ends(shape, dtype):
     space = spaces.Box(0, 255, shape, dtype)
     both = Buffers(space, 3, num_agents=2), Buffers(space, 3, num_agents=2)
-    return *both, *map(_core.Mirror, both)
+    return *both, *map(_core.DeltaEncoder, both)
 
 
 @pytest.mark.parametrize(
     ("shape", "axis", "dtype"),
     [((4, 21, 23), 0, np.uint8), ((21, 23, 4), 2, np.uint8), ((4, 9, 9, 3), 0, np.float32)],
 )
-def test_a_mirror_keeps_stacks_alike_by_their_changes(shape, axis, dtype):
-    theirs, ours, sender, receiver = mirrored(shape, dtype)
+def test_a_delta_encoder_keeps_stacks_alike_by_their_changes(shape, axis, dtype):
+    theirs, ours, sender, receiver = both_ends(shape, dtype)
     rng, (stacks,) = np.random.default_rng(0), theirs.observations
     stacks[:] = rng.integers(1, 255, stacks.shape)
     for step in range(9):
@@ -77,8 +77,8 @@ def _rows(mask, like):
     return np.reshape(mask, (-1, *[1] * (like.ndim - 1)))
 
 
-def test_a_mirror_refuses_what_is_cut_short_or_out_of_turn():
-    theirs, _, sender, receiver = mirrored((40, 40), np.uint8)
+def test_a_delta_encoder_refuses_what_is_cut_short_or_out_of_turn():
+    theirs, _, sender, receiver = both_ends((40, 40), np.uint8)
     theirs.observations[0][:] = 7
     packed = sender.pack([1])
     for size in (0, 10, 50, 70, len(packed) - 1):

@@ -1,4 +1,4 @@
-"""What factories would take along to a worker."""
+"""What factories hold, and whether it can be sent to a worker."""
 
 import io
 from collections.abc import Iterable
@@ -10,27 +10,27 @@ import gymnasium as gym
 from fastwrap._utils.types import Env, EnvFactory
 
 
-class Luggage(NamedTuple):
+class Captures(NamedTuple):
     #: The envs that exist already. Pickling would silently build a MuJoCo env anew.
     envs: list[Env]
     can_be_pickled: bool
 
     @property
-    def can_travel(self) -> bool:
+    def can_be_sent(self) -> bool:
         return self.can_be_pickled and not self.envs
 
     def holds(self, env: Env) -> bool:
         return any(env.unwrapped is each.unwrapped for each in self.envs)
 
 
-def luggage_of(factories: Iterable[EnvFactory]) -> Luggage:
+def captures_of(factories: Iterable[EnvFactory]) -> Captures:
     inspector, can_be_pickled = _Inspector(), True
     for factory in factories:
         try:
             inspector.dump(factory)
         except Exception:
             can_be_pickled = False
-    return Luggage(inspector.envs, can_be_pickled)
+    return Captures(inspector.envs, can_be_pickled)
 
 
 class _Inspector(cloudpickle.CloudPickler):  # type: ignore[misc]

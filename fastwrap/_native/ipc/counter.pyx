@@ -1,7 +1,7 @@
-# Sleeping until other processes have news, however many of them there are.
+# Sleeping until other processes have finished something, however many of them there are.
 #
-# Each process has one bell: a counter in shared memory that the others raise. A waiter reads the
-# count, looks for news, and then waits for the count to rise. So no ring in between is missed.
+# Each process has one completion counter in shared memory, which the others increment. A waiter
+# reads the count, looks for work, and then waits for the count to rise, so it misses no signal.
 
 cdef extern from "ipc/system.h" nogil:
     enum:
@@ -15,17 +15,17 @@ cdef extern from "ipc/system.h" nogil:
     void fw_futex_wake(uint32_t* word, uint32_t bits)
 
 cdef enum:
-    # An urgent ring counts for more than anyone waits for.
-    URGENT_RINGS = 1 << 20
+    # An urgent signal counts for more than anyone waits for.
+    URGENT_INCREMENT = 1 << 20
     # At worst, one wait in so many spins for nothing.
     LONGEST_BACKOFF = 1023
 
-cdef struct BellWords:
-    uint32_t rings, wake_at, asleep
+cdef struct CounterWords:
+    uint32_t value, wake_at, asleep
     uint8_t rest_of_cache_line[52]
 
 HAS_FUTEX = bool(FW_HAS_FUTEX)
-BELL_BYTES = sizeof(BellWords)
+COUNTER_BYTES = sizeof(CounterWords)
 
 cdef int NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
 
@@ -38,40 +38,40 @@ cdef uint8_t* shared_bytes(cnp.ndarray memory, Py_ssize_t size) except NULL:
 
 @cython.final
 @cython.auto_pickle(False)
-cdef class Gong:
-    """One futex for the bells of all workers, so that one system call wakes any set of them.
+cdef class BroadcastFutex:
+    """One futex on which all workers sleep, so that one system call wakes any set of them.
 
-    ``memory`` is BELL_BYTES of shared uint8. A sleeper listens for one of 32 bits. With more
+    ``memory`` is COUNTER_BYTES of shared uint8. A sleeper listens for one of 32 bits. With more
     workers than that, one that is woken for another's sake goes back to sleep.
     """
 
-    cdef uint32_t* strikes
+    cdef uint32_t* word
     cdef object memory
-    cdef uint32_t due  # The bits of the sleepers that have been rung, and not yet woken.
+    cdef uint32_t due  # The bits of the sleepers that have been signalled, and not yet woken.
 
     def __init__(self, cnp.ndarray memory not None):
-        self.strikes, self.memory = <uint32_t*>shared_bytes(memory, BELL_BYTES), memory
+        self.word, self.memory = <uint32_t*>shared_bytes(memory, COUNTER_BYTES), memory
 
-    cpdef void strike(self) noexcept:
+    cpdef void wake(self) noexcept:
         if self.due:
-            fw_add(self.strikes, 1)
-            fw_futex_wake(self.strikes, self.due)
+            fw_add(self.word, 1)
+            fw_futex_wake(self.word, self.due)
             self.due = 0
 
 
 @cython.final
 @cython.auto_pickle(False)
-cdef class Bell:
-    """One process's view of a bell. ``memory`` is BELL_BYTES of shared uint8, at first all zero.
+cdef class CompletionCounter:
+    """One process's view of a counter. ``memory`` is COUNTER_BYTES of shared uint8, all zero.
 
-    Its owner waits, spinning for up to ``spin`` seconds before it sleeps, and others ring. Sleep
-    uses a futex, unless each side is given its own end of a socket pair as ``wire``. The futex is
-    the bell's own, or that of a ``gong`` at which its owner is listener number ``index``.
+    Its owner waits, spinning for up to ``spin`` seconds before it sleeps, and others signal.
+    Sleep uses a futex, unless each side is given its own end of a socket pair as ``sock``. The
+    futex is the counter's own, or ``broadcast``, on which its owner is sleeper number ``index``.
     """
 
-    cdef BellWords* words
-    cdef object memory, wire
-    cdef Gong gong
+    cdef CounterWords* words
+    cdef object memory, sock
+    cdef BroadcastFutex broadcast
     cdef uint32_t* futex
     cdef uint32_t bit
     cdef public double spin
@@ -81,58 +81,63 @@ cdef class Bell:
     cdef double longest_wait  # For the next one alone.
 
     def __init__(
-        self, cnp.ndarray memory not None, wire=None, double spin=0, Gong gong=None, size_t index=0
+        self,
+        cnp.ndarray memory not None,
+        sock=None,
+        double spin=0,
+        BroadcastFutex broadcast=None,
+        size_t index=0,
     ):
-        self.words = <BellWords*>shared_bytes(memory, BELL_BYTES)
-        self.memory, self.wire, self.spin, self.longest_wait = memory, wire, spin, INFINITY
-        self.gong, self.bit = gong, <uint32_t>1 << index % 32
-        self.futex = &self.words.rings if gong is None else gong.strikes
-        if wire is not None:
-            wire.setblocking(False)
+        self.words = <CounterWords*>shared_bytes(memory, COUNTER_BYTES)
+        self.memory, self.sock, self.spin, self.longest_wait = memory, sock, spin, INFINITY
+        self.broadcast, self.bit = broadcast, <uint32_t>1 << index % 32
+        self.futex = &self.words.value if broadcast is None else broadcast.word
+        if sock is not None:
+            sock.setblocking(False)
 
     cpdef uint32_t count(self) noexcept:
-        """Read this before looking for news, and give it to ``wait``."""
-        return fw_load(&self.words.rings)
+        """Read this before looking for work, and give it to ``wait``."""
+        return fw_load(&self.words.value)
 
-    cpdef int ring(self, bint urgent=False) except -1:
-        """Count one piece of news. An urgent one ends any wait."""
+    cpdef int signal(self, bint urgent=False) except -1:
+        """Add one to the count, and wake the owner if it is due. An urgent one ends any wait."""
         # No Python code runs from here on, so Ctrl-C cannot come between the count and the wake-up.
-        self.ring_softly(urgent)
+        self.signal_deferred(urgent)
         self.wake()
         return 0
 
     cdef inline void wake(self) noexcept:
-        if self.gong is not None:
-            self.gong.strike()
+        if self.broadcast is not None:
+            self.broadcast.wake()
 
-    cdef int ring_softly(self, bint urgent) except -1:
-        """``ring``, except that an owner who sleeps on a gong is left to its next strike."""
-        fw_add(&self.words.rings, URGENT_RINGS if urgent else 1)
+    cdef int signal_deferred(self, bint urgent) except -1:
+        """``signal``, except that an owner on a broadcast futex sleeps until its next ``wake``."""
+        fw_add(&self.words.value, URGENT_INCREMENT if urgent else 1)
         if not (fw_load(&self.words.asleep) and self.is_due()):
             return 0
         if not fw_exchange(&self.words.asleep, False):
             return 0
-        if self.wire is not None:
+        if self.sock is not None:
             try:
-                self.wire.send(b"\0", NO_SIGPIPE)
+                self.sock.send(b"\0", NO_SIGPIPE)
             except OSError:  # The owner is gone, or has plenty of bytes to wake up to.
                 pass
-        elif self.gong is not None:
-            self.gong.due |= self.bit
+        elif self.broadcast is not None:
+            self.broadcast.due |= self.bit
         else:
             fw_futex_wake(self.futex, self.bit)
         return 0
 
     def wake_within(self, double seconds):
-        """Keep the next wait this short, for news from someone who cannot ring."""
+        """Keep the next wait this short, for a peer that cannot signal."""
         self.longest_wait = min(self.longest_wait, seconds)
 
-    cpdef wait(self, uint32_t since, uint32_t rings, double seconds):
-        """Wait for ``rings`` rings since the count was ``since``, for at most ``seconds``."""
+    cpdef wait(self, uint32_t since, uint32_t signals, double seconds):
+        """Wait for the count to rise from ``since`` by ``signals``, for at most ``seconds``."""
         seconds, self.longest_wait = min(seconds, self.longest_wait), INFINITY
         cdef double left, deadline = fw_now() + seconds
         cdef uint32_t current
-        fw_exchange(&self.words.wake_at, since + min(rings, <uint32_t>URGENT_RINGS))
+        fw_exchange(&self.words.wake_at, since + min(signals, <uint32_t>URGENT_INCREMENT))
         if self.is_due() or self.spin_for(min(seconds, self.spin)):
             return
         fw_exchange(&self.words.asleep, True)
@@ -147,7 +152,7 @@ cdef class Bell:
             fw_exchange(&self.words.asleep, False)
 
     cdef inline bint is_due(self) noexcept nogil:
-        return <int32_t>(fw_load(&self.words.rings) - fw_load(&self.words.wake_at)) >= 0
+        return <int32_t>(fw_load(&self.words.value) - fw_load(&self.words.wake_at)) >= 0
 
     cdef bint spin_for(self, double seconds) noexcept:
         """Spin until the wait is over, and say whether it is.
@@ -172,13 +177,13 @@ cdef class Bell:
         return False
 
     cdef int sleep(self, uint32_t current, double seconds) except -1:
-        if self.wire is None:
+        if self.sock is None:
             with nogil:
                 fw_futex_wait(self.futex, current, self.bit, fw_now() + seconds)
             return 0
-        self.wire.settimeout(seconds)
+        self.sock.settimeout(seconds)
         try:
-            self.wire.recv(256)
+            self.sock.recv(256)
         except (TimeoutError, ConnectionError):
             pass
         return 0

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 import envpool
 
 import fastwrap
-from fastwrap._cli.timing import caller_seconds, stepping, without_spinning
+from fastwrap._cli.timing import main_process_seconds, stepping, without_spinning
 
 from harness import ROUNDS, publish, times
 
@@ -20,7 +20,7 @@ WORK = {
 
 
 def measure(env_id, their_id, count, workers):
-    """By contender and round, the caller's microseconds for one env's step."""
+    """By contender and round, the main process's microseconds for one env's step."""
 
     def ours(make, **options):
         return without_spinning(make(env_id, count, seed=0, n_workers=workers, **options))
@@ -44,7 +44,7 @@ def measure(env_id, their_id, count, workers):
         for _ in range(ROUNDS):
             for name, step in steps.items():
                 envs = count // 2 if name == "half" else count
-                micros[name].append(1e6 * caller_seconds(step) / envs)
+                micros[name].append(1e6 * main_process_seconds(step) / envs)
     return micros
 
 
@@ -64,7 +64,9 @@ def main(names):
             work = f"{name} x{count}, {workers} workers"
             rows.append([work, label, medians[0], peer, medians[1]])
             rows[-1].append(times(micros[ours], micros[theirs]))
-    publish("caller", ["Work", "Pipeline", "Caller's µs", "Beside", "Its µs", "Ratio"], rows)
+    publish(
+        "main_process", ["Work", "Pipeline", "Main process's µs", "Beside", "Its µs", "Ratio"], rows
+    )
 
 
 if __name__ == "__main__":

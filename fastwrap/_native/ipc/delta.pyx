@@ -16,7 +16,7 @@ cdef void move_on(uint8_t* stack, Py_ssize_t size, Stacking stacking) noexcept n
 
 @cython.final
 @cython.auto_pickle(False)
-cdef class MirroredColumn:
+cdef class DeltaColumn:
     cdef cnp.ndarray column
     cdef Py_ssize_t size  # Of a row, in bytes.
     cdef TapeWorkspace workspace  # None if rows cross as they are.
@@ -66,7 +66,7 @@ cdef class MirroredColumn:
 
 @cython.final
 @cython.auto_pickle(False)
-cdef class Mirror:
+cdef class DeltaEncoder:
     """One machine's view of ``buffers``. All that one end packs, the other must unpack in order."""
 
     cdef list columns
@@ -75,7 +75,7 @@ cdef class Mirror:
 
     def __init__(self, buffers):
         columns = buffers.rewards, buffers.terminated, buffers.truncated, *buffers.observations
-        self.columns = [MirroredColumn(each) for each in columns if not each.dtype.hasobject]
+        self.columns = [DeltaColumn(each) for each in columns if not each.dtype.hasobject]
         self.num_envs, self.width = buffers.num_envs, buffers.rows_per_env
 
     def pack(self, list envs):
@@ -86,7 +86,7 @@ cdef class Mirror:
         self.count += 1
         for column in self.columns:
             for row in rows:
-                (<MirroredColumn>column).write(row, out)
+                (<DeltaColumn>column).write(row, out)
         return PyBytes_FromStringAndSize(out.data, out.size)
 
     def unpack(self, bytes packed not None):
@@ -101,7 +101,7 @@ cdef class Mirror:
         cdef list rows = self.rows_of(envs)
         for column in self.columns:
             for row in rows:
-                (<MirroredColumn>column).read(row, source)
+                (<DeltaColumn>column).read(row, source)
         self.count += 1
 
     cdef list rows_of(self, list envs):

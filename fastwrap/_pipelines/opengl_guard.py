@@ -12,7 +12,7 @@ from types import FrameType
 _CONTEXT_MODULES = {"mujoco.egl", "mujoco.glfw", "mujoco.osmesa", "mujoco.cgl"}
 
 #: By the name of a function, the modules in which that function leads to OpenGL.
-_DOORS = {
+_ENTRY_POINTS = {
     "__init__": {*_CONTEXT_MODULES, "dm_control._render.base"},
     "make_current": _CONTEXT_MODULES,
     # Further in, Gymnasium would catch the exception and try another platform.
@@ -37,6 +37,6 @@ def stopping_before_opengl() -> Iterator[None]:
 
 
 def _on_call(frame: FrameType, _event: str, _argument: object) -> None:
-    modules = _DOORS.get(frame.f_code.co_name)
+    modules = _ENTRY_POINTS.get(frame.f_code.co_name)
     if modules and frame.f_globals.get("__name__") in modules:
         raise AboutToDraw
