@@ -1,6 +1,5 @@
 """Moving earlier logs into a subfolder where no reader looks, and back."""
 
-import io
 import itertools
 import os
 import re
@@ -8,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from fastwrap._logs import locks
+from fastwrap._logs.files import LockableFile
 from fastwrap._logs.reader import get_monitor_files
 from fastwrap._utils.types import StrPath
 
@@ -94,8 +93,8 @@ def _has_no_episode(log: Path) -> bool:
 
 def _is_being_written(log: StrPath, *, collect: bool) -> bool:
     # Over NFS, only a file that is open for writing can be locked.
-    with io.FileIO(log, "r+" if os.access(log, os.W_OK) else "r") as file:
-        return not locks.acquire(file, collect=collect)
+    with LockableFile(log, "r+" if os.access(log, os.W_OK) else "r") as file:
+        return not file.try_lock(collect=collect)
 
 
 def _new_subfolder(folder: str) -> str:

@@ -14,8 +14,8 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from fastwrap._logs import locks
 from fastwrap._logs.aside import keep_rows, kept_beside, set_aside
+from fastwrap._logs.files import LockableFile
 from fastwrap._logs.format import (
     COLUMNS,
     ESCAPE,
@@ -102,7 +102,6 @@ class ResultsWriter:
         self._env_id = env_named_in(fields)
         preamble = _header_line(fields, escape=self._escape) + _csv_line(self._columns)
         self.elapsed = 0.0
-        self._owner = os.getpid()
         #: Where the row that is being written starts and stops in the file.
         self._unfinished: tuple[int, int] | None = None
         resume = self._is_resumed = _paused.get() is not None or not override_existing
@@ -141,9 +140,6 @@ class ResultsWriter:
         self._append(line)
 
     def close(self) -> None:
-        # A forked child shares the lock, and would keep it after we merely closed the file.
-        if not self.file_handler.closed and os.getpid() == self._owner:
-            locks.release(self.file_handler)
         self.file_handler.close()
 
     def _mark(self) -> _Mark:
@@ -187,9 +183,9 @@ class ResultsWriter:
         beside = (f"{wanted.removesuffix(SUFFIX)}writer-{n}.{SUFFIX}" for n in itertools.count(2))
         for path in itertools.chain([wanted], beside):
             self.path = path
-            self.file_handler = open(path, "a+b", buffering=0)  # noqa: SIM115 (close() closes it)
+            self.file_handler = LockableFile(path, "a+")
             # Only the file that was asked for may be overwritten.
-            if locks.acquire(self.file_handler, collect=path == wanted) and (
+            if self.file_handler.try_lock(collect=path == wanted) and (
                 path == wanted or resume or not self._file_size()
             ):
                 break

@@ -40,7 +40,7 @@ def stacked():
 
 
 def test_patching_twice_and_undoing():
-    finders, signature = list(sys.meta_path), inspect.signature(FrameStackObservation)
+    signature = inspect.signature(FrameStackObservation)
     fastwrap.unpatch()
     fastwrap.patch()
     with fastwrap.patch():
@@ -49,7 +49,6 @@ def test_patching_twice_and_undoing():
     assert inspect.signature(FrameStackObservation) == signature
     fastwrap.unpatch()
     assert type(stacked()) is FrameStackObservation
-    assert sys.meta_path == finders
     assert built.reset()[0].shape == (2, 4)
 
 

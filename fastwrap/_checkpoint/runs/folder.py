@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fastwrap._logs import locks
+from fastwrap._logs.files import LockableFile, atomic_write
 from fastwrap._utils.types import StrPath
 
 FORMAT = 1
@@ -30,13 +30,12 @@ class RunFolder:
     def __init__(self, folder: StrPath) -> None:
         os.makedirs(folder, exist_ok=True)
         self.path = Path(folder, "checkpoint.zip").absolute()
-        self._lock = io.FileIO(self.path.with_suffix(".lock"), "a+")
-        if not locks.acquire(self._lock, collect=False):
+        self._lock = LockableFile(self.path.with_suffix(".lock"), "a+")
+        if not self._lock.try_lock(collect=False):
             self._lock.close()
             raise RuntimeError(f"another process is training in {folder}")
 
     def close(self) -> None:
-        locks.release(self._lock)
         self._lock.close()
 
     def read(self) -> Checkpoint | None:
@@ -59,21 +58,17 @@ class RunFolder:
 
     def write(self, checkpoint: Checkpoint, model: Any) -> None:
         """A kill or a full disk leaves the last one whole. The next write reuses the draft."""
-        run, draft = checkpoint._asdict(), self.path.with_suffix(".draft")
-        try:
-            with draft.open("wb") as file:
-                with zipfile.ZipFile(file, "w") as archive:
-                    archive.writestr("state", run.pop("state"))
-                    archive.writestr("run.json", json.dumps({"format": FORMAT, **run}, indent=1))
-                    if has_replay_buffer(model):
-                        member: Any = archive.open("replay_buffer.pkl", "w", force_zip64=True)
-                        with io.BufferedWriter(member) as buffered:
-                            model.save_replay_buffer(buffered)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(self.path)
-        finally:
-            draft.unlink(missing_ok=True)
+        run = checkpoint._asdict()
+        with (
+            atomic_write(self.path, "checkpoint.draft") as file,
+            zipfile.ZipFile(file, "w") as archive,
+        ):
+            archive.writestr("state", run.pop("state"))
+            archive.writestr("run.json", json.dumps({"format": FORMAT, **run}, indent=1))
+            if has_replay_buffer(model):
+                member: Any = archive.open("replay_buffer.pkl", "w", force_zip64=True)
+                with io.BufferedWriter(member) as buffered:
+                    model.save_replay_buffer(buffered)
 
     @contextmanager
     def _reading(self) -> Iterator[zipfile.ZipFile]:

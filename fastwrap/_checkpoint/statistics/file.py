@@ -1,14 +1,11 @@
 """Writing VecNormalize's state to a file, and reading it from ours or SB3's."""
 
-import os
-import secrets
-import shutil
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from fastwrap._checkpoint.statistics import inert_pickle, sb3, subclass
 from fastwrap._checkpoint.statistics.inert_pickle import Instance
+from fastwrap._logs.files import atomic_write
 from fastwrap._utils.types import StrPath
 
 
@@ -24,21 +21,8 @@ def write_for_sb3(state: dict[str, Any], wrapper: Any, path: StrPath) -> None:
 
 def replace(path: StrPath, data: bytes) -> None:
     """Replace ``path`` with ``data``, all at once or not at all."""
-    target = Path(os.path.realpath(path))
-    draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
-    try:
-        with open(draft, "xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        with suppress(FileNotFoundError):
-            shutil.copymode(target, draft)
-        os.replace(draft, target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
-    finally:
-        with suppress(OSError):
-            draft.unlink()
+    with atomic_write(path) as file:
+        file.write(data)
 
 
 def read(path: StrPath) -> dict[str, Any]:

@@ -65,6 +65,7 @@ def _import_fastwrap(path: list[str]) -> None:
     programs_own = forget_shadowed(imported_since_startup())
     try:
         importlib.import_module("fastwrap")
+        importlib.import_module("wrapt")  # The patch is about to.
     finally:
         sys.path = programs_path
         forget_shadowed((sys.modules.keys() - loaded) | programs_own.keys())

@@ -5,11 +5,11 @@ import re
 import sys
 from contextlib import ExitStack, suppress
 from importlib import metadata
+from types import ModuleType
 
 import gymnasium
 
 from fastwrap._compat.patch import children, gymnasium_classes, redirect
-from fastwrap._compat.patch.imports import AfterImport
 from fastwrap._compat.patch.record import Record
 
 _SB3 = "stable_baselines3"
@@ -19,6 +19,7 @@ _REPLAY = "fastwrap_replay"
 
 _undo = ExitStack()
 _record = Record()
+_is_on = False
 
 
 class Patch:
@@ -71,7 +72,7 @@ def patch(*, replay: bool = False) -> Patch:
         If Gymnasium or SB3 is too old. Nothing is patched then.
     """
     with ExitStack() as undo_this_call:
-        if not _sb3_hook.is_installed:
+        if not _is_on:
             _check_versions()
             undo_this_call.callback(unpatch)
             _install()
@@ -87,19 +88,24 @@ def unpatch() -> None:
 
 
 def _install() -> None:
-    global _record
-    if _sb3_hook.is_installed:  # A new process may have run a script that calls patch.
+    import wrapt
+
+    global _is_on, _record
+    if _is_on:  # A new process may have run a script that calls patch.
         return
-    _undo.callback(redirect.restore_all)
-    _record = Record()
+    _undo.callback(_uninstall)
+    _is_on, _record = True, Record()
     redirect.redirect(gymnasium_classes.CHOOSERS, _record)
-    _sb3_hook.install()
-    _undo.callback(_sb3_hook.remove)
-    if sys.modules.get(_SB3) is not None:
-        _patch_sb3()
+    wrapt.register_post_import_hook(_patch_sb3, _SB3)
     children.run_in_children(_install)
-    _undo.callback(children.leave_children_alone)
-    _undo.callback(_stop_replay)
+
+
+def _uninstall() -> None:
+    global _is_on
+    _is_on = False
+    redirect.restore_all()
+    children.leave_children_alone()
+    _stop_replay()
 
 
 def _wants_replay() -> bool:
@@ -110,14 +116,11 @@ def _stop_replay() -> None:
     children.inherited().pop(_REPLAY, None)
 
 
-def _patch_sb3() -> None:
-    _check_version(_SB3, sys.modules[_SB3].__version__)
-    importlib.import_module("fastwrap._compat.patch.sb3.classes").install(
-        _undo, _record, _wants_replay
-    )
-
-
-_sb3_hook = AfterImport(_SB3, _patch_sb3)
+def _patch_sb3(sb3: ModuleType) -> None:
+    if _is_on:  # An import hook cannot be taken back.
+        _check_version(_SB3, sb3.__version__)
+        classes = importlib.import_module("fastwrap._compat.patch.sb3.classes")
+        classes.install(_undo, _record, _wants_replay)
 
 
 def _check_versions() -> None:

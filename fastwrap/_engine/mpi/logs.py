@@ -4,7 +4,6 @@ A remote env writes its log as ever, but in a temporary folder of its own machin
 copy of the real log, and whatever changes in it is sent back with the replies.
 """
 
-import io
 import os
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol, TypeAlias, runtime_checkable
 
-from fastwrap._logs import locks
 from fastwrap._logs.aside import keep_rows
+from fastwrap._logs.files import LockableFile
 from fastwrap._utils.types import Env, EnvFactory
 
 #: A log's name, a place in it, and all that the log holds from there on.
@@ -36,7 +35,7 @@ class HomeLogs:
     def __init__(self, env_fns: Iterable[EnvFactory]) -> None:
         paths = (env_fn.log_path for env_fn in env_fns if isinstance(env_fn, _Logging))
         self._paths = {os.path.basename(path): Path(path) for path in paths if path}
-        self._files: dict[str, io.FileIO] = {}
+        self._files: dict[str, LockableFile] = {}
 
     def contents(self) -> dict[str, bytes]:
         return {name: path.read_bytes() for name, path in self._paths.items() if path.exists()}
@@ -57,15 +56,14 @@ class HomeLogs:
 
     def close(self) -> None:
         while self._files:
-            with self._files.popitem()[1] as file:
-                locks.release(file)
+            self._files.popitem()[1].close()
 
-    def _open(self, name: str) -> io.FileIO:
+    def _open(self, name: str) -> LockableFile:
         path = self._paths[name]
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
-        file = io.FileIO(path, "r+")
-        if not locks.acquire(file, collect=True):
+        file = LockableFile(path, "r+")
+        if not file.try_lock():
             file.close()
             raise FileExistsError(f"another monitor is writing to {path}; use another log_dir")
         return self._files.setdefault(name, file)
