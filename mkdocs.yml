@@ -6,10 +6,13 @@ use_directory_urls: false
 theme:
   name: readthedocs
   highlightjs: false
+extra_css: [docs/manual.css]
 nav:
   - Overview: README.md
   - Get started:
       - docs/get-started/install.md
+      - docs/get-started/first-run.md
+      - docs/get-started/your-own-env.md
       - docs/get-started/speed-up-a-script.md
       - docs/get-started/migrate.md
   - How-to:
@@ -32,6 +35,7 @@ nav:
   - Reference:
       - docs/reference/recipes.md
       - docs/reference/wrappers.md
+      - docs/reference/command.md
       - docs/reference/workers.md
       - docs/reference/file-formats.md
       - docs/reference/performance.md
