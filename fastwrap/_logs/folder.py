@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fastwrap._logs.aside import is_set_aside, set_aside
-from fastwrap._logs.progress import read_progress
+from fastwrap._logs.format import read_progress
 from fastwrap._logs.reader import get_monitor_files
 from fastwrap._logs.writer import counting_frames, resuming_logs
 from fastwrap._utils.errors import LoadMonitorResultsError

@@ -1,15 +1,22 @@
 """What the writer and the reader of monitor logs agree on. See docs/reference/file-formats.md."""
 
+import csv
+import io
+import json
 import numbers
 import re
 from collections.abc import Mapping
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 
 SUFFIX = "monitor.csv"
 COLUMNS = ("r", "l", "t")
 MAX_LINE_BYTES = 1 << 20
+
+#: A line with its end. Python's csv module on Windows has ended rows with CR CR LF.
+LINE = re.compile(r"[^\r\n]*(?:\r{0,2}\n|\r)|[^\r\n]+")
 
 #: The header key which says that some text in the log is marked with a leading apostrophe.
 ESCAPE_FLAG = "text_escape"
@@ -53,3 +60,67 @@ def env_named_in(header: Mapping[str, Any]) -> str | None:
     """The id of a log's env. Monitors write "None" for an env that has none."""
     env_id = str(header.get("env_id"))
     return None if env_id == "None" else env_id
+
+
+def row_at(lines: list[str], index: int, **dialect: Any) -> tuple[list[str], int]:
+    """The cells of the row that starts at this line, and its number of lines. Raises ValueError."""
+    is_open = lines[index].count('"') % 2 == 1
+    stop = len(lines) if is_open else index + 1
+    reader = csv.reader((lines[i] for i in range(index, stop)), strict=is_open, **dialect)
+    usual_limit = csv.field_size_limit(MAX_LINE_BYTES)
+    try:
+        cells = next(reader)
+    except csv.Error as error:
+        raise ValueError(f"it is not a row of CSV ({error})") from None
+    finally:
+        csv.field_size_limit(usual_limit)
+    if len(lines[index]) > MAX_LINE_BYTES or any("\0" in cell for cell in cells):
+        raise ValueError("it is longer than 1 MiB, or holds bytes that are not text")
+    return cells, reader.line_num
+
+
+class Progress(NamedTuple):
+    """How far a log has come, for whoever continues it."""
+
+    header: dict[str, Any]
+    t_start: float
+    #: The line of column names.
+    columns: bytes
+    #: The length of the log up to the end of its last whole row.
+    size: int
+    #: The ``t`` of its last episode, or 0.
+    elapsed: float
+
+
+def read_progress(data: bytes) -> Progress | None:
+    """None for a log that was cut before its first row. Raises ValueError if it is no log.
+
+    This needs none of the reader's extras.
+    """
+    log = io.BytesIO(data)
+    first, second = log.readline(), log.readline()
+    if first.startswith(b"#") and not second.endswith(b"\n") and b"\r" not in first.rstrip():
+        return None
+    try:
+        header = json.loads(first.removeprefix(b"#"))
+        t_start = float(header["t_start"])
+    except (ValueError, LookupError, TypeError):
+        raise ValueError("it has no monitor header") from None
+    width = len(row_at([second.decode("latin-1")], 0)[0])
+    size = position = log.tell()
+    lines = LINE.findall(log.read().decode("latin-1"))  # So that a character is a byte.
+    index, elapsed = 0, 0.0
+    while index < len(lines):
+        try:
+            cells, count = row_at(lines, index)
+        except ValueError:
+            cells, count = [], 1
+        position += sum(map(len, lines[index : index + count]))
+        index += count
+        # The lines of a quoted cell that was cut short are no rows, and seldom end as rows do.
+        last = lines[index - 1]
+        if last.endswith("\r\n") or (last.endswith(("\r", "\n")) and len(cells) == width):
+            size = position
+            with suppress(ValueError, IndexError):
+                elapsed = float(cells[2])
+    return Progress(header, t_start, second.strip(), size, elapsed)

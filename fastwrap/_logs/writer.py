@@ -24,9 +24,9 @@ from fastwrap._logs.format import (
     MAX_LINE_BYTES,
     SUFFIX,
     env_named_in,
+    read_progress,
     to_cell,
 )
-from fastwrap._logs.progress import read_progress
 from fastwrap._utils.saving import Saving
 from fastwrap._utils.types import Info, StrPath
 
