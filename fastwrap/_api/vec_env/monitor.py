@@ -13,7 +13,7 @@ from fastwrap._api.env.monitor import Monitor
 from fastwrap._api.vec_env.multi_agent import check_has_one_reward
 from fastwrap._api.vec_env.scores import Scores
 from fastwrap._api.vec_env.stateful import StatefulVecEnvWrapper
-from fastwrap._logs.board import last_step
+from fastwrap._logs.tensorboard import last_step
 from fastwrap._logs.writer import EpisodeLog
 from fastwrap._transforms.chains.scores import (
     check_recorder,

@@ -7,7 +7,7 @@ import pytest
 from tensorboardX import SummaryWriter
 
 import fastwrap
-from fastwrap._logs.board import last_step
+from fastwrap._logs.tensorboard import last_step
 
 from envs import Counter
 
