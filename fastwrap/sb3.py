@@ -74,22 +74,24 @@ def learn(
     if "reset_num_timesteps" in options:
         raise TypeError("learn takes no reset_num_timesteps: the folder says where the run stands")
     with closing(RunFolder(folder)) as run, _noting_sigterm() as is_ending:
-        keeper = _Keeper(model, _as_one(callback), run, total, every, is_ending)
-        if keeper.saved and has_replay_buffer(model):
+        checkpointer = _Checkpointer(model, _as_one(callback), run, total, every, is_ending)
+        if checkpointer.saved and has_replay_buffer(model):
             run.load_replay_buffer(model)
-        if keeper.saved and keeper.saved.is_finished:
-            keeper.restore()
+        if checkpointer.saved and checkpointer.saved.is_finished:
+            checkpointer.restore()
         else:
-            model.num_timesteps = done = keeper.saved.num_timesteps if keeper.saved else 0
-            both = [keeper, keeper.callback]
+            model.num_timesteps = done = (
+                checkpointer.saved.num_timesteps if checkpointer.saved else 0
+            )
+            both = [checkpointer, checkpointer.callback]
             model.learn(total - done, both, reset_num_timesteps=not done, **options)
-            keeper.save(is_finished=True)
+            checkpointer.save(is_finished=True)
         if is_ending.is_set():
             raise SystemExit(_TERMINATED)
     return model
 
 
-class _Keeper(callbacks.BaseCallback):
+class _Checkpointer(callbacks.BaseCallback):
     """Restores at the first rollout's start, as ``learn`` resets noise and callbacks before it."""
 
     def __init__(

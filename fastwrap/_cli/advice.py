@@ -60,7 +60,7 @@ def measure_batch_size(env_id: str, num_envs: int, rounds: int) -> dict[str, Any
     return {"batch_size": half, "relative": round(gain, 3), "would_help": gain >= _CLEAR_GAIN}
 
 
-def measure_caller(
+def measure_main_process(
     env_id: str, num_envs: int, n_workers: Any, rounds: int
 ) -> dict[str, Any] | None:
     """This thread's CPU time for one env's step, with every env in a worker.
@@ -76,17 +76,14 @@ def measure_caller(
     return {"microseconds": round(1e6 * seconds, 2), "most_steps_per_second": round(1 / seconds)}
 
 
-def caller_as_text(caller: dict[str, Any] | None) -> list[str]:
-    sentence = (
-        "With every env in a worker, the calling thread spends {microseconds:g} us on each env's "
-        "step, which caps it at about {most_steps_per_second:,} steps/s on any number of cores. "
-        "A larger batch has a higher cap."
-    )
-    return [] if caller is None else [sentence.format(**caller)]
-
-
-def as_text(reset: dict[str, Any] | None, overlap: dict[str, Any] | None) -> list[str]:
-    lines = []
+def as_text(report: dict[str, Any]) -> list[str]:
+    lines, reset, overlap = [], report["reset"], report["overlap"]
+    if (main := report["main_process"]) is not None:
+        lines.append(
+            f"With every env in a worker, the main process spends {main['microseconds']:g} us on "
+            f"each env's step, which caps it at about {main['most_steps_per_second']:,} steps/s on "
+            "any number of cores. A larger batch has a higher cap."
+        )
     if reset is not None:
         share = "" if reset["share"] is None else f", {reset['share']:.0%} of random play"
         verdict = "would help, given free cores" if reset["spares_would_help"] else "would not help"

@@ -51,9 +51,13 @@ def bench(env_id: str, num_envs: int, rounds: int, as_json: bool) -> None:
     serial = "n_workers=0" if "n_workers=0" in layouts else best
     busy = 1 if serial == "n_workers=0" else min(usable_cores(), num_envs)
     can_halve = num_envs > 1 and not source.is_batched
-    # The caller's time grows with its workers. A simulator may need one for each env.
+    # The main process's time grows with its workers. A simulator may need one for each env.
     workers = min(usable_cores(), num_envs) if len(layouts) > 1 else None
-    caller = None if source.is_batched else advice.measure_caller(env_id, num_envs, workers, rounds)
+    main = (
+        None
+        if source.is_batched
+        else advice.measure_main_process(env_id, num_envs, workers, rounds)
+    )
     report = {
         "env_id": env_id,
         "num_envs": num_envs,
@@ -70,7 +74,7 @@ def bench(env_id: str, num_envs: int, rounds: int, as_json: bool) -> None:
         ],
         "simulator_share": bare
         and round(min(1, ratio(rates[serial], bare).median * num_envs / busy), 3),
-        "caller": caller,
+        "main_process": main,
         "reset": None if source.is_batched else advice.measure_resets(source),
         "overlap": advice.measure_batch_size(env_id, num_envs, rounds) if can_halve else None,
         "recommended": {"n_workers": layouts[best]},
@@ -125,7 +129,6 @@ def _as_text(report: dict[str, Any]) -> str:
         lines.append(
             f"The simulator takes {report['simulator_share']:.0%} of a step in one process."
         )
-    lines += advice.caller_as_text(report["caller"])
-    lines += advice.as_text(report["reset"], report["overlap"])
+    lines += advice.as_text(report)
     call = "{env_id!r}, {num_envs}, n_workers={recommended[n_workers]!r}".format(**report)
     return "\n".join([*lines, f"Recommended: fastwrap.make({call})"])

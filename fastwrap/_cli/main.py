@@ -7,11 +7,11 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, NoReturn
 
 import fastwrap
 from fastwrap._cli.bench import bench
-from fastwrap._cli.check import check
 from fastwrap._cli.exec import execute, exiting_on_ctrl_c, prepare
 from fastwrap._cli.run import run
 from fastwrap._logs.plot import picture_path
@@ -87,6 +87,14 @@ def _say(level: str, message: object) -> None:
     print(f"fastwrap: {level}: {' '.join(str(message).split())}", file=sys.stderr)
 
 
+def _check(env_id: str, steps: int, seed: int, **options: Any) -> None:
+    make_env = partial(fastwrap.make, env_id, n_workers=0, snapshots=True, **options)
+    report = fastwrap.check(make_env, steps=steps, seed=seed)
+    if not report:
+        raise ValueError(f"{env_id} is {report}")
+    print(f"{env_id} is {report}")
+
+
 def _plot(dirs: list[str], output: str, x: str, title: str, **options: Any) -> None:
     require("matplotlib", "plot").use("Agg")
     picture = picture_path(output)
@@ -138,7 +146,7 @@ def _parser() -> argparse.ArgumentParser:
     option("--rounds", type=_at_least(1), default=9, help="of 0.25 s for each; default: 9")
     option("--json", dest="as_json", action="store_true", help="print JSON for scripts")
 
-    option = add("check", check, "Test whether snapshots of an env restore it exactly.")
+    option = add("check", _check, "Test whether snapshots of an env restore it exactly.")
     option("env_id", metavar="ENV_ID", help="an env's id, or module:id")
     option("--steps", type=_at_least(1), default=3000, help="the most to play; default: 3000")
     option("--seed", type=_at_least(0), default=0, help="for the env and the actions; default: 0")

@@ -1,15 +1,18 @@
 """Learning curves as numbers: of one run, and across seeds."""
 
+import os
 import re
 import warnings
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastwrap._logs.folder import find_runs
+from fastwrap._logs.archive import is_archive
 from fastwrap._logs.format import LENGTH_PER_STEP, env_named_in
-from fastwrap._logs.reader import load_until, ts2xy
+from fastwrap._logs.reader import get_monitor_files, load_until, ts2xy
+from fastwrap._utils.errors import LoadMonitorResultsError
 from fastwrap._utils.types import Array, StrPath
 
 # More points than a figure has pixels only make it slow to draw.
@@ -63,6 +66,51 @@ def load_curve(path: StrPath, options: Options) -> Curve:
         curve = _of_one_run(runs[0], options)
     curve.lengths_per_step = {run.length_per_step for run in runs if len(run.x)}
     return curve
+
+
+def find_runs(path: StrPath) -> list[Path]:
+    """The folders of the seeds under ``path``. Empty if ``path`` is one run, or holds none.
+
+    It warns of what looks like a seed but is left out. A folder such as "checkpoints" does not.
+    """
+    folders = _subfolders(Path(path))
+    runs = [folder for folder in folders if get_monitor_files(folder)]
+    if get_monitor_files(path):
+        if len(runs) > 1 or any(map(_is_numbered, runs)):
+            warnings.warn(
+                f"{path} has logs of its own, so it is drawn as one run, and its subfolders "
+                f"{', '.join(run.name for run in runs)} are left out. If those are seeds, move "
+                "its own logs elsewhere",
+                stacklevel=4,
+            )
+        return []
+    for folder in (each for each in folders if each not in runs):
+        deeper = _first_with_logs(folder)
+        if deeper and not runs:
+            raise LoadMonitorResultsError(
+                f"expected logs in {path} itself, or in {Path(path, '<seed>')} for each seed; "
+                f"those in {deeper} are too deep"
+            )
+        if runs and (deeper or _is_numbered(folder)):
+            why = f"its logs are too deep, in {deeper}" if deeper else "it has no logs"
+            warnings.warn(f"{folder} is left out, as {why}", stacklevel=4)
+    return runs
+
+
+def _subfolders(path: Path) -> list[Path]:
+    return sorted(each for each in path.glob("*") if each.is_dir() and not is_archive(each.name))
+
+
+def _is_numbered(folder: Path) -> bool:
+    return re.search(r"\d", folder.name) is not None
+
+
+def _first_with_logs(top: Path) -> str | None:
+    for folder, names, _ in os.walk(top):
+        names[:] = sorted(name for name in names if not is_archive(name))
+        if get_monitor_files(folder):
+            return folder
+    return None
 
 
 def _load_run(path: StrPath, options: Options) -> _Run:

@@ -97,7 +97,7 @@ class VideoFile:
         command = [ffmpeg_path(), "-y", "-v", "error", *source, "-r", str(fps), "-i", "-"]
         errors = tempfile.TemporaryFile()  # noqa: SIM115 (_finish closes it)
         command += [*_ENCODERS[path.rpartition(".")[2]], os.path.abspath(path)]
-        ffmpeg = _start_out_of_reach(command, errors)
+        ffmpeg = _start_without_signals(command, errors)
         assert ffmpeg.stdin is not None
         self._pipe = ffmpeg.stdin
         # Also runs at exit, which finishes the file after an error that nobody caught.
@@ -134,7 +134,7 @@ if sys.platform != "win32":
     os.register_at_fork(after_in_child=_leave_videos_to_parent)
 
 
-def _start_out_of_reach(command: list[str], errors: IO[bytes]) -> "subprocess.Popen[bytes]":
+def _start_without_signals(command: list[str], errors: IO[bytes]) -> "subprocess.Popen[bytes]":
     """Start ffmpeg so that only the end of its input stops it, and no signal meant for the script.
 
     A scheduler signals every process of a job. ffmpeg sets its own handlers, so an ignored signal

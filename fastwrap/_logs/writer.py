@@ -14,7 +14,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from fastwrap._logs.aside import keep_rows, kept_beside, set_aside
+from fastwrap._logs.archive import archive_logs, archive_rows, archived_copies
 from fastwrap._logs.files import LockableFile
 from fastwrap._logs.format import (
     COLUMNS,
@@ -109,7 +109,7 @@ class ResultsWriter:
         self._open(wanted, resume=resume)
         try:
             if not resume and self.path == wanted:
-                _set_aside_siblings(wanted)
+                _archive_siblings(wanted)
             kept = self._resume() if resume and self._file_size() else 0
             if kept < self._file_size():
                 self.file_handler.truncate(kept)
@@ -150,16 +150,16 @@ class ResultsWriter:
         return size, zlib.crc32(self.file_handler.readall())
 
     def _go_back_to(self, mark: _Mark) -> None:
-        """If the log was resumed, set aside the rows that came after ``mark``.
+        """If the log was resumed, archive the rows that came after ``mark``.
 
-        If an older snapshot has set aside rows that came before it, those return.
+        If an older snapshot has archived rows that came before it, those return.
         """
         if mark is None or not self._is_resumed or self.file_handler.closed:
             return
         self.file_handler.seek(0)
         data, (size, _) = self.file_handler.readall(), mark
         preamble = b"".join(data.splitlines(keepends=True)[:2])
-        for kept in kept_beside(self.path) if len(data) < size else ():
+        for kept in archived_copies(self.path) if len(data) < size else ():
             if _has_mark(data + (rows := kept.read_bytes().removeprefix(preamble)), mark):
                 self._append(rows)
                 kept.unlink()
@@ -172,7 +172,7 @@ class ResultsWriter:
                 stacklevel=2,
             )
         elif size < len(data):
-            keep_rows(self.path, preamble + data[size:])
+            archive_rows(self.path, preamble + data[size:])
             self.file_handler.truncate(size)
 
     _saving = Saving(only=(), save=_mark, load=_go_back_to)
@@ -344,12 +344,12 @@ def _log_path(filename: StrPath) -> str:
     return os.path.abspath(path)
 
 
-def _set_aside_siblings(path: str) -> None:
+def _archive_siblings(path: str) -> None:
     """What an earlier run wrote beside ``path`` would be read as part of the run that begins."""
     folder, stem = os.path.split(path.removesuffix(SUFFIX))
     sibling = re.compile(rf"{re.escape(stem)}writer-\d+\.{re.escape(SUFFIX)}")
     names = filter(sibling.fullmatch, os.listdir(folder))
-    if target := set_aside(os.path.join(folder, name) for name in names):
+    if target := archive_logs(os.path.join(folder, name) for name in names):
         warnings.warn(
             f"{path} starts anew, so the logs that were written beside it are now in {target}",
             stacklevel=3,

@@ -16,7 +16,7 @@ from fastwrap._api.vec_env.frames import VecExtractDictObs
 from fastwrap._api.vector.base import autoreset_mode_of
 from fastwrap._api.vector.engine_env import EngineVectorEnv
 from fastwrap._engine.layout import Layout
-from fastwrap._logs.aside import restored_on_error
+from fastwrap._logs.archive import restored_on_error
 from fastwrap._logs.folder import LogFolder
 from fastwrap._logs.writer import keywords
 from fastwrap._pipelines import catalog, saved

@@ -89,7 +89,10 @@ def test_bench_says_when_spares_would_help():
     assert "ms, " in advice.as_text(slow, None)[0]
 
 
-def test_bench_gives_the_rate_at_which_the_caller_caps():
-    caller = advice.measure_caller("CartPole-v1", 4, 1, rounds=1)
-    assert caller["microseconds"] * caller["most_steps_per_second"] == pytest.approx(1e6, rel=0.05)
-    assert "on any number of cores" in advice.caller_as_text(caller)[0]
+def test_bench_gives_the_rate_at_which_the_main_process_caps():
+    cost = advice.measure_main_process("CartPole-v1", 4, 1, rounds=1)
+    assert cost["microseconds"] * cost["most_steps_per_second"] == pytest.approx(1e6, rel=0.05)
+    assert (
+        "on any number of cores"
+        in advice.as_text({"main_process": cost, "reset": None, "overlap": None})[0]
+    )

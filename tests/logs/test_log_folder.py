@@ -1,4 +1,4 @@
-"""Continuing the logs in a folder, and setting them aside."""
+"""Continuing the logs in a folder, and archiving them."""
 
 import os
 import warnings
@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 import fastwrap
-from fastwrap._logs.folder import LogFolder, find_runs
+from fastwrap._logs.curves import find_runs
+from fastwrap._logs.folder import LogFolder
 
 from envs import Counter, Faulty
 
@@ -72,7 +73,7 @@ def test_a_new_folder(resume):
     assert os.listdir("new/run") == ["0.monitor.csv"]
 
 
-def test_earlier_logs_are_set_aside_whole():
+def test_earlier_logs_are_archived_whole():
     Path("run/model.zip").touch()
     for number in (1, 2):
         with pytest.warns(UserWarning, match=f"earlier-logs-{number}.*resume=True"):
@@ -89,7 +90,7 @@ def test_a_log_that_is_being_written_stays():
     assert sorted(os.listdir("run")) == ["earlier-logs-1", "eval.monitor.csv"]
 
 
-def test_what_was_set_aside_is_no_seed():
+def test_what_was_archived_is_no_seed():
     assert (find_runs("."), find_runs("run")) == ([Path("run")], [])
     with pytest.warns(UserWarning, match="already had"):
         LogFolder.prepare("run", resume=False)
@@ -133,7 +134,7 @@ def test_logs_are_put_back_after_a_failure_in_a_worker():
     assert contents() == before
 
 
-def test_overwriting_a_log_sets_aside_the_dead_ones_beside_it():
+def test_overwriting_a_log_archives_the_dead_ones_beside_it():
     Path("run/0.writer-2.monitor.csv").write_text(OLD["0.monitor.csv"])
     fastwrap.Monitor(Counter(), "run/0", override_existing=False).close()
     assert returns() == [1, 1, 2, 3]

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from fastwrap._compat.patch.shadowing import ImportOnArrival
+from fastwrap._compat.patch.shadowing import ImportOnUnpickle
 
 _KEY = "fastwrap_patch"
 
@@ -17,7 +17,7 @@ _OUR_PATH = [os.path.abspath(folder) for folder in sys.path]
 
 def run_in_children(action: Callable[[], None]) -> None:
     """Have each new process call ``action`` before its target, unless it is a fork of this one."""
-    inherited()[_KEY] = _Errand(action)
+    inherited()[_KEY] = _ChildSetup(action)
 
 
 def leave_children_alone() -> None:
@@ -29,25 +29,27 @@ def inherited() -> dict[str, Any]:
     return multiprocessing.current_process()._config  # type: ignore[attr-defined, no-any-return]
 
 
-class _Errand:
-    """Unpickling this runs the action, and gives an errand for that process's own children."""
+class _ChildSetup:
+    """Unpickling this runs the action, and gives the same for that process's own children."""
 
     def __init__(self, action: Callable[[], None]) -> None:
         self._action = action
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A tuple is unpickled in order, so fastwrap is imported before anything names it.
-        return operator.itemgetter(1), ((ImportOnArrival(_OUR_PATH), _Arrival(self._action)),)
+        return operator.itemgetter(1), (
+            (ImportOnUnpickle(_OUR_PATH), _CallOnUnpickle(self._action)),
+        )
 
 
-class _Arrival:
+class _CallOnUnpickle:
     def __init__(self, action: Callable[[], None]) -> None:
         self._action = action
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _arrive, (self._action,)
+        return _set_up, (self._action,)
 
 
-def _arrive(action: Callable[[], None]) -> _Errand:
+def _set_up(action: Callable[[], None]) -> _ChildSetup:
     action()
-    return _Errand(action)
+    return _ChildSetup(action)

@@ -9,7 +9,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from fastwrap._compat.patch.record import Record
+from fastwrap._compat.patch.report import Record
 
 #: Takes a constructor's arguments by name. Returns the class to build, or the reason to keep the
 #: peer's own.
@@ -88,12 +88,12 @@ def _choice(original: type, choose: Chooser, given: dict[str, Any]) -> type | st
 
 def _is_customised(cls: type) -> bool:
     """Whether the program has put a method of its own on the class, which ours would not run."""
-    homes = {
+    packages = {
         str(member.__globals__.get("__name__")).partition(".")[0]
         for member in vars(cls).values()
         if inspect.isfunction(member)
     }
-    return bool(homes - {_package(cls)})
+    return bool(packages - {_package(cls)})
 
 
 def _package(cls: type) -> str:

@@ -49,7 +49,7 @@ def imported_since_startup() -> list[str]:
     return names[names.index("__main__" if sys.flags.no_site else "site") + 1 :]
 
 
-class ImportOnArrival:
+class ImportOnUnpickle:
     """Unpickling this imports fastwrap with ``path`` in place of the program's ``sys.path``."""
 
     def __init__(self, path: list[str]) -> None:

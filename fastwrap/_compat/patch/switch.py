@@ -10,7 +10,7 @@ from types import ModuleType
 import gymnasium
 
 from fastwrap._compat.patch import children, gymnasium_classes, redirect
-from fastwrap._compat.patch.record import Record
+from fastwrap._compat.patch.report import Record
 
 _SB3 = "stable_baselines3"
 _OLDEST = {"gymnasium": (1, 1), _SB3: (2, 6)}

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol, TypeAlias, runtime_checkable
 
-from fastwrap._logs.aside import keep_rows
+from fastwrap._logs.archive import archive_rows
 from fastwrap._logs.files import LockableFile
 from fastwrap._utils.types import Env, EnvFactory
 
@@ -50,7 +50,7 @@ class HomeLogs:
             end = file.tell()
             if b"\n" in (undone := file.read()):  # The env has gone back to a snapshot.
                 file.seek(0)
-                keep_rows(str(file.name), file.readline() + file.readline() + undone)
+                archive_rows(str(file.name), file.readline() + file.readline() + undone)
             if undone:
                 file.truncate(end)
 

@@ -1,12 +1,25 @@
-"""The one case in which the patch knows that it cannot give SB3's numbers."""
+"""Our VecEnv classes, where under the patch they must differ from the public ones."""
 
 import warnings
 
 import numpy as np
 
-from fastwrap._api.vec_env import envs
+from fastwrap._api.vec_env import envs, frames, stacking
 from fastwrap._utils.spaces import Tree
 from fastwrap._utils.types import VecStep
+
+
+# As on SB3's wrappers, assigning a VecNormalize's setting on these three does nothing.
+class VecExtractDictObs(frames.VecExtractDictObs):
+    _passes_settings_on = False
+
+
+class VecFrameStack(stacking.VecFrameStack):
+    _passes_settings_on = False
+
+
+class VecTransposeImage(frames.VecTransposeImage):
+    _passes_settings_on = False
 
 
 class SubprocVecEnv(envs.SubprocVecEnv):

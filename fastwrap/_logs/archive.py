@@ -1,4 +1,4 @@
-"""Moving earlier logs into a subfolder where no reader looks, and back."""
+"""Archiving earlier logs in a subfolder where no reader looks, and bringing them back."""
 
 import itertools
 import os
@@ -11,15 +11,15 @@ from fastwrap._logs.files import LockableFile
 from fastwrap._logs.reader import get_monitor_files
 from fastwrap._utils.types import StrPath
 
-_SET_ASIDE = "earlier-logs-"
+_PREFIX = "earlier-logs-"
 
 
-def is_set_aside(name: str) -> bool:
-    """Whether a subfolder of this name is one that ``set_aside`` makes."""
-    return re.fullmatch(rf"{_SET_ASIDE}\d+", name) is not None
+def is_archive(name: str) -> bool:
+    """Whether a subfolder of this name is one that ``archive_logs`` makes."""
+    return re.fullmatch(rf"{_PREFIX}\d+", name) is not None
 
 
-def set_aside(logs: Iterable[str]) -> str | None:
+def archive_logs(logs: Iterable[str]) -> str | None:
     """Move those of a folder's ``logs`` that nobody is writing. Returns where to, if any moved."""
     target, collect = None, True
     for log in logs:
@@ -35,23 +35,21 @@ def set_aside(logs: Iterable[str]) -> str | None:
     return target
 
 
-def keep_rows(log: str, data: bytes) -> None:
+def archive_rows(log: str, data: bytes) -> None:
     """Write rows that are to leave ``log`` to the first subfolder that has no log of that name."""
     folder, name = os.path.split(log)
     for number in itertools.count(1):
-        subfolder = Path(folder, f"{_SET_ASIDE}{number}")
+        subfolder = Path(folder, f"{_PREFIX}{number}")
         subfolder.mkdir(exist_ok=True)
         with suppress(FileExistsError), open(subfolder / name, "xb") as file:
             file.write(data)
             return
 
 
-def kept_beside(log: str) -> list[Path]:
+def archived_copies(log: str) -> list[Path]:
     """The files of this name in the subfolders that logs and rows have been moved to."""
     folder, name = os.path.split(log)
-    return [
-        x / name for x in Path(folder).iterdir() if is_set_aside(x.name) and (x / name).exists()
-    ]
+    return [x / name for x in Path(folder).iterdir() if is_archive(x.name) and (x / name).exists()]
 
 
 @contextmanager
@@ -73,7 +71,7 @@ def restored_on_error(path: StrPath | None) -> Iterator[None]:
 
 
 def _restore(folder: Path, before: set[Path]) -> None:
-    subfolders = [each for each in set(folder.glob("*")) - before if is_set_aside(each.name)]
+    subfolders = [each for each in set(folder.glob("*")) - before if is_archive(each.name)]
     moved = {folder / log.name: log for each in subfolders for log in each.iterdir()}
     for log in map(Path, get_monitor_files(folder)):
         if log in before and log not in moved:
@@ -99,7 +97,7 @@ def _is_being_written(log: StrPath, *, collect: bool) -> bool:
 
 def _new_subfolder(folder: str) -> str:
     for number in itertools.count(1):
-        path = os.path.join(folder, f"{_SET_ASIDE}{number}")
+        path = os.path.join(folder, f"{_PREFIX}{number}")
         with suppress(FileExistsError):
             os.mkdir(path)
             break
