@@ -12,9 +12,8 @@ from fastwrap import _core
 from fastwrap._engine.layout import Layout
 from fastwrap._engine.machines import Machines, defaults
 from fastwrap._engine.mpi import hosts
-from fastwrap._engine.mpi.letters import FAREWELL
-from fastwrap._engine.mpi.link import Link
-from fastwrap._engine.mpi.pace import LONGEST_NAP, Silence
+from fastwrap._engine.mpi.link import MAX_SLEEP, Link, SilenceTimer
+from fastwrap._engine.mpi.protocol import SHUTDOWN_TAG
 from fastwrap._engine.mpi.server import serve
 from fastwrap._engine.mpi.shard import Batch, RemoteShard
 from fastwrap._engine.restart import RestartPolicy
@@ -23,8 +22,8 @@ from fastwrap._engine.workers import registry
 from fastwrap._utils.checks import one_of
 from fastwrap._utils.types import EnvFactory
 
-# How long the ranks may be silent after the farewell. One that is still closing envs writes.
-_FAREWELL_SECONDS = 10.0
+# How long the ranks may be silent at shutdown. One that is still closing envs sends heartbeats.
+_SHUTDOWN_SECONDS = 10.0
 
 
 class Cluster(Machines):
@@ -59,16 +58,16 @@ class Cluster(Machines):
         self._given = comm
         self._has_local_envs = one_of("local_envs", local_envs, True, False)
         self._is_default = one_of("default", default, True, False)
-        self._owner: int | None = None  # The learner's process, while it is in the block.
-        self._tags = itertools.count(FAREWELL + 1)
-        # A shard that was cut off in closing stays here, as MPI may yet use its buffers.
+        self._owner: int | None = None  # The main process's id, while it is in the block.
+        self._tags = itertools.count(SHUTDOWN_TAG + 1)
+        # A shard whose close was interrupted stays here, as MPI may still use its buffers.
         self._shards: list[RemoteShard] = []
 
     def __enter__(self) -> "Cluster | None":
         if self._owner is not None:
             raise RuntimeError("the cluster is open already")
-        self._comm = hosts.own_communicator(self._given)
-        self._hosts = hosts.meet(self._comm)
+        self._comm = hosts.duplicate_communicator(self._given)
+        self._hosts = hosts.gather(self._comm)
         if self._comm.rank:
             self._serve()
             return None
@@ -91,7 +90,7 @@ class Cluster(Machines):
         try:
             close_all(self._shards)
         finally:
-            self._dismiss()
+            self._shut_down()
 
     @property
     def cores(self) -> list[int]:
@@ -126,11 +125,11 @@ class Cluster(Machines):
             raise
         self._comm.Free()
 
-    def _dismiss(self) -> None:
+    def _shut_down(self) -> None:
         self._links = {host: Link(self._comm, host.rank, None) for host in self._hosts[1:]}
         waiting = dict(self._links)
         try:
-            _say_farewell(waiting)
+            _stop_servers(waiting)
         finally:
             if waiting:
                 hosts.abort_at_exit()
@@ -142,16 +141,16 @@ class Cluster(Machines):
             self._comm.Free()
 
 
-def _say_farewell(links: dict[hosts.Host, Link]) -> None:
-    """Remove each rank from ``links`` as it answers. Whatever else it sends is passed over."""
+def _stop_servers(links: dict[hosts.Host, Link]) -> None:
+    """Ask each rank to stop, and remove it from ``links`` when it confirms."""
     for link in links.values():
-        link.send(FAREWELL, b"")
-    silence = Silence()
-    while links and silence.read() < _FAREWELL_SECONDS:
-        time.sleep(LONGEST_NAP)
+        link.send(SHUTDOWN_TAG, b"")
+    silence = SilenceTimer()
+    while links and silence.read() < _SHUTDOWN_SECONDS:
+        time.sleep(MAX_SLEEP)
         for host, link in list(links.items()):
             while message := link.peek():
                 link.pop()
-                silence = Silence()
-                if message[0] == FAREWELL:
+                silence = SilenceTimer()
+                if message[0] == SHUTDOWN_TAG:
                     del links[host]

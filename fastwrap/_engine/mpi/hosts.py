@@ -16,15 +16,15 @@ class Host(NamedTuple):
     cores: int
     #: Whether it may run on only one core, of a machine that offers more.
     is_bound: bool
-    #: Pickled functions and packed bytes need these to be alike.
+    #: These must match on all ranks, as pickled functions and the wire format depend on them.
     versions: str
 
     def __str__(self) -> str:
         return f"{self.name} (rank {self.rank})"
 
 
-def own_communicator(comm: Any) -> Any:
-    """A copy of ``comm``, or of the world, so that no message of the program's meets ours."""
+def duplicate_communicator(comm: Any) -> Any:
+    """A copy of ``comm``, or of the world, which keeps the program's messages apart from ours."""
     require("lz4.block", "mpi")
     try:
         mpi = require("mpi4py.MPI", "mpi")
@@ -44,8 +44,8 @@ def own_communicator(comm: Any) -> Any:
     return comm.Dup()
 
 
-def meet(comm: Any) -> list[Host]:
-    """Every rank's host. All ranks call this together, and all raise if they do not fit."""
+def gather(comm: Any) -> list[Host]:
+    """Every rank's host. It is a collective call, and raises on all ranks if versions differ."""
     cores, python = usable_cores(), "{}.{}".format(*sys.version_info)
     is_bound = cores == 1 and min(os.cpu_count() or 1, cgroup_quota()) >= 2
     versions = f"fastwrap {sys.modules['fastwrap'].__version__} on Python {python}"

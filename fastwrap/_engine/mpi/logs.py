@@ -1,7 +1,7 @@
-"""Bringing monitor logs home, with no shared file system.
+"""Copying the monitor logs of remote envs to rank 0, with no shared file system.
 
-A remote env writes its log as ever, but in a temporary folder of its own machine. That starts as a
-copy of the real log, and whatever changes in it is sent back with the replies.
+A remote env writes its log in a temporary folder on its own machine. That file starts as a copy of
+the real log, and its changes are sent back with the replies.
 """
 
 import os
@@ -15,8 +15,8 @@ from fastwrap._logs.archive import archive_rows
 from fastwrap._logs.files import LockableFile
 from fastwrap._utils.types import Env, EnvFactory
 
-#: A log's name, a place in it, and all that the log holds from there on.
-Piece: TypeAlias = tuple[str, int, bytes]
+#: A log's name, an offset, and the log's bytes from there to its end.
+LogChange: TypeAlias = tuple[str, int, bytes]
 
 
 @runtime_checkable
@@ -29,8 +29,8 @@ class _Logging(Protocol):
     def __call__(self) -> Env: ...
 
 
-class HomeLogs:
-    """On the learner's machine, the real logs of these factories' envs."""
+class MainLogs:
+    """On rank 0, the real logs of these factories' envs."""
 
     def __init__(self, env_fns: Iterable[EnvFactory]) -> None:
         paths = (env_fn.log_path for env_fn in env_fns if isinstance(env_fn, _Logging))
@@ -40,9 +40,9 @@ class HomeLogs:
     def contents(self) -> dict[str, bytes]:
         return {name: path.read_bytes() for name, path in self._paths.items() if path.exists()}
 
-    def write(self, pieces: Sequence[Piece]) -> None:
-        """Doing this again, as after Ctrl-C, changes nothing."""
-        for name, start, data in pieces:
+    def write(self, changes: Sequence[LogChange]) -> None:
+        """Apply the changes. Applying them twice, as after Ctrl-C, gives the same files."""
+        for name, start, data in changes:
             file = self._files.get(name) or self._open(name)
             file.seek(start)
             while data:
@@ -69,7 +69,7 @@ class HomeLogs:
         return self._files.setdefault(name, file)
 
 
-class WorkingLogs:
+class LogCopies:
     """On a serving rank, the copies that the envs write to."""
 
     def __init__(self) -> None:
@@ -87,9 +87,9 @@ class WorkingLogs:
             path.write_bytes(contents[path.name])
         return env_fn.logging_in(self._folder.name)
 
-    def news(self, envs: Iterable[int]) -> list[Piece]:
+    def changes(self, envs: Iterable[int]) -> list[LogChange]:
         """How the logs of these envs have grown or been cut since the last time."""
-        pieces = []
+        changes = []
         for env in self._paths.keys() & envs if self._paths else ():
             path, sent = self._paths[env], self._sent.get(env, 0)
             with suppress(FileNotFoundError):  # The env is not made yet, or is a game.
@@ -97,9 +97,9 @@ class WorkingLogs:
                     continue
                 with path.open("rb") as file:
                     start = file.seek(min(sent, size))
-                    pieces.append((path.name, start, file.read()))
+                    changes.append((path.name, start, file.read()))
                     self._sent[env] = file.tell()
-        return pieces
+        return changes
 
     def close(self) -> None:
         if self._folder:

@@ -1,4 +1,4 @@
-"""The learner's side of the envs on one other rank."""
+"""Rank 0's side of the envs on one other rank."""
 
 import os
 import warnings
@@ -23,18 +23,18 @@ from fastwrap._engine.messages import (
     Step,
 )
 from fastwrap._engine.mpi.hosts import Host
-from fastwrap._engine.mpi.letters import CLOSING, Correspondence, Failure, Letter, Opening
-from fastwrap._engine.mpi.link import Link
-from fastwrap._engine.mpi.logs import HomeLogs
-from fastwrap._engine.mpi.pace import SHORTEST_NAP, Pace, Silence
+from fastwrap._engine.mpi.link import MIN_SLEEP, Backoff, Link, SilenceTimer
+from fastwrap._engine.mpi.logs import MainLogs
+from fastwrap._engine.mpi.protocol import CLOSE_ID, Endpoint, Message, RemoteBuild, RemoteFailure
 from fastwrap._engine.restart import RestartPolicy
 from fastwrap._engine.workers import wire
 from fastwrap._utils.errors import ClosedError, WorkerTimeoutError
 from fastwrap._utils.types import EnvFactory
 
-# A rank times its own workers, and writes even while they are busy. It may be silent this long:
-# beyond the timeout if there is one, if there is none, and while it starts or a long message moves.
-_GRACE_SECONDS, _SILENT_SECONDS, _BUSY_SECONDS = 5.0, 60.0, 120.0
+# A rank times its own workers, and sends heartbeats while they work. It may be silent this long:
+_GRACE_SECONDS = 5.0  # beyond the batch's timeout,
+_SILENT_SECONDS = 60.0  # if the batch has no timeout,
+_BUSY_SECONDS = 120.0  # and while it starts its workers or a long message is in transit.
 
 
 class Batch(NamedTuple):
@@ -54,20 +54,20 @@ class Batch(NamedTuple):
 class RemoteShard:
     """The envs with these ``ids``, on ``host``.
 
-    MPI cannot signal the engine's counter, so a poll that finds nothing cuts the next sleep short.
+    A message cannot wake the engine, so a poll that finds nothing limits the engine's next sleep.
     """
 
     def __init__(self, host: Host, comm: Any, ids: range, batch: Batch) -> None:
         self._host, self._ids, self._owner, timeout = host, ids, os.getpid(), batch.layout.timeout
         self._link = Link(comm, host.rank, batch.tag)
-        self._post = Correspondence(self._link, batch.tag, batch.policy)
-        self._patience = timeout + _GRACE_SECONDS if timeout else _SILENT_SECONDS
-        self._pace, self._silence = Pace(), Silence()
-        self._open: dict[int, Request] = {}
+        self._endpoint = Endpoint(self._link, batch.tag, batch.policy)
+        self._max_silence = timeout + _GRACE_SECONDS if timeout else _SILENT_SECONDS
+        self._backoff, self._silence = Backoff(), SilenceTimer()
+        self._pending: dict[int, Request] = {}
         self._lost: Failed | None = None
-        # These two may keep shared memory mapped, and are let go in closing.
-        self._counter: _core.CompletionCounter | None = batch.counter
-        self._attached: tuple[Buffers, _core.DeltaEncoder] | None = None
+        # These two may keep shared memory mapped, and are dropped on closing.
+        self._bell: _core.Bell | None = batch.bell
+        self._attached: tuple[Buffers, _core.Mirror] | None = None
         self._is_closing = False
         #: Whether the rank has said that the envs are closed.
         self.has_closed = False
@@ -76,8 +76,8 @@ class RemoteShard:
         self.worker_shares, _ = layout.shares_of(ids)
         workers = range(len(self.worker_shares))
         variables = [batch.variables | batch.layout.variables_of(index) for index in workers]
-        self._logs = HomeLogs(env_fns)
-        self._opening: Opening | None = Opening(
+        self._logs = MainLogs(env_fns)
+        self._build: RemoteBuild | None = RemoteBuild(
             ids,
             layout,
             variables,
@@ -91,33 +91,33 @@ class RemoteShard:
         return str(self._host)
 
     def check_sendable(self, values: list[Any]) -> None:
-        wire.check_sendable(values, self._post.pickling)
+        wire.check_sendable(values, self._endpoint.pickling)
 
     def submit(self, request_id: int, request: Request) -> None:
         if self._is_closing:
             raise ClosedError("the cluster of these envs is closed")
         self._send(request_id, self._wire_form(request))
-        self._open[request_id] = request
+        self._pending[request_id] = request
 
     def poll(self) -> tuple[int, Reply] | None:
-        while self._open and not self._lost:
+        while self._pending and not self._lost:
             if (received := self._receive()) is None:
-                if self._counter is not None:
-                    nap = SHORTEST_NAP if self._link.is_in_transit else self._pace.nap()
-                    self._counter.wake_within(nap)
+                if self._bell is not None:
+                    seconds = MIN_SLEEP if self._link.is_in_transit else self._backoff.next_sleep()
+                    self._bell.wake_within(seconds)
                 break
-            letter, request = received
+            message, request = received
             if request is not None:
-                self._pace.end_wait()
-                return letter.request_id, self._reply_in(letter, request)
-        return (next(iter(self._open)), self._lost) if self._open and self._lost else None
+                self._backoff.end_wait()
+                return message.request_id, self._decode_reply(message, request)
+        return (next(iter(self._pending)), self._lost) if self._pending and self._lost else None
 
     def close(self, *, force: bool = False) -> bool:
-        if os.getpid() != self._owner or self.has_closed:  # A fork has no say over these envs.
+        if os.getpid() != self._owner or self.has_closed:  # A fork does not own these envs.
             return True
         if not self._is_closing:
-            self._send(CLOSING, Close())
-            self._is_closing, self._counter, self._attached = True, None, None
+            self._send(CLOSE_ID, Close())
+            self._is_closing, self._bell, self._attached = True, None, None
         while not (self._lost or self.has_closed) and self._receive():
             pass
         if self.has_closed or self._lost:
@@ -127,7 +127,7 @@ class RemoteShard:
 
     def _pickled(self, factories: list[EnvFactory]) -> bytes:
         try:
-            return self._post.pickling.dumps_first(factories)
+            return self._endpoint.pickling.dumps_first(factories)
         except Exception as error:
             raise TypeError(
                 f"an env factory cannot be sent to {self._host} ({error}). Have it create what it "
@@ -136,77 +136,78 @@ class RemoteShard:
 
     def _wire_form(self, request: Request) -> Any:
         if type(request) is Build:
-            opening, self._opening = self._opening, None
-            return opening
+            build, self._build = self._build, None
+            return build
         if type(request) is Attach:
             self._attached = request.buffers, _core.DeltaEncoder(request.buffers)
             return MapBuffers.of(request, offset=0)
         return request
 
-    def _send(self, request_id: int, message: Any) -> None:
+    def _send(self, request_id: int, request: Any) -> None:
         try:
-            body = self._post.codec.encode(message)
+            body = self._endpoint.codec.encode(request)
         except _core.Unsendable as error:
             raise error.as_argument_error() from error
-        self._post.send(Letter(request_id, body))
-        if not self._open:
-            self._silence = Silence()
-            self._pace.begin_wait()
+        self._endpoint.send(Message(request_id, body))
+        if not self._pending:
+            self._silence = SilenceTimer()
+            self._backoff.begin_wait()
 
-    def _receive(self) -> tuple[Letter, Request | None] | None:
-        """The next letter, and the open request that it answers if there is one."""
-        if (message := self._link.peek()) is None:
-            self._check_health()
+    def _receive(self) -> tuple[Message, Request | None] | None:
+        """The next message, and the open request that it answers if there is one."""
+        if (received := self._link.peek()) is None:
+            self._check_silence()
             return None
-        letter = self._post.read(message[1])
-        # Later rows and logs build on these. So they come first, and are redone after Ctrl-C.
-        if letter.rows and self._attached:
-            self._attached[1].unpack(letter.rows)
+        message = self._endpoint.read(received[1])
+        # Later messages build on these rows and logs. They are applied before the message is
+        # popped, so that after Ctrl-C they are applied again and not lost.
+        if message.rows and self._attached:
+            self._attached[1].unpack(message.rows)
         try:
-            self._logs.write(letter.logs)
+            self._logs.write(message.logs)
         except OSError as error:
             self._lost = Failed(failure.wrap(error, self._ids[0]), is_lost=True)
             return None
-        request = self._open.pop(letter.request_id, None)
-        self.has_closed, self._silence = letter.request_id == CLOSING, Silence()
+        request = self._pending.pop(message.request_id, None)
+        self.has_closed, self._silence = message.request_id == CLOSE_ID, SilenceTimer()
         self._link.pop()
-        for text in letter.warnings:
+        for text in message.warnings:
             warnings.warn(f"on {self._host}, {text}", RuntimeWarning, stacklevel=2)
-        return letter, request
+        return message, request
 
-    def _check_health(self) -> None:
+    def _check_silence(self) -> None:
         is_starting = self._attached is None and not self._is_closing
-        patience = max(self._patience, _BUSY_SECONDS * (is_starting or self._link.is_in_transit))
-        if self._silence.read() > patience:
-            message = f"{self._host} has not answered for {patience:g} seconds"
+        limit = max(self._max_silence, _BUSY_SECONDS * (is_starting or self._link.is_in_transit))
+        if self._silence.read() > limit:
+            message = f"{self._host} has not answered for {limit:g} seconds"
             self._lost = Failed(WorkerTimeoutError(message, env_index=self._ids[0]), is_lost=True)
 
-    def _reply_in(self, letter: Letter, request: Request) -> Reply:
+    def _decode_reply(self, message: Message, request: Request) -> Reply:
         try:
-            decoded, objects = self._post.codec.decode(letter.body)
+            decoded, objects = self._endpoint.codec.decode(message.body)
         except _core.Unsendable as error:
             raised = wire.unsendable_result(error, request, list(self._ids))
             return Failed(failure.as_error(raised, None))
-        reply: Reply | Failure = decoded
-        if isinstance(reply, Failure):
+        reply: Reply | RemoteFailure = decoded
+        if isinstance(reply, RemoteFailure):
             return self._as_failed(reply)
         if objects and self._attached and isinstance(request, Step | Reset):
             self._attached[0].set_objects(request.envs, objects)
         return reply
 
-    def _as_failed(self, reply: Failure) -> Failed:
+    def _as_failed(self, reply: RemoteFailure) -> Failed:
         error, is_lost, cause = reply
         text = f"on {self._host}, {error.args[0]}"
         if "No module named" in text:
             text += ". The modules that your envs use must be importable on every machine"
         error.args = (text,)
         with suppress(Exception):  # The text is enough.
-            error.__cause__ = self._post.pickling.loads(cause) if cause else None
+            error.__cause__ = self._endpoint.pickling.loads(cause) if cause else None
         return Failed(error, is_lost)
 
 
 def _layout_on(host: Host, layout: Layout) -> Layout:
-    """A serving rank steps no env itself, so that it can always answer. It has no script either."""
+    """A serving rank steps no env itself, so that it can always answer. It has no script."""
     return replace(
         layout,
         n_workers=host.cores if layout.n_workers == "auto" else layout.n_workers,

@@ -5,7 +5,6 @@ import os
 import sys
 import threading
 import time
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -94,7 +93,7 @@ def test_images_are_right_wherever_ctrl_c_has_landed(cluster):
         return TransformObservation(env, lambda x: x * (x[:, :1] > 127), None)
 
     def interrupting(frame, event, _):
-        if "_cluster" not in frame.f_code.co_filename:
+        if "_engine/mpi" not in frame.f_code.co_filename:
             return None
         if event == "line" and next(lines_left) == 0:
             raise KeyboardInterrupt
@@ -102,20 +101,23 @@ def test_images_are_right_wherever_ctrl_c_has_landed(cluster):
 
     with SubprocVecEnv([make], cluster=cluster) as ours:
         both = ours, fastwrap.DummyVecEnv([make])
+        interrupts = 0
         for line in range(120):
             for venv in both:
                 venv.seed(line)
             assert_same(*(venv.reset() for venv in both))
             assert_same(*(venv.step([0])[0] for venv in both))
             lines_left, tracer = itertools.count(line, -1), sys.gettrace()
-            with suppress(KeyboardInterrupt):
-                try:
-                    sys.settrace(interrupting)
-                    ours.step_async([0])
-                    time.sleep(0.01)  # So that the lines are those of receiving, not of waiting.
-                    ours.step_wait()
-                finally:
-                    sys.settrace(tracer)
+            try:
+                sys.settrace(interrupting)
+                ours.step_async([0])
+                time.sleep(0.01)  # So that the lines are those of receiving, not of waiting.
+                ours.step_wait()
+            except KeyboardInterrupt:
+                interrupts += 1
+            finally:
+                sys.settrace(tracer)
+        assert interrupts > 50
 
 
 def test_an_idle_rank_sleeps_and_one_that_stops_answering_is_timed_out(cluster):

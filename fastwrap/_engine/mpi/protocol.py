@@ -1,7 +1,6 @@
-"""What a remote shard and its relay say to each other.
+"""The messages between a remote shard and its relay.
 
-Each MPI message is one letter, and its tag names the batch. Most bodies are the engine's own
-requests and replies.
+A message's MPI tag names the batch. Most bodies are the engine's own requests and replies.
 """
 
 import pickle
@@ -12,33 +11,33 @@ from fastwrap import _core
 from fastwrap._engine.layout import Layout
 from fastwrap._engine.messages import Answered, Call, Close, MapBuffers, Reset, Step, Stepped
 from fastwrap._engine.mpi.link import Link
-from fastwrap._engine.mpi.logs import Piece
+from fastwrap._engine.mpi.logs import LogChange
 from fastwrap._engine.restart import RestartPolicy
 from fastwrap._engine.workers.pickling import Pickling
 from fastwrap._utils.checks import require
 
-#: The tag of no batch. A message with it ends the serving, and the answer has it too.
-FAREWELL = 0
-#: The request id of ``Close`` and of its reply. Those of the engine are positive.
-CLOSING = -1
-#: How often a relay that owes a reply writes, even if it has nothing to say.
+#: Rank 0 sends this tag, which no batch has, to stop a server. The server answers with it.
+SHUTDOWN_TAG = 0
+#: The request id of ``Close`` and of its reply. The engine's ids are positive.
+CLOSE_ID = -1
+#: How often a relay with a pending request sends an empty message, to show that it is alive.
 HEARTBEAT_SECONDS = 0.5
 
 
-class Letter(NamedTuple):
-    """A request or a reply, and what goes along with it. A heartbeat has no request id."""
+class Message(NamedTuple):
+    """A request or a reply, and the data that goes with it. A heartbeat has request id 0."""
 
     request_id: int = 0
     body: bytes = b""
     #: The envs' rows of the buffers, from a ``DeltaEncoder``.
     rows: bytes = b""
     #: What the envs have added to their logs, and the text of the relay's warnings.
-    logs: Sequence[Piece] = ()
+    logs: Sequence[LogChange] = ()
     warnings: Sequence[str] = ()
 
 
-class Opening(NamedTuple):
-    """``Build``, with all that a rank needs to start its workers."""
+class RemoteBuild(NamedTuple):
+    """The ``Build`` request, with all that a rank needs to start its workers."""
 
     ids: range
     layout: Layout
@@ -48,25 +47,25 @@ class Opening(NamedTuple):
     specs: bytes
     #: By name, what the envs' logs hold already.
     logs: dict[str, bytes]
-    #: The script's working folder, from the one in which the cluster opened.
+    #: The script's working folder, relative to the one in which the cluster opened.
     folder: str
 
 
-class Failure(NamedTuple):
-    """``Failed``. Pickle leaves out an error's cause, which may not load anyway."""
+class RemoteFailure(NamedTuple):
+    """The ``Failed`` reply. The error's cause travels separately, as it may not unpickle."""
 
     error: Exception
     is_lost: bool
     pickled_cause: bytes | None
 
 
-_TYPES = Step, Stepped, Reset, Call, Answered, Opening, MapBuffers, Close, Failure
+_TYPES = Step, Stepped, Reset, Call, Answered, RemoteBuild, MapBuffers, Close, RemoteFailure
 
 
-class Correspondence:
-    """One end of a batch's letters.
+class Endpoint:
+    """Encodes and decodes one batch's messages, at either end.
 
-    ``restart`` is a limit for the whole batch. So each letter also says how many restarts its
+    ``restart`` is a limit for the whole batch. So each message also says how many restarts its
     sender knows of, besides those that it has heard of from the other end.
     """
 
@@ -76,13 +75,13 @@ class Correspondence:
         self._link, self._tag, self._lz4 = link, tag, require("lz4.block", "mpi")
         self._their_restarts = 0
 
-    def send(self, letter: Letter) -> None:
-        fields = self.policy.used - self._their_restarts, *letter
+    def send(self, message: Message) -> None:
+        fields = self.policy.used - self._their_restarts, *message
         self._link.send(self._tag, self._lz4.compress(_core.encode(fields, pickle.dumps)))
 
-    def read(self, message: bytearray) -> Letter:
+    def read(self, data: bytearray) -> Message:
         fields: list[Any]
-        restarts, *fields = _core.decode(self._lz4.decompress(message), pickle.loads)
+        restarts, *fields = _core.decode(self._lz4.decompress(data), pickle.loads)
         self.policy.used += restarts - self._their_restarts
         self._their_restarts = restarts
-        return Letter(*fields)
+        return Message(*fields)
