@@ -11,10 +11,15 @@ from gymnasium import spaces
 
 from fastwrap._core import as_observations, write_transition
 from fastwrap._replay import state
-from fastwrap._replay.entries import check_array, check_observations, entries
-from fastwrap._replay.returns import n_step_returns
-from fastwrap._replay.stores import load_rows, make_store, stored_shape
-from fastwrap._replay.tensors import as_tensor, resolve_device
+from fastwrap._replay.samples import as_tensor, n_step_returns, resolve_device
+from fastwrap._replay.stores import (
+    check_array,
+    check_observations,
+    entries,
+    load_rows,
+    make_store,
+    stored_shape,
+)
 from fastwrap._utils.checks import env_count, fraction, whole_number
 from fastwrap._utils.sb3 import Twin
 from fastwrap._utils.spaces import Tree, modernize, shape_of
@@ -364,10 +369,10 @@ class ReplayBuffer(Twin):
                 "observations": [store.save(filled) for store in self._stores],
             }
         added = {key: value for key, value in vars(self).items() if key not in _ATTRIBUTES}
-        return {**state.seal(contents), "attributes": added}
+        return {**state.with_checksum(contents), "attributes": added}
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
-        with state.unsealed(saved) as contents:
+        with state.verified(saved) as contents:
             ReplayBuffer.__init__(
                 self,
                 observation_space=state.load_space(contents["observation_space"]),

@@ -1,1 +1,1 @@
-"""The parts of the replay buffers: their stores, n-step returns and saved state."""
+"""The parts of the replay buffers: their stores, samples and saved state."""

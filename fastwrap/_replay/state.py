@@ -18,13 +18,13 @@ from fastwrap._utils.types import Space
 FORMAT = 1
 
 
-def seal(contents: dict[str, Any]) -> dict[str, Any]:
+def with_checksum(contents: dict[str, Any]) -> dict[str, Any]:
     return {"format": FORMAT, "contents": contents, "checksum": checksum(contents)}
 
 
 @contextmanager
-def unsealed(state: Any) -> Iterator[dict[str, Any]]:
-    """The checked contents of ``state``. What goes wrong in using them is reported as damage."""
+def verified(state: Any) -> Iterator[dict[str, Any]]:
+    """The contents of ``state``, if its checksum matches. Errors in the block count as damage."""
     version = state.get("format") if isinstance(state, dict) else None
     if isinstance(version, int) and version > FORMAT:
         raise ValueError(

@@ -1,13 +1,15 @@
-"""Where observations are kept: images as compressed frames, and the rest as plain arrays."""
+"""Storing observations: images as compressed frames, and other entries as plain arrays."""
 
 import math
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
+from gymnasium import spaces
 
 from fastwrap._core import FrameStore
 from fastwrap._utils.checks import require
-from fastwrap._utils.spaces import shape_of
+from fastwrap._utils.spaces import is_array, shape_of
 from fastwrap._utils.types import Array, Space
 
 #: Smaller observations are not worth the time that decompressing them takes. Saved buffers rely
@@ -57,3 +59,32 @@ def stored_shape(space: Space) -> tuple[int, ...]:
 def load_rows(array: Array, filled: int, saved: bytes) -> None:
     """The inverse of ``array[:filled].tobytes()``."""
     array[:filled] = np.frombuffer(saved, array.dtype).reshape(filled, *array.shape[1:])
+
+
+def check_observations(name: str, space: Space) -> None:
+    """Refuse a space that is not made of Dicts and arrays."""
+    if isinstance(space, spaces.Dict):
+        for key, part in space.items():
+            check_observations(f"{name}[{key!r}]", part)
+    else:
+        check_array(name, space)
+
+
+def check_array(name: str, space: Space) -> None:
+    if not is_array(space):
+        raise TypeError(
+            f"cannot store {name}: expected a Box, Discrete, MultiDiscrete or MultiBinary space; "
+            f"got {space}"
+        )
+
+
+def entries(name: str, value: Any, shapes: dict[Any, Any]) -> Iterator[tuple[str, Any]]:
+    """The name and the value of each array in ``value``, which must nest as ``shapes`` does."""
+    if not isinstance(value, Mapping) or not shapes.keys() <= value.keys():
+        found = list(value) if isinstance(value, Mapping) else type(value)
+        raise ValueError(f"{name} must be a dict with the keys {list(shapes)}; got {found}")
+    for key, shape in shapes.items():
+        if isinstance(shape, dict):
+            yield from entries(f"{name}[{key!r}]", value[key], shape)
+        else:
+            yield f"{name}[{key!r}]", value[key]

@@ -187,7 +187,7 @@ def test_damage_under_a_true_checksum_is_reported_or_harmless():
     dice, saved, reports = random.Random(1), fixture_buffer().__getstate__(), []
     for _ in range(1000):
         try:
-            buffer = load({**saved, **state.seal(damaged(saved["contents"], dice))})
+            buffer = load({**saved, **state.with_checksum(damaged(saved["contents"], dice))})
             buffer.sample_arrays(40)
         except ValueError as error:
             reports.append(str(error))
