@@ -209,7 +209,7 @@ def test_damaged_blocks_and_positions_are_read_within_bounds():
         "a block does not fit the observations' shape",
         "a block is cut short",
         "a block is missing",
-        "a position is not on its tape",
+        "a position is outside its sequence",
         "the frames of a stack differ in size",
     }
 
@@ -223,9 +223,9 @@ def test_blocks_that_cannot_be_used_are_named():
         store.load(1, [bytes(16), [[0, [block]]]])
         with pytest.raises(ValueError, match=cause):
             store.take(row, row, row)
-    for tapes in ([], [[-1, []]], [[2**62, []]]):
+    for sequences in ([], [[-1, []]], [[2**62, []]]):
         with pytest.raises(ValueError, match="do not fit the envs"):
-            store.load(1, [bytes(16), tapes])
+            store.load(1, [bytes(16), sequences])
 
 
 def test_a_failed_compression_spoils_no_other_row():

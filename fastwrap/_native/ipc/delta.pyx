@@ -19,13 +19,13 @@ cdef void move_on(uint8_t* stack, Py_ssize_t size, Stacking stacking) noexcept n
 cdef class DeltaColumn:
     cdef cnp.ndarray column
     cdef Py_ssize_t size  # Of a row, in bytes.
-    cdef TapeWorkspace workspace  # None if rows cross as they are.
+    cdef FrameWorkspace workspace  # None if rows cross as they are.
     cdef dict known  # By row, the image that both ends have.
 
     def __init__(self, cnp.ndarray column not None):
         self.column, self.size, self.known = column, column.nbytes // len(column), {}
         if column.ndim > 2 and self.size >= SMALLEST_PATCHED_BYTES:
-            self.workspace = TapeWorkspace(shape_of(column)[1:], self.size, None)
+            self.workspace = FrameWorkspace(shape_of(column)[1:], self.size, None)
 
     cdef int write(self, Py_ssize_t row, Encoder out) except -1:
         cdef const uint8_t* new = bytes_of(self.column) + row * self.size

@@ -1,10 +1,10 @@
-# A tape holds one env's observations as a sequence of frames. An observation is a run of frames,
-# and is known by the position of its newest. So a stack that moved on by a frame adds only that.
+# One env's observations as a sequence of frames. An observation is a run of frames, identified by
+# the position of its newest. So a stack that has shifted by one frame adds only that frame.
 #
 # Frames are kept in blocks, which are compressed when full. A block is a Stacking, and then a patch
 # for each frame: the first against zeros, and the others against the frame before.
 #
-# A block is freed when no transition holds it any more, so transitions may go in any order.
+# Blocks are reference-counted by transitions, so transitions may be overwritten in any order.
 
 from cpython.bytearray cimport PyByteArray_AS_STRING
 
@@ -13,7 +13,7 @@ cdef enum:
     BLOCK_FRAMES = 5
     MAX_STACK_DEPTH = 32
     BLOCK_OVERHEAD = 48  # What Python and malloc spend on a bytes object.
-    SLOT_BYTES = 12  # A block's place in the list, and its count of holders.
+    SLOT_BYTES = 12  # A block's place in the list, and its reference count.
 
 
 cdef struct Stacking:
@@ -26,7 +26,7 @@ cdef inline bint same_stacking(Stacking a, Stacking b) noexcept nogil:
     return a.pieces == b.pieces and a.depth == b.depth
 
 
-cdef inline void unweave_pieces(
+cdef inline void deinterleave_pieces(
     const uint8_t* src, Py_ssize_t depth, uint8_t* dst, Py_ssize_t n, size_t piece
 ) noexcept nogil:
     cdef Py_ssize_t i, k
@@ -35,7 +35,7 @@ cdef inline void unweave_pieces(
             memcpy(dst + (k * n + i) * piece, src + (i * depth + k) * piece, piece)
 
 
-cdef void unweave(
+cdef void deinterleave(
     const uint8_t* src, Py_ssize_t depth, uint8_t* dst, Py_ssize_t n, size_t piece
 ) noexcept nogil:
     """The inverse of ``weave``, into planes that follow each other."""
@@ -46,16 +46,16 @@ cdef void unweave(
                 src[4 * i], src[4 * i + 1], src[4 * i + 2], src[4 * i + 3]
             )
     elif piece == 1:
-        unweave_pieces(src, depth, dst, n, 1)
+        deinterleave_pieces(src, depth, dst, n, 1)
     elif piece == 3:
-        unweave_pieces(src, depth, dst, n, 3)
+        deinterleave_pieces(src, depth, dst, n, 3)
     elif piece == 4:
-        unweave_pieces(src, depth, dst, n, 4)
+        deinterleave_pieces(src, depth, dst, n, 4)
     else:
-        unweave_pieces(src, depth, dst, n, piece)
+        deinterleave_pieces(src, depth, dst, n, piece)
 
 
-cdef bint moved_on(
+cdef bint is_shifted(
     const uint8_t* old, const uint8_t* new, Py_ssize_t size, Py_ssize_t pieces, Py_ssize_t depth
 ) noexcept nogil:
     """Whether ``new`` is ``old`` without its oldest frame, and with one more."""
@@ -67,8 +67,8 @@ cdef bint moved_on(
 
 
 @cython.final
-cdef class TapeWorkspace:
-    """What the tapes of one store share."""
+cdef class FrameWorkspace:
+    """The scratch memory and settings that the sequences of one store share."""
 
     cdef Py_ssize_t size  # Of an observation, in bytes.
     cdef list stackings  # Those that the shape allows, as (pieces, depth), the deepest first.
@@ -87,10 +87,10 @@ cdef class TapeWorkspace:
         self.patch = np.empty(65 * masks_for(size), np.uint64)
 
     cdef Stacking find_stacking(self, const uint8_t* old, const uint8_t* new) noexcept:
-        """The deepest stacking under which ``new`` has moved on from ``old``, or a depth of 1."""
+        """The deepest stacking under which ``new`` is a shift of ``old``, or a depth of 1."""
         cdef uint32_t pieces, depth
         for pieces, depth in self.stackings:
-            if moved_on(old, new, self.size, pieces, depth):
+            if is_shifted(old, new, self.size, pieces, depth):
                 return Stacking(pieces, depth)
         return Stacking(1, 1)
 
@@ -99,26 +99,26 @@ cdef class TapeWorkspace:
         if stacking.pieces == 1:
             return observation
         cdef Py_ssize_t piece = self.size // stacking.pieces // stacking.depth
-        unweave(observation, stacking.depth, bytes_of(self.frames), stacking.pieces, piece)
+        deinterleave(observation, stacking.depth, bytes_of(self.frames), stacking.pieces, piece)
         return bytes_of(self.frames)
 
 
 @cython.final
-cdef class Tape:
-    cdef TapeWorkspace workspace
-    cdef list blocks  # Compressed, or empty once freed. The first ``released`` are gone for good.
-    cdef bytearray counts  # The number of holders of each block, and of the open one, as uint32.
+cdef class FrameSequence:
+    cdef FrameWorkspace workspace
+    cdef list blocks  # Compressed, or empty once freed. The first ``dead`` can be cut off.
+    cdef bytearray counts  # The reference count of each block, and of the open one, as uint32.
     cdef int64_t first  # The number of blocks[0]. Block n starts at position n * BLOCK_FRAMES.
-    cdef Py_ssize_t released, block_bytes
+    cdef Py_ssize_t dead, block_bytes
     cdef list patches  # Those of the open block, which comes after the others.
     cdef Py_ssize_t patch_bytes
     cdef Stacking stacking
     cdef cnp.ndarray last  # The last observation.
-    cdef cnp.ndarray last_frames  # Its frames, if they are woven together in it.
-    cdef int64_t newest  # Its position, or -1 if the tape does not end with a whole one.
-    cdef bint missed  # Whether it did not continue the one before.
+    cdef cnp.ndarray last_frames  # Its frames, if they are interleaved in it.
+    cdef int64_t newest  # Its position, or -1 if the last append was interrupted.
+    cdef bint missed  # Whether it was not a shift of the one before.
 
-    def __init__(self, TapeWorkspace workspace not None, int64_t first, list blocks not None):
+    def __init__(self, FrameWorkspace workspace not None, int64_t first, list blocks not None):
         self.workspace, self.first, self.blocks, self.patches = workspace, first, blocks, []
         self.counts = bytearray(sizeof(uint32_t) * (len(blocks) + 1))
         self.block_bytes = sum([len(block) + BLOCK_OVERHEAD for block in blocks if block])
@@ -136,10 +136,10 @@ cdef class Tape:
         cdef Stacking stacking = self.stacking
         cdef const uint8_t* frames = self.workspace.split(observation, stacking)
         cdef const uint8_t* last = bytes_of(self.last if stacking.pieces == 1 else self.last_frames)
-        if is_whole and stacking.depth > 1 and moved_on(last, frames, size, 1, stacking.depth):
+        if is_whole and stacking.depth > 1 and is_shifted(last, frames, size, 1, stacking.depth):
             kept, self.missed = stacking.depth - 1, False
         elif is_whole:
-            stacking = self.restack(observation)
+            stacking = self.next_stacking(observation)
 
         self.newest = -1
         if not is_whole or not same_stacking(stacking, self.stacking):
@@ -157,8 +157,8 @@ cdef class Tape:
         self.newest = self.open_number() * BLOCK_FRAMES + len(self.patches) - 1
         return self.newest
 
-    cdef Stacking restack(self, const uint8_t* observation) noexcept:
-        """The stacking for an observation that does not continue the last under the present one."""
+    cdef Stacking next_stacking(self, const uint8_t* observation) noexcept:
+        """The stacking for an observation that is no shift of the last under the current one."""
         cdef Stacking found = self.workspace.find_stacking(bytes_of(self.last), observation)
         # One miss is a reset. Two in a row mean that the observations are no stacks.
         cdef bint is_reset = found.depth == 1 and not self.missed
@@ -196,7 +196,7 @@ cdef class Tape:
             self.patches, self.patch_bytes = [], 0
         return 0
 
-    cdef inline uint32_t* holders(self) noexcept:
+    cdef inline uint32_t* refcounts(self) noexcept:
         return <uint32_t*>PyByteArray_AS_STRING(self.counts)
 
     cdef inline Py_ssize_t oldest_needed(self, int64_t position) noexcept:
@@ -205,31 +205,31 @@ cdef class Tape:
         Its true depth is inside a compressed block, so this allows for the deepest stack.
         """
         cdef int64_t start = max(position - MAX_STACK_DEPTH + 1, 0)
-        return max(start // BLOCK_FRAMES - self.first, self.released)
+        return max(start // BLOCK_FRAMES - self.first, self.dead)
 
-    cdef void hold(self, int64_t position, int64_t next_position) noexcept:
-        """Keep the blocks of the transition whose observations are at these positions."""
+    cdef void retain(self, int64_t position, int64_t next_position) noexcept:
+        """Count a reference to the blocks of the transition at these positions."""
         cdef Py_ssize_t index, stop = next_position // BLOCK_FRAMES - self.first + 1
-        cdef uint32_t* holders = self.holders()
+        cdef uint32_t* refcounts = self.refcounts()
         for index in range(self.oldest_needed(position), stop):
-            holders[index] += 1
+            refcounts[index] += 1
 
-    cdef int let_go(self, int64_t position, int64_t next_position) except -1:
-        """The inverse of ``hold``. It frees the blocks that nothing else holds."""
+    cdef int release(self, int64_t position, int64_t next_position) except -1:
+        """The inverse of ``retain``. It frees the blocks that have no other reference."""
         cdef Py_ssize_t index, stop = next_position // BLOCK_FRAMES - self.first + 1
-        cdef uint32_t* holders = self.holders()
+        cdef uint32_t* refcounts = self.refcounts()
         for index in range(self.oldest_needed(position), stop):
-            holders[index] -= 1
-            if holders[index] == 0 and index < len(self.blocks):
+            refcounts[index] -= 1
+            if refcounts[index] == 0 and index < len(self.blocks):
                 self.free_block(index)
-        while self.released < len(self.blocks) and holders[self.released] == 0:
-            self.free_block(self.released)
-            self.released += 1
-        if self.released > len(self.blocks) // 16:  # Shifting the list each time would be slow.
-            del self.blocks[:self.released]
-            del self.counts[:sizeof(uint32_t) * self.released]
-            self.first += self.released
-            self.released = 0
+        while self.dead < len(self.blocks) and refcounts[self.dead] == 0:
+            self.free_block(self.dead)
+            self.dead += 1
+        if self.dead > len(self.blocks) // 16:  # Shifting the list each time would be slow.
+            del self.blocks[:self.dead]
+            del self.counts[:sizeof(uint32_t) * self.dead]
+            self.first += self.dead
+            self.dead = 0
         return 0
 
     cdef int free_block(self, Py_ssize_t index) except -1:
@@ -243,7 +243,7 @@ cdef class Tape:
 
     cdef list saved(self):
         """The number of the first block that is kept, and the blocks from there on."""
-        blocks = self.blocks[self.released:]
+        blocks = self.blocks[self.dead:]
         if self.patches:
             blocks.append(self.workspace.compress(self.open_block()))
-        return [self.first + self.released, blocks]
+        return [self.first + self.dead, blocks]

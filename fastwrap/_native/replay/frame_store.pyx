@@ -1,5 +1,5 @@
-# The image observations of a replay buffer: a tape for each env, and for each transition the
-# positions on it of the observation and the next. Positions and blocks may come from a damaged
+# The image observations of a replay buffer: a FrameSequence for each env, and for each transition
+# the positions in it of the observation and the next. Positions and blocks may come from a damaged
 # file, so each is checked before it is used.
 
 cdef object damaged_frames(str cause):
@@ -7,12 +7,12 @@ cdef object damaged_frames(str cause):
 
 
 @cython.final
-cdef class TapeReader:
+cdef class SequenceReader:
     """Rebuilds observations. One that overlaps the one read before costs only its new frames."""
 
     cdef Py_ssize_t size
     cdef object decompress
-    cdef Tape tape
+    cdef FrameSequence sequence
     cdef Stacking stacking
     cdef int64_t position
     cdef cnp.ndarray frame  # The frame at that position.
@@ -28,25 +28,25 @@ cdef class TapeReader:
         self.frame = np.empty(masks_for(size) * MASK_SPAN, np.uint8)
         self.scratch = np.empty(size, np.uint8)
 
-    cdef int read(self, Tape tape, int64_t end, uint8_t* observation) except -1:
+    cdef int read(self, FrameSequence sequence, int64_t end, uint8_t* observation) except -1:
         """``observation`` must stay as it is for as long as the reader is used."""
         if end < 0:  # The row was never written, and holds zeros as an array's would.
             memset(observation, 0, self.size)
             return 0
-        if tape is not self.tape or end // BLOCK_FRAMES != self.final_number:
+        if sequence is not self.sequence or end // BLOCK_FRAMES != self.final_number:
             self.final_number = end // BLOCK_FRAMES
-            self.final = self.unpack(tape, self.final_number)
+            self.final = self.unpack(sequence, self.final_number)
         cdef Stacking stacking = self.stacking_of(self.final)
         cdef int64_t start = end - stacking.depth + 1
         if start < 0:
             raise damaged_frames("a stack starts before the first frame")
         cdef int64_t block_start = start - start % BLOCK_FRAMES
         if not (
-            tape is self.tape
+            sequence is self.sequence
             and same_stacking(stacking, self.stacking)
             and block_start <= self.position <= end
         ):
-            self.tape, self.stacking, self.position = tape, stacking, block_start - 1
+            self.sequence, self.stacking, self.position = sequence, stacking, block_start - 1
 
         cdef Py_ssize_t frame = self.size // stacking.depth
         cdef uint8_t* frames = observation if stacking.pieces == 1 else bytes_of(self.scratch)
@@ -71,7 +71,7 @@ cdef class TapeReader:
         cdef int64_t number = self.position // BLOCK_FRAMES
         if self.position % BLOCK_FRAMES == 0:
             is_final = number == self.final_number
-            self.block = self.final if is_final else self.unpack(self.tape, number)
+            self.block = self.final if is_final else self.unpack(self.sequence, number)
             if not same_stacking(self.stacking_of(self.block), self.stacking):
                 raise damaged_frames("the frames of a stack differ in size")
             self.patch = <const uint8_t*>PyBytes_AS_STRING(self.block) + sizeof(Stacking)
@@ -82,13 +82,14 @@ cdef class TapeReader:
             raise damaged_frames("a block is cut short")
         return 0
 
-    cdef bytes unpack(self, Tape tape, int64_t number):
-        if number == tape.open_number():
-            return tape.open_block()
-        if not (tape.first <= number < tape.open_number() and tape.blocks[number - tape.first]):
+    cdef bytes unpack(self, FrameSequence sequence, int64_t number):
+        if number == sequence.open_number():
+            return sequence.open_block()
+        cdef int64_t index = number - sequence.first
+        if not (0 <= index < len(sequence.blocks) and sequence.blocks[index]):
             raise damaged_frames("a block is missing")
         try:
-            return self.decompress(tape.blocks[number - tape.first])
+            return self.decompress(sequence.blocks[index])
         except MemoryError:
             raise
         except Exception as error:
@@ -131,8 +132,8 @@ cdef class FrameStore:
     cdef object dtype
     cdef object decompress
     cdef Py_ssize_t rows
-    cdef TapeWorkspace workspace
-    cdef list tapes
+    cdef FrameWorkspace workspace
+    cdef list sequences
     # Of shape (rows, envs, 2): each position plus one. So a row that was never written is zeros,
     # to which the system gives no memory.
     cdef cnp.ndarray stops
@@ -144,14 +145,14 @@ cdef class FrameStore:
             raise ValueError(f"cannot store {rows} x {envs} arrays of {dtype} {shape}")
         self.batch_shape, self.dtype = (envs, *shape_of(self.image)), self.image.dtype
         self.rows, self.decompress = rows, decompress
-        self.workspace = TapeWorkspace(shape_of(self.image), self.image.nbytes, compress)
-        self.tapes = [Tape(self.workspace, 0, []) for _ in range(envs)]
+        self.workspace = FrameWorkspace(shape_of(self.image), self.image.nbytes, compress)
+        self.sequences = [FrameSequence(self.workspace, 0, []) for _ in range(envs)]
         self.stops = np.zeros((rows, envs, 2), np.int64)
 
     cdef int64_t* pair(self, int64_t row, int64_t env) except NULL:
-        if not (0 <= row < self.rows and 0 <= env < len(self.tapes)):
+        if not (0 <= row < self.rows and 0 <= env < len(self.sequences)):
             raise IndexError(f"there is no row {row} of env {env}")
-        return <int64_t*>bytes_of(self.stops) + 2 * (row * len(self.tapes) + env)
+        return <int64_t*>bytes_of(self.stops) + 2 * (row * len(self.sequences) + env)
 
     cdef cnp.ndarray as_batch(self, cnp.ndarray batch):
         if batch.dtype != self.dtype or shape_of(batch) != self.batch_shape:
@@ -167,7 +168,7 @@ cdef class FrameStore:
             return data
         cdef cnp.npy_intp* sides = cnp.PyArray_DIMS(batch)
         cdef uint8_t* image = bytes_of(self.image)
-        unweave(data, sides[1], image, sides[2] * sides[3], cnp.PyArray_ITEMSIZE(batch))
+        deinterleave(data, sides[1], image, sides[2] * sides[3], cnp.PyArray_ITEMSIZE(batch))
         return image
 
     def put(self, int64_t row, cnp.ndarray observations not None, cnp.ndarray following not None):
@@ -175,17 +176,17 @@ cdef class FrameStore:
         cdef Py_ssize_t env
         cdef int64_t position, next_position, old, old_next
         cdef int64_t* pair
-        cdef Tape tape
+        cdef FrameSequence sequence
         observations, following = self.as_batch(observations), self.as_batch(following)
-        for env in range(len(self.tapes)):
-            tape, pair = self.tapes[env], self.pair(row, env)
-            position = tape.append(self.observation_of(observations, env))
-            next_position = tape.append(self.observation_of(following, env))
-            tape.hold(position, next_position)
+        for env in range(len(self.sequences)):
+            sequence, pair = self.sequences[env], self.pair(row, env)
+            position = sequence.append(self.observation_of(observations, env))
+            next_position = sequence.append(self.observation_of(following, env))
+            sequence.retain(position, next_position)
             old, old_next = pair[0] - 1, pair[1] - 1
             pair[0], pair[1] = position + 1, next_position + 1
             if old >= 0:
-                tape.let_go(old, old_next)
+                sequence.release(old, old_next)
 
     def take(self, rows, next_rows, envs):
         """New arrays of the observations of ``rows``, and the next ones of ``next_rows``."""
@@ -196,46 +197,50 @@ cdef class FrameStore:
         cdef const int64_t* env = next_row + n
         # With an allocation each, glibc would give both back to the system after every batch.
         cdef cnp.ndarray pairs = np.empty((2, n, *shape_of(self.image)), self.dtype)
-        cdef TapeReader reader = TapeReader(size, self.decompress)
+        cdef SequenceReader reader = SequenceReader(size, self.decompress)
         cdef int64_t position, next_position
-        cdef Tape tape
+        cdef FrameSequence sequence
         for i in range(n):
             position = self.pair(row[i], env[i])[0] - 1
             next_position = self.pair(next_row[i], env[i])[1] - 1
-            tape = self.tapes[env[i]]
-            reader.read(tape, position, bytes_of(pairs) + i * size)
-            reader.read(tape, next_position, bytes_of(pairs) + (n + i) * size)
+            sequence = self.sequences[env[i]]
+            reader.read(sequence, position, bytes_of(pairs) + i * size)
+            reader.read(sequence, next_position, bytes_of(pairs) + (n + i) * size)
         return pairs[0], pairs[1]
 
     def nbytes(self, Py_ssize_t filled):
         """The memory in use when that many rows are filled."""
-        cdef Tape tape
-        return sum([tape.nbytes() for tape in self.tapes]) + self.stops[:filled].nbytes
+        cdef FrameSequence sequence
+        return sum([sequence.nbytes() for sequence in self.sequences]) + self.stops[:filled].nbytes
 
     def save(self, Py_ssize_t filled):
         """That many rows as built-in types. The blocks are shared, and not copied."""
-        cdef Tape tape
-        return [(self.stops[:filled] - 1).tobytes(), [tape.saved() for tape in self.tapes]]
+        cdef FrameSequence sequence
+        positions = self.stops[:filled] - 1
+        return [positions.tobytes(), [sequence.saved() for sequence in self.sequences]]
 
     def load(self, Py_ssize_t filled, saved):
         """The inverse of ``save``."""
         cdef Py_ssize_t row, env
         cdef int64_t* pair
-        cdef Tape tape
-        positions, tapes = saved
-        if len(tapes) != len(self.tapes) or not all([0 <= first < 2**56 for first, _ in tapes]):
-            raise damaged_frames("the tapes do not fit the envs")
-        positions = np.frombuffer(positions, np.int64).reshape(filled, len(tapes), 2)
-        ends = np.array([[(first + len(blocks)) * BLOCK_FRAMES] for first, blocks in tapes])
+        cdef FrameSequence sequence
+        positions, sequences = saved
+        are_in_range = all([0 <= first < 2**56 for first, _ in sequences])
+        if len(sequences) != len(self.sequences) or not are_in_range:
+            raise damaged_frames("the sequences do not fit the envs")
+        positions = np.frombuffer(positions, np.int64).reshape(filled, len(sequences), 2)
+        ends = np.array([[(first + len(blocks)) * BLOCK_FRAMES] for first, blocks in sequences])
         if (positions < -1).any() or (positions > ends).any():
-            raise damaged_frames("a position is not on its tape")
+            raise damaged_frames("a position is outside its sequence")
         stops = np.zeros(shape_of(self.stops), np.int64)
         stops[:filled] = positions + 1
-        self.tapes = [Tape(self.workspace, first, list(blocks)) for first, blocks in tapes]
+        self.sequences = [
+            FrameSequence(self.workspace, first, list(blocks)) for first, blocks in sequences
+        ]
         self.stops = stops
-        for env in range(len(self.tapes)):
-            tape = self.tapes[env]
+        for env in range(len(self.sequences)):
+            sequence = self.sequences[env]
             for row in range(filled):
                 pair = self.pair(row, env)
                 if pair[0] > 0:
-                    tape.hold(pair[0] - 1, pair[1] - 1)
+                    sequence.retain(pair[0] - 1, pair[1] - 1)
