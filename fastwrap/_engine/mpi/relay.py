@@ -78,8 +78,8 @@ class Relay:
         """Send what is ready, without waiting."""
         if self.is_closing:
             self._continue_closing()
-        elif self._shards and self._shards.bell:
-            self._completions = self._shards.bell.count()
+        elif self._shards and self._shards.counter:
+            self._completions = self._shards.counter.count()
             while self._pending and (answer := self._group.poll()):
                 self._reply(*answer)
         if self.has_pending and time.monotonic() - self._last_sent > HEARTBEAT_SECONDS:
@@ -87,8 +87,8 @@ class Relay:
 
     def sleep(self, seconds: float) -> None:
         """Sleep, but wake early if a reply has become ready since ``progress``."""
-        if self._shards and self._shards.bell:
-            self._shards.bell.wait(self._completions, self._group.missing(), seconds)
+        if self._shards and self._shards.counter:
+            self._shards.counter.wait(self._completions, self._group.missing(), seconds)
         else:
             time.sleep(seconds)
 
@@ -140,7 +140,7 @@ class Relay:
         body = self._endpoint.codec.encode(reply, objects)
         # Checking a log costs a system call, and a step adds a row only where an episode ended.
         logging = buffers.ended(envs) if type(request) is Step else envs
-        return Message(request_id, body, self._mirror.pack(envs), self._logs.changes(logging))
+        return Message(request_id, body, self._encoder.pack(envs), self._logs.changes(logging))
 
     def _fail(self, request_id: int, failed: Failed) -> None:
         cause = None

@@ -66,8 +66,8 @@ class RemoteShard:
         self._pending: dict[int, Request] = {}
         self._lost: Failed | None = None
         # These two may keep shared memory mapped, and are dropped on closing.
-        self._bell: _core.Bell | None = batch.bell
-        self._attached: tuple[Buffers, _core.Mirror] | None = None
+        self._counter: _core.CompletionCounter | None = batch.counter
+        self._attached: tuple[Buffers, _core.DeltaEncoder] | None = None
         self._is_closing = False
         #: Whether the rank has said that the envs are closed.
         self.has_closed = False
@@ -102,9 +102,9 @@ class RemoteShard:
     def poll(self) -> tuple[int, Reply] | None:
         while self._pending and not self._lost:
             if (received := self._receive()) is None:
-                if self._bell is not None:
+                if self._counter is not None:
                     seconds = MIN_SLEEP if self._link.is_in_transit else self._backoff.next_sleep()
-                    self._bell.wake_within(seconds)
+                    self._counter.wake_within(seconds)
                 break
             message, request = received
             if request is not None:
@@ -117,7 +117,7 @@ class RemoteShard:
             return True
         if not self._is_closing:
             self._send(CLOSE_ID, Close())
-            self._is_closing, self._bell, self._attached = True, None, None
+            self._is_closing, self._counter, self._attached = True, None, None
         while not (self._lost or self.has_closed) and self._receive():
             pass
         if self.has_closed or self._lost:
