@@ -9,10 +9,10 @@ from gymnasium import spaces
 
 from fastwrap import _core
 from fastwrap._api.env.base import frame_count
+from fastwrap._api.vec_env.adapter import StatefulVecEnvWrapper
 from fastwrap._api.vec_env.base import VecEnv, VecEnvWrapper, map_terminals
 from fastwrap._api.vec_env.envs import DummyVecEnv, SubprocVecEnv
 from fastwrap._api.vec_env.normalize import VecNormalize
-from fastwrap._api.vec_env.stateful import StatefulVecEnvWrapper
 from fastwrap._pipelines import torch_envs
 from fastwrap._pipelines.sources import resolve
 from fastwrap._transforms.stack import stacked_space
@@ -66,6 +66,8 @@ class VecPyTorch(VecEnvWrapper):
 
     def _tensors(self, observations: Any) -> Any:
         return self._arrays.map(self._tensor, observations)
+
+    _observe_again = _tensors
 
     def _tensor(self, values: Any) -> torch.Tensor:
         array = np.asarray(values)  # A last observation is the env's own, and may be a number.
@@ -127,6 +129,10 @@ class VecPyTorchFrameStack(StatefulVecEnvWrapper):
     def _push(self, observations: Any) -> Any:
         stacks = self._shifted(self._entries.take(self.stacked_obs), observations, 1)
         self.stacked_obs = self._entries.put(self.stacked_obs, stacks)
+        return self._observe_again(observations)
+
+    def _observe_again(self, observations: Any) -> Any:
+        stacks = self._entries.take(self.stacked_obs)
         return self._entries.put(observations, [stack.clone() for stack in stacks])
 
     def _shifted(self, stacks: list[torch.Tensor], new: Any, axis: int) -> list[torch.Tensor]:

@@ -11,11 +11,15 @@ from gymnasium import spaces
 from gymnasium.wrappers import ClipReward
 
 from fastwrap._api.env.monitor import Monitor
-from fastwrap._checkpoint.statistics.loading import load, note_raw_limit
+from fastwrap._checkpoint.statistics.loading import load
 from fastwrap._pipelines import stages
-from fastwrap._utils.keys import Entries, Keys, as_key
+from fastwrap._transforms.normalize_spaces import Rule, entries_to_normalize
+from fastwrap._utils.keys import Entries, Keys, Path
+from fastwrap._utils.layers import assembly_of
 from fastwrap._utils.spaces import is_image, is_vector
 from fastwrap._utils.types import Env, Space
+
+_KEYS = "norm_obs_keys"
 
 
 class Api(NamedTuple):
@@ -27,16 +31,15 @@ class Api(NamedTuple):
     prefers_envs: tuple[type, ...] = ()
 
 
-def _vectors(space: Space, stage: stages.Normalize, depth: int) -> list[Any]:
-    """The keys of a Dict's vectors, as far as ``depth`` unless the stage looks deeper."""
-    if not isinstance(space, spaces.Dict):
-        return []
-    found = Entries(space, default=is_vector)
-    each = zip(found.paths, found.leaves, strict=True)
-    pairs = [(path, leaf) for path, leaf in each if path[-1] not in stage.left_alone]
-    if stage.is_deep:
-        return [as_key(path) for path, leaf in pairs if _is_measurement(leaf)]
-    return [as_key(path) for path, _ in pairs if len(path) <= depth]
+def _rule(stage: stages.Normalize, depth: int = sys.maxsize) -> Rule:
+    """For the vectors of a Dict, as far as ``depth`` unless the stage looks deeper."""
+
+    def is_chosen(path: Path, leaf: Space) -> bool:
+        if not is_vector(leaf) or path[-1] in stage.left_alone:
+            return False
+        return _is_measurement(leaf) if stage.is_deep else len(path) <= depth
+
+    return is_chosen
 
 
 def _is_measurement(box: Any) -> bool:
@@ -45,7 +48,9 @@ def _is_measurement(box: Any) -> bool:
 
 
 def _has_vectors(space: Space, stage: stages.Normalize, depth: int) -> bool:
-    return is_vector(space) or stage.keys is not None or bool(_vectors(space, stage, depth))
+    if is_vector(space) or stage.keys is not None:
+        return True
+    return any(entries_to_normalize(space, None, _KEYS, _rule(stage, depth)))
 
 
 def stacked_keys(space: Space, stage: stages.Stack) -> Keys:
@@ -101,14 +106,11 @@ def normalize(
         if value is not None and not is_on:
             warnings.warn(f"{option} has no effect without {switch}=True", stacklevel=5)
     if not norm_reward and stage.clip_reward not in (None, math.inf):
-        note_raw_limit(env, stage.clip_reward)
+        assembly_of(env).raw_reward_limit = stage.clip_reward
     if norm_obs or norm_reward:
-        if stage.keys is None:
-            keys = _vectors(space, stage, depth) or _vectors(space, stage, sys.maxsize) or None
-        else:
-            keys = Entries(space, stage.keys, option="norm_obs_keys").paths
-        env = wrap(norm_obs, norm_reward, keys if norm_obs else None)
-        env._freezes_all = True
+        paths = entries_to_normalize(space, stage.keys, _KEYS, _rule(stage, depth), _rule(stage))
+        has_keys = stage.keys is not None or any(paths)
+        env = wrap(norm_obs, norm_reward, paths if norm_obs and has_keys else None)
     if stage.saved is not None:
         load(env, stage.saved, stage.given)
     return env

@@ -21,6 +21,7 @@ from fastwrap._logs.folder import LogFolder
 from fastwrap._logs.writer import keywords
 from fastwrap._pipelines import catalog, saved
 from fastwrap._pipelines.api import Api
+from fastwrap._pipelines.assembly import Assembly
 from fastwrap._pipelines.envs import EnvMaker, Envs
 from fastwrap._pipelines.games import GameMaker
 from fastwrap._pipelines.kinds import one_of_each, runs_no_user_code
@@ -35,6 +36,7 @@ from fastwrap._pipelines.stages import (
     Stage,
     each_env,
 )
+from fastwrap._transforms.base import transforms_of
 from fastwrap._transforms.chains.normalizers import switches_inside, warn_if_blank
 from fastwrap._transforms.chains.reading import chains_inside, schedule_of
 from fastwrap._transforms.chains.scores import spoilers_of_records, warn_of
@@ -95,10 +97,11 @@ def assemble(
                 outer = games.on_batch(inner, outer, asked)
             else:
                 games.check_is_not_needed()
-        env._is_resumed = resume  # For the reporters that are put around it later.
+        assembly = env._assembly = Assembly(recipe, inner, outer, resume)
         for stage in _fill(outer, Monitor, **logs):
             with closed_on_error(env):
                 env = api.on_batch[type(stage)](env, stage)
+        assembly.transforms = [x for layer in [*layers(env)][::-1] for x in transforms_of(layer)]
         with closed_on_error(env):
             warn_of(x for chain in chains_inside(env) for x in spoilers_of_records(chain) or ())
             if not training:

@@ -6,8 +6,9 @@ from typing import Any
 
 from fastwrap._checkpoint.statistics.record import Record
 from fastwrap._logs.folder import LogFolder
+from fastwrap._transforms.base import Transform
 from fastwrap._utils.keys import Keys
-from fastwrap._utils.types import Env
+from fastwrap._utils.types import Env, Space
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,16 @@ class EachEnv(Stage):
 
 def each_env(wrap: Callable[..., Env], **options: Any) -> EachEnv:
     return EachEnv(wrap, options)
+
+
+@dataclass(frozen=True)
+class OnBatch(Stage):
+    """The transform ``plan(space, num_envs)``, which each API runs through its adapter."""
+
+    plan: Callable[[Space, int], Transform]
+
+    def planner(self, num_envs: int) -> Callable[[Space], Transform]:
+        return lambda space: self.plan(space, num_envs)
 
 
 @dataclass(frozen=True)

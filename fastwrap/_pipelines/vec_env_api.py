@@ -3,11 +3,10 @@
 import warnings
 from typing import Any
 
-import numpy as np
-
 from fastwrap import _core
 from fastwrap._api.conversions.envpool import GameVecMonitor
 from fastwrap._api.env.rewards import ClipRewardEnv
+from fastwrap._api.vec_env.adapter import VecEnvAdapter
 from fastwrap._api.vec_env.base import VecEnv, VecEnvWrapper
 from fastwrap._api.vec_env.frames import VecTransposeImage
 from fastwrap._api.vec_env.monitor import VecMonitor
@@ -16,6 +15,7 @@ from fastwrap._api.vec_env.stacking import VecFrameStack
 from fastwrap._pipelines import api, stages
 from fastwrap._transforms.chains.reading import chain_of, has, has_lives
 from fastwrap._transforms.chains.scores import UNSEEN_ENDING, is_record
+from fastwrap._transforms.clip import RewardClipper
 from fastwrap._utils.keys import Keys
 from fastwrap._utils.spaces import Tree, is_channels_first, is_image, shape_of
 from fastwrap._utils.traits import Trait
@@ -23,21 +23,6 @@ from fastwrap._utils.types import Env, VecStep
 
 # Vectors at the top of a Dict switch the normalisers on.
 _DEPTH = 1
-
-
-class _VecClipReward(VecEnvWrapper):
-    _traits = Trait.CHANGES_REWARDS
-
-    def __init__(self, venv: VecEnv, low: float, high: float) -> None:
-        super().__init__(venv)
-        self._bounds = low, high
-
-    def reset(self) -> Any:
-        return self.venv.reset()
-
-    def step_wait(self) -> VecStep:
-        observations, rewards, dones, infos = self.venv.step_wait()
-        return observations, np.clip(rewards, *self._bounds), dones, infos
 
 
 class _VecCheckEndings(VecEnvWrapper):
@@ -61,7 +46,10 @@ def _clip_one(env: Env, stage: stages.ClipReward, _index: int) -> Any:
 
 
 def _clip(venv: VecEnv, stage: stages.ClipReward) -> Any:
-    return api.clamp(venv, stage, venv.observation_space, _DEPTH, _VecClipReward)
+    def wrap(venv: VecEnv, low: float, high: float) -> VecEnv:
+        return VecEnvAdapter(venv, lambda _: RewardClipper(low, high))
+
+    return api.clamp(venv, stage, venv.observation_space, _DEPTH, wrap)
 
 
 def _monitor(venv: VecEnv, stage: stages.Monitor) -> VecEnv:
@@ -92,12 +80,7 @@ def _stack(venv: VecEnv, stage: stages.Stack) -> VecEnv:
         # A stack deeper than it is tall would pass for channels first, so transpose before.
         return VecFrameStack(VecTransposeImage(venv), depth, "first", keys=keys)
     venv = VecFrameStack(venv, depth, keys=keys) if depth > 1 else venv
-    if not transposes:
-        return venv
-    transposed = VecTransposeImage(venv)
-    if isinstance(venv, VecNormalize):
-        venv._as_shown = transposed._apply
-    return transposed
+    return VecTransposeImage(venv) if transposes else venv
 
 
 VEC_ENV = api.Api(
@@ -111,6 +94,7 @@ VEC_ENV = api.Api(
         stages.Normalize: _normalize,
         stages.DropChannel: lambda venv, _: venv,
         stages.Stack: _stack,
+        stages.OnBatch: lambda venv, x: VecEnvAdapter(venv, x.planner(venv.num_envs)),
     },
     prefers_envs=(stages.Monitor, stages.ClipReward),
 )

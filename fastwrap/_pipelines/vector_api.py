@@ -6,6 +6,7 @@ from fastwrap._api.conversions.envpool import GameMonitor
 from fastwrap._api.env import episodes
 from fastwrap._api.vector.base import AnyVectorEnv
 from fastwrap._api.vector.collect import CollectEpisodes
+from fastwrap._api.vector.guard import GuardedAdapter
 from fastwrap._api.vector.monitor import Monitor, RecordEpisodeStatistics
 from fastwrap._api.vector.observations import (
     FrameStackObservation,
@@ -73,5 +74,6 @@ VECTOR = api.Api(
         stages.Normalize: _normalize,
         stages.DropChannel: lambda env, _: MapObservations(env, frames.drop_channel),
         stages.Stack: _stack,
+        stages.OnBatch: lambda env, x: GuardedAdapter(env, x.planner(env.num_envs)),
     },
 )

@@ -8,16 +8,21 @@ from typing import Any
 import numpy as np
 
 from fastwrap import _core
+from fastwrap._transforms.base import Finals, Masks, Transform
 from fastwrap._utils.saving import Saving
 from fastwrap._utils.types import Array, Info, Mask
 
 
-class EpisodeTracker:
+class EpisodeTracker(Transform):
     """The episode under way in each env, and the last ``keep`` that ended.
 
     Sums are kept in float64 and int64, and are reported as the two ``types``.
     """
 
+    #: The env, the return and the length of each episode that the latest ``step`` ended.
+    ended: list[tuple[int, float, int]]
+
+    state_keys = ("totals", "start_times", "count", "returns", "lengths", "durations")
     _saving = Saving(clocks={"start_times": time.perf_counter})
 
     def __init__(
@@ -34,12 +39,18 @@ class EpisodeTracker:
         self.durations: deque[float] = deque(maxlen=keep)
         self._types = types
 
-    def restart(self, envs: Any = slice(None)) -> None:
+    def forget(self, envs: Any = slice(None)) -> None:
         """Begin an episode in ``envs``: a mask over all envs, or their ids. By default in all."""
         self.totals.returns[envs] = self.totals.lengths[envs] = 0
         self.start_times[envs] = time.perf_counter()
 
     def step(
+        self, observations: Any, rewards: Array, masks: Masks, finals: Finals
+    ) -> tuple[Any, Array]:
+        self.ended = self.totals.add(rewards, masks.dones, masks.acted, masks.rows)
+        return observations, rewards
+
+    def add(
         self, rewards: Array, dones: Mask, acted: Mask | None = None, rows: Array | None = None
     ) -> dict[int, Info]:
         """Count a step in the envs that ``acted`` (default: all). Returns what ``finish`` does.

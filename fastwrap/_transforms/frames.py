@@ -2,13 +2,15 @@
 
 import operator
 from collections.abc import Callable, Sequence, Sized
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from fastwrap import _core
+from fastwrap._transforms.base import Transform
 from fastwrap._utils.checks import whole_number
 from fastwrap._utils.keys import Entries, Keys, look_up
 from fastwrap._utils.spaces import Tree, box_like, is_image, is_vector, shape_of
@@ -24,11 +26,17 @@ class NotAnImageError(TypeError, ValueError):
     """A space or a size cannot be an image's. Gymnasium's users catch either base."""
 
 
-class FrameMap(NamedTuple):
+@dataclass(eq=False)
+class FrameMap(Transform):
     """A function of observations, and the space of its results. Both can be pickled."""
 
-    space: Space
-    apply: Callable[[Any], Any]
+    space: Space = field()
+    apply: Callable[[Any], Any] = field()
+
+    state_keys = ("space",)  # A space has a generator.
+
+    def observe(self, observations: Any) -> Any:
+        return self.apply(observations)
 
     def then(self, plan: Callable[[Space], "FrameMap"]) -> "FrameMap":
         """This map, followed by the one that ``plan`` makes for its space."""

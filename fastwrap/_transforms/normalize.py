@@ -10,19 +10,23 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from fastwrap import _core
 from fastwrap._transforms import moments
+from fastwrap._transforms.base import Finals, Masks, Transform, with_finals
 from fastwrap._transforms.moments import Commit, RunningMeanStd
+from fastwrap._transforms.normalize_spaces import map_scaled
 from fastwrap._utils.keys import as_key, as_path, look_up, subscripts
-from fastwrap._utils.types import Array, Mask
+from fastwrap._utils.spaces import Tree, float_box, shape_of
+from fastwrap._utils.traits import Trait
+from fastwrap._utils.types import Array, Mask, Space
 
 
 @dataclass(eq=False)
-class Normalizer:
+class Normalizer(Transform):
     """The statistics and the settings that both normalisers have."""
 
     rms: Any = None
@@ -32,10 +36,54 @@ class Normalizer:
     on_nonfinite: str = "raise"
     #: False freezes ``rms``.
     learns: bool = True
+    #: False passes values on as they are.
+    enabled: bool = True
+
+    #: What it normalises.
+    kind: ClassVar[Trait]
+    state_keys = ("rms", "epsilon", "clip", "on_nonfinite", "learns", "enabled")
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether it scales observations, by statistics that have seen none."""
+        if self.kind is not Trait.NORMALIZES_OBSERVATIONS or not self.enabled:
+            return False
+        each = self.rms.values() if isinstance(self.rms, dict) else [self.rms]
+        return all(getattr(rms, "count", 1) < 1 and not np.any(rms.mean) for rms in each)
 
 
 class ObservationNormalizer(Normalizer):
-    """Centres and scales. ``rms`` is a RunningMeanStd, or a dict of them by name or path."""
+    """Centres and scales. ``rms`` is a RunningMeanStd, or a dict of them by name or path.
+
+    Every observation counts once in the statistics, an episode's last included.
+    """
+
+    kind = traits = Trait.NORMALIZES_OBSERVATIONS
+    space: Space
+
+    def fit(self, space: Space) -> None:
+        self._tree, limit = Tree(space), self.clip or np.inf
+        self.space = map_scaled(space, self.rms, lambda leaf: float_box(shape_of(leaf), limit))
+
+    def reset(self, observations: Any, mask: Mask) -> Any:
+        self.update(observations, mask)
+        return self.scale(observations)
+
+    def step(
+        self, observations: Any, rewards: Array, masks: Masks, finals: Finals
+    ) -> tuple[Any, Array]:
+        if not finals:
+            return self.learn_and_scale(observations, masks.rows), rewards
+        rows = masks.envs(np.array([*range(len(rewards)), *finals]))
+        change = partial(self.learn_and_scale, rows=rows)
+        return with_finals(self._tree, change, observations, finals), rewards
+
+    def observe(self, observations: Any) -> Any:
+        return self.scale(observations) if self.enabled else observations
+
+    def learn_and_scale(self, batch: Any, rows: Array | None = None) -> Any:
+        self.update(batch, None, rows)
+        return self.scale(batch)
 
     def update(self, batch: Any, counted: Mask | None = None, rows: Array | None = None) -> None:
         """Learn from the ``counted`` observations (default: all), under every key or under none."""
@@ -81,6 +129,26 @@ class RewardNormalizer(Normalizer):
     gamma: float = 0.99
     returns: Array = field(default_factory=partial(np.zeros, 1))
 
+    kind = Trait.NORMALIZES_REWARDS
+    state_keys = (*Normalizer.state_keys, "gamma", "returns")
+
+    @property
+    def traits(self) -> Trait:
+        return self.kind | Trait.CHANGES_REWARDS.when(self.enabled)
+
+    def forget(self, envs: Any) -> None:
+        self.returns[envs] = 0
+
+    def step(
+        self, observations: Any, rewards: Array, masks: Masks, finals: Finals
+    ) -> tuple[Any, Array]:
+        try:
+            self.propose(rewards, masks.terminated, masks.acted, masks.rows)()
+        finally:
+            if masks.restarted:
+                self.forget(masks.envs(masks.restarted))
+        return observations, self.scale(rewards)
+
     def propose(
         self,
         rewards: Array,
@@ -109,10 +177,6 @@ class RewardNormalizer(Normalizer):
                 self.returns[rows] = returns
 
         return commit
-
-    def restart(self, envs: Any) -> None:
-        """Zero the returns of ``envs``, which is a mask over all envs, or their ids."""
-        self.returns[envs] = 0
 
     def scale(self, rewards: Array, wide: bool = True) -> Array:
         """As float64 if ``wide``, and otherwise as float32."""

@@ -8,14 +8,14 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
 from fastwrap import _core
+from fastwrap._transforms.base import Finals, Masks, Transform
 from fastwrap._utils.checks import whole_number
 from fastwrap._utils.keys import Entries, Keys, naming
-from fastwrap._utils.saving import Saving
 from fastwrap._utils.spaces import Tree, box_like, is_array, shape_of, zeros
 from fastwrap._utils.types import Array, Mask, Space
 
 
-class Stacker:
+class Stacker(Transform):
     """Keeps the last ``depth`` observations of each env, oldest first.
 
     ``axis_of(path, leaf)`` gives "first" or "last" to join a leaf's frames along that axis, or
@@ -24,7 +24,8 @@ class Stacker:
     are passed through.
     """
 
-    _saving = Saving(unsaved=("push",))
+    space: Space
+    state_keys = ("rings",)
 
     def __init__(
         self,
@@ -35,19 +36,41 @@ class Stacker:
         padding: Any,
         keys: Keys = None,
     ) -> None:
-        depth = whole_number("the number of frames to stack", depth)
+        self.num_envs = num_envs
+        self._depth = whole_number("the number of frames to stack", depth)
         entries = self.entries = Entries(space, keys)
-        self.tree = entries.tree
-        paddings = [None] * len(entries.leaves) if padding is None else entries.take(padding)
-        self._rings, stacked = [], []
-        for path, leaf, pad in zip(entries.paths, entries.leaves, paddings, strict=True):
+        self.tree, self._axes = entries.tree, []
+        for path, leaf in zip(entries.paths, entries.leaves, strict=True):
             with naming(path):
-                axis = axis_of(path, leaf)
-                stacked.append(stacked_space(leaf, depth, axis))
-            self._rings.append(
-                _core.FrameRing(num_envs, depth, shape_of(leaf), leaf.dtype, axis, pad)
-            )
-        self.space = entries.space_with(stacked)
+                self._axes.append(axis_of(path, leaf))
+        self.fit(space)
+        paddings = [None] * len(entries.leaves) if padding is None else entries.take(padding)
+        self.rings = [
+            _core.FrameRing(num_envs, self._depth, shape_of(leaf), leaf.dtype, axis, pad)
+            for leaf, axis, pad in zip(entries.leaves, self._axes, paddings, strict=True)
+        ]
+
+    def fit(self, space: Space) -> None:
+        entries = Entries(space, None if self.tree.is_leaf else self.entries.paths)
+        axes = iter(self._axes)
+        stacks = entries.plan(lambda leaf: stacked_space(leaf, self._depth, next(axes)))
+        self.space = entries.space_with(stacks)
+
+    def reset(self, observations: Any, mask: Mask) -> Any:
+        return self.push(observations, mask, mask)
+
+    def step(
+        self, observations: Any, rewards: Array, masks: Masks, finals: Finals
+    ) -> tuple[Any, Array]:
+        for place, final in finals.items():
+            row, parts = masks.envs(place), zip(self.rings, self.entries.take(final), strict=True)
+            finals[place] = self.entries.put(final, [ring.peek(row, x) for ring, x in parts])
+        return self.push(observations, masks.starts, None, masks.rows), rewards
+
+    def observe(self, observations: Any) -> Any:
+        rows = range(self.num_envs)
+        stacks = [np.stack([ring.peek(row) for row in rows]) for ring in self.rings]
+        return self.entries.put(observations, stacks)
 
     def push(
         self, batch: Any, starts: Mask | None, fresh: Mask | None = None, rows: Array | None = None
@@ -57,8 +80,8 @@ class Stacker:
         ``rows`` lists the envs that the batch and the masks are about, if those are not all.
         """
         if self.tree.is_leaf:
-            return self._rings[0].push(batch, starts, fresh, rows)
-        parts = zip(self._rings, self.entries.take(batch), strict=True)
+            return self.rings[0].push(batch, starts, fresh, rows)
+        parts = zip(self.rings, self.entries.take(batch), strict=True)
         return self.entries.put(batch, [ring.push(x, starts, fresh, rows) for ring, x in parts])
 
     def delegate(self, batch: Any, offer: Callable[[_core.FrameRing, Array], None] | None) -> None:
@@ -66,7 +89,7 @@ class Stacker:
 
         With None, whatever they propose from now on is passed over.
         """
-        for ring, part in zip(self._rings, self.entries.take(batch), strict=True):
+        for ring, part in zip(self.rings, self.entries.take(batch), strict=True):
             ring.trusts_workers = offer is not None
             if offer is not None:
                 offer(ring, part)
@@ -82,15 +105,9 @@ class Stacker:
 
         vars(self)["push"] = push_and_delegate
 
-    def finish(self, row: int, final: Any) -> Any:
-        """The stack that ends one env's episode with ``final``. Call it before ``push``."""
-        parts = zip(self._rings, self.entries.take(final), strict=True)
-        return self.entries.put(final, [ring.peek(row, part) for ring, part in parts])
-
-    def current(self, num_envs: int) -> Any:
+    def current(self) -> Any:
         """The stacks that the last ``push`` returned. An entry that is not stacked is None."""
-        stacks = [np.stack([ring.peek(row) for row in range(num_envs)]) for ring in self._rings]
-        return self.entries.put(self.tree.build([None] * len(self.tree.leaves)), stacks)
+        return self.observe(self.tree.build([None] * len(self.tree.leaves)))
 
 
 def gymnasium_stacker(

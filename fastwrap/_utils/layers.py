@@ -50,3 +50,8 @@ def env_id_of(batch: Any) -> str | None:
     """The registered id of the envs in a VecEnv or a VectorEnv, if it can be told."""
     base = getattr(batch, "unwrapped", batch)
     return getattr(base, "_env_id", None) or getattr(getattr(base, "spec", None), "id", None)
+
+
+def assembly_of(env: Any) -> Any:
+    """What ``make`` built the batch under ``env`` from: an Assembly, or None if it was not used."""
+    return next(filter(None, (stored_in(layer, "_assembly") for layer in layers(env))), None)

@@ -1,14 +1,22 @@
 """What a class declares about snapshots, where saving its attributes is not the whole story.
 
 A class of ours has ``_saving``. Tables declare it for other libraries' classes. Each field is
-inherited from the nearest base that gives it, and ``unsaved`` and ``clocks`` add up.
+inherited from the nearest base that gives it, and ``keys``, ``unsaved`` and ``clocks`` add up.
+
+A snapshot names no private attribute of ours, so that any of them can be renamed. Each is either
+stored under one of the ``keys`` or is ``unsaved``.
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 
 class Saving(NamedTuple):
+    #: What snapshots call a class of ours, if not by its name. It is not inherited.
+    kind: str | None = None
+    #: By the key that snapshots know it under, each private attribute that is state. If a snapshot
+    #: lacks the key, the attribute goes back to the class's default, or stays if there is none.
+    keys: Mapping[str, str] = {}
     #: Attributes that are no state, and keep the values that the rebuilt object has.
     unsaved: tuple[str, ...] = ()
     #: Attributes that hold readings of a clock, with that clock. They are saved as ages.
@@ -37,6 +45,22 @@ class Saving(NamedTuple):
 
 
 KEPT = Saving(is_kept=True)
+
+
+class Stateful:
+    """An object of ours that names its state. Snapshots store that, and none of its attributes."""
+
+    #: The attributes that make up the state. They are keys in stored files, so they stay.
+    state_keys: ClassVar[tuple[str, ...]] = ()
+
+    def state(self) -> dict[str, Any]:
+        """The values themselves, and not copies of them."""
+        return {key: getattr(self, key) for key in self.state_keys}
+
+    def load(self, state: Mapping[str, Any]) -> None:
+        """Take over the values in ``state``. What it lacks stays as it is."""
+        for key, value in state.items():
+            setattr(self, key, value)
 
 
 class InexactError(ValueError):

@@ -222,7 +222,9 @@ class _AsVecEnv(VecEnv):
 
 
 class _AsNormalizedVecEnv(PosesAsVecNormalize, _AsVecEnv):
-    pass
+    def _observe_again(self, observations: Any) -> Any:
+        """After a reset of some envs, the other rows are scaled by statistics that are gone."""
+        return None if self._resets_by_mask else observations
 
 
 def _survives_partial_resets(env: Any) -> bool:

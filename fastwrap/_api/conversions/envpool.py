@@ -5,28 +5,26 @@ from typing import Any
 import numpy as np
 from gymnasium.vector.utils import batch_space
 
+from fastwrap._api.vec_env.adapter import StatefulVecEnvWrapper
 from fastwrap._api.vec_env.monitor import VecMonitor
-from fastwrap._api.vec_env.stateful import StatefulVecEnvWrapper
-from fastwrap._api.vector.base import AnyVectorEnv, MaskedWrapper, Masks
+from fastwrap._api.vector.base import AnyVectorEnv, VectorAdapter
 from fastwrap._api.vector.monitor import Monitor
 from fastwrap._simulators.envpool import pool_games, render_all
+from fastwrap._transforms.base import Masks, Transform
 from fastwrap._utils.traits import Trait
 from fastwrap._utils.types import Array, Info, VecStep, VectorStep
 
 
-class BatchedSpaces(MaskedWrapper):
+class BatchedSpaces(VectorAdapter):
     """EnvPool gives one env's spaces and frame where Gymnasium's API has the batch's."""
 
     def __init__(self, env: AnyVectorEnv) -> None:
-        super().__init__(env)
+        super().__init__(env, lambda _: Transform())
         self._observe_space(env.single_observation_space)
         self.action_space = batch_space(env.single_action_space, self.batch_size or self.num_envs)
 
     def render(self) -> Any:
         return render_all(self.env)
-
-    def _after_step(self, step: VectorStep, masks: Masks) -> VectorStep:
-        return step
 
 
 class GameMonitor(Monitor):
@@ -51,6 +49,6 @@ class GameVecMonitor(VecMonitor):
     def _after_step(
         self, observations: Array, rewards: Array, dones: Array, infos: list[Info]
     ) -> VecStep:
-        if ended := self._tracker.totals.add(*pool_games(infos)):
+        if ended := self._transform.totals.add(*pool_games(infos)):
             infos = self._with_records(infos, ended)
         return observations, rewards, dones, infos

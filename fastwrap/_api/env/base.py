@@ -4,15 +4,25 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
+from fastwrap._transforms.base import Adapter, Masks, Transform
 from fastwrap._transforms.frames import FrameMap
 from fastwrap._utils.checks import whole_number
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.sb3 import class_key, find_layer
-from fastwrap._utils.types import Env, Info
+from fastwrap._utils.spaces import Tree
+from fastwrap._utils.types import Env, Info, Reset, Step
 
 #: More frames than this in one skip, run of no-ops or stack is taken for a mistake.
 MAX_FRAMES = 10_000
+
+_NO, _YES = np.array([False]), np.array([True])
+_GOES_ON, _TRUNCATED, _TERMINATED = (
+    Masks(dones, terminated, None, None, [])
+    for dones, terminated in [(_NO, _NO), (_YES, _NO), (_YES, _YES)]
+)
 
 
 def frame_count(name: str, value: Any, minimum: int = 1) -> int:
@@ -45,15 +55,51 @@ class Wrapper(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         gym.Wrapper.__init__(self, env)
 
 
+class EnvAdapter(Adapter, Wrapper):
+    """Runs a transform on one env, as on a batch of one."""
+
+    def __init__(self, env: Env, transform: Transform, **arguments: Any) -> None:
+        Wrapper.__init__(self, env, **arguments)
+        self._transform, self._tree = transform, Tree(env.observation_space)
+        self._after_load()
+
+    _saving = Saving(unsaved=("_tree",))
+
+    def reset(self, **kwargs: Any) -> Reset:
+        observation, info = self.env.reset(**kwargs)
+        if self._transform.space is not None:
+            batch = self._transform.reset(self._tree.row(observation, None), _YES)
+            observation = self._tree.row(batch, 0)
+        return observation, info
+
+    def step(self, action: Any) -> Step:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        transform, given = self._transform, np.array([float(reward)])
+        masks = _TERMINATED if terminated else _TRUNCATED if truncated else _GOES_ON
+        if transform.space is None:
+            _, rewards = transform.step(None, given, masks, {})
+        else:
+            batch, rewards = transform.step(self._tree.row(observation, None), given, masks, {})
+            observation = self._tree.row(batch, 0)
+        return observation, reward if rewards is given else rewards[0], terminated, truncated, info
+
+    def _after_load(self) -> None:
+        self._transform.fit(self.env.observation_space)
+        if self._transform.space is not None:
+            self.observation_space = self._transform.space
+
+
 class MapObservation(Wrapper, gym.ObservationWrapper[Any, Any, Any]):
     """Passes each observation through a FrameMap."""
+
+    _saving = Saving(unsaved=("_apply",))
 
     def __init__(self, env: Env, frame_map: FrameMap, **arguments: Any) -> None:
         Wrapper.__init__(self, env, **arguments)
         self._use(frame_map)
 
     def _use(self, frame_map: FrameMap) -> None:
-        self.observation_space, self._apply = frame_map
+        self.observation_space, self._apply = frame_map.space, frame_map.apply
 
     def observation(self, observation: Any) -> Any:
         return self._apply(observation)

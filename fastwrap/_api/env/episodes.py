@@ -14,21 +14,23 @@ from fastwrap._transforms.chains.scores import (
 )
 from fastwrap._transforms.episodes import EpisodeTracker
 from fastwrap._utils.checks import alias
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.traits import Trait
 from fastwrap._utils.types import Env, Info, Reset, Step
 
 
 class TrackerAttributes:
-    """Shows the wrapper's ``_tracker`` under Gymnasium's names."""
+    """Shows the wrapper's ``_transform`` under Gymnasium's names."""
 
-    _tracker: EpisodeTracker
+    _transform: EpisodeTracker
     _stats_key: str
 
     _traits = property(peers.recorder)
-    episode_count = alias("_tracker.count")
-    return_queue = alias("_tracker.returns")
-    length_queue = alias("_tracker.lengths")
-    time_queue = alias("_tracker.durations")
+    _saving = Saving(keys={"transform": "_transform", "stats_key": "_stats_key"})
+    episode_count = alias("_transform.count")
+    return_queue = alias("_transform.returns")
+    length_queue = alias("_transform.lengths")
+    time_queue = alias("_transform.durations")
 
     def _check_key_is_free(self, info: Info) -> None:
         if is_record(info.get(self._stats_key)):
@@ -42,14 +44,14 @@ def _total(name: str, key: str, doc: str) -> Any:
     """A property for the one number in the array ``name`` of the totals, or ``key`` of a record."""
 
     def read(self: "RecordEpisodeStatistics") -> Any:
-        totals = self._tracker.totals
+        totals = self._transform.totals
         if key in self._last_record and not totals.lengths[0]:
             return self._last_record[key]
         return getattr(totals, name).item()
 
     def write(self: "RecordEpisodeStatistics", value: Any) -> None:
         self._last_record = {k: v for k, v in self._last_record.items() if k != key}
-        getattr(self._tracker.totals, name).fill(value)
+        getattr(self._transform.totals, name).fill(value)
 
     return property(read, write, doc=doc)
 
@@ -57,13 +59,13 @@ def _total(name: str, key: str, doc: str) -> Any:
 class _RecordBatchOfOne(TrackerAttributes, Wrapper):
     def reset(self, **kwargs: Any) -> Reset:
         result = self.env.reset(**kwargs)
-        self._tracker.restart()
+        self._transform.forget()
         return result
 
     def step(self, action: Any) -> Step:
         observation, reward, terminated, truncated, info = self.env.step(action)
         done = np.array([terminated or truncated])
-        for record in self._tracker.step(np.array([float(reward)]), done).values():
+        for record in self._transform.add(np.array([float(reward)]), done).values():
             info = self._report(info, record)
         return observation, reward, terminated, truncated, info
 
@@ -86,11 +88,12 @@ class RecordEpisodeStatistics(_RecordBatchOfOne, gym.wrappers.RecordEpisodeStati
     """
 
     _last_record: Mapping[str, Any] = {}
+    _saving = Saving(keys={"last_record": "_last_record"})
     _traits = property(lambda self: peers.recorder(self) | Trait.BLIND)
 
     def __init__(self, env: Env, buffer_length: int = 100, stats_key: str = "episode") -> None:
         super().__init__(env, buffer_length=buffer_length, stats_key=stats_key)
-        self._tracker, self._stats_key = EpisodeTracker(1, buffer_length), stats_key
+        self._transform, self._stats_key = EpisodeTracker(1, buffer_length), stats_key
         check_recorder(self)
 
     episode_returns = _total("returns", "r", "The episode's return, until the next one begins.")
@@ -99,11 +102,11 @@ class RecordEpisodeStatistics(_RecordBatchOfOne, gym.wrappers.RecordEpisodeStati
     @property
     def episode_start_time(self) -> float:
         """When the episode began, by ``time.perf_counter``."""
-        return float(self._tracker.start_times[0])
+        return float(self._transform.start_times[0])
 
     @episode_start_time.setter
     def episode_start_time(self, seconds: float) -> None:
-        self._tracker.start_times[0] = seconds
+        self._transform.start_times[0] = seconds
 
     def reset(self, **kwargs: Any) -> Reset:
         self._last_record = {}
@@ -120,8 +123,8 @@ class RecordEpisodeStatistics(_RecordBatchOfOne, gym.wrappers.RecordEpisodeStati
         return FrameHook(record=self._count_frames)
 
     def _count_frames(self, rewards: list[float], done: bool, info: Info) -> None:
-        self._tracker.totals.lengths[0] += len(rewards) - 1  # The rest are counted as one step.
-        for record in self._tracker.step(np.array([sum(rewards)]), np.array([done])).values():
+        self._transform.totals.lengths[0] += len(rewards) - 1  # The rest are counted as one step.
+        for record in self._transform.add(np.array([sum(rewards)]), np.array([done])).values():
             info.update(self._report(info, record))
 
 
@@ -136,7 +139,7 @@ class TotalEpisodeReward(_RecordBatchOfOne):
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
-        self._tracker, self._stats_key = EpisodeTracker(1), "episode"
+        self._transform, self._stats_key = EpisodeTracker(1), "episode"
         check_recorder(self)
 
     def _report(self, info: Info, record: Info) -> Info:

@@ -5,42 +5,44 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from fastwrap._api.env.base import Wrapper
+from fastwrap._api.env.base import EnvAdapter
 from fastwrap._checkpoint.statistics.loading import load
 from fastwrap._checkpoint.statistics.record import capture, parse
-from fastwrap._checkpoint.statistics.spaces import map_scaled, new_statistics
-from fastwrap._transforms.chains.normalizers import normalizers_of, set_learning, warn_if_blank
+from fastwrap._transforms.chains.normalizers import (
+    is_from_make,
+    normalizers_of,
+    set_learning,
+    warn_if_blank,
+)
 from fastwrap._transforms.moments import RunningMeanStd
 from fastwrap._transforms.normalize import ObservationNormalizer, RewardNormalizer
+from fastwrap._transforms.normalize_spaces import entries_to_normalize, every_vector, new_statistics
 from fastwrap._utils.checks import alias, fraction, one_of, positive
 from fastwrap._utils.errors import ShapelessSpaceError
-from fastwrap._utils.keys import Entries, Keys
-from fastwrap._utils.spaces import Tree, float_box, is_vector, shape_of
-from fastwrap._utils.traits import SCALES_REWARDS, Trait
-from fastwrap._utils.types import Env, Reset, Space, Step
+from fastwrap._utils.keys import Keys
+from fastwrap._utils.spaces import shape_of
+from fastwrap._utils.types import Env, Reset, Space
 
 
 class _NormalizerAttributes:
-    """Shows the wrapper's ``_normalizer`` under Gymnasium's names."""
+    """Shows the wrapper's ``_transform`` under Gymnasium's names."""
 
-    _normalizer: Any
+    _transform: Any
 
-    epsilon = alias("_normalizer.epsilon")
-    clip = alias("_normalizer.clip")
-    on_nonfinite = alias("_normalizer.on_nonfinite")
-    _update_running_mean = alias("_normalizer.learns")
-    #: In what ``vector.make`` returns, ``update_running_mean`` is that of the whole pipeline.
-    _freezes_all = False
+    epsilon = alias("_transform.epsilon")
+    clip = alias("_transform.clip")
+    on_nonfinite = alias("_transform.on_nonfinite")
+    _update_running_mean = alias("_transform.learns")
 
     @property
     def update_running_mean(self) -> bool:
-        """Set this to False to freeze the statistics."""
-        return bool(self._normalizer.learns)
+        """Set this to False to freeze the statistics, or all of those that ``make`` keeps."""
+        return bool(self._transform.learns)
 
     @update_running_mean.setter
     def update_running_mean(self, value: bool) -> None:
-        self._normalizer.learns = value
-        if self._freezes_all:
+        self._transform.learns = value
+        if is_from_make(self):
             set_learning(self, value)
 
     def state_dict(self) -> dict[str, Any]:
@@ -60,45 +62,38 @@ class _NormalizerAttributes:
         ValueError
             If it is damaged or does not fit. Nothing has changed then.
         """
-        load(self, parse(state), found=normalizers_of(self))
+        load(self, parse(state), is_alone=True)
 
 
 class ObservationNormalizerAttributes(_NormalizerAttributes):
-    _normalizer: ObservationNormalizer
-    _traits = Trait.NORMALIZES_OBSERVATIONS
+    _transform: ObservationNormalizer
 
-    obs_rms = alias("_normalizer.rms")
-
-    def _scaled_space(self, space: Space) -> Space:
-        limit = self._normalizer.clip or np.inf
-        return map_scaled(space, self.obs_rms, lambda leaf: float_box(shape_of(leaf), limit))
+    obs_rms = alias("_transform.rms")
 
     def _check_is_ready(self) -> None:
-        if not self._normalizer.learns:
-            warn_if_blank(normalizers_of(self))
+        if not self._transform.learns:
+            warn_if_blank([self._transform])
 
 
 class RewardNormalizerAttributes(_NormalizerAttributes):
-    _normalizer: RewardNormalizer
-    _traits = SCALES_REWARDS
+    _transform: RewardNormalizer
 
-    return_rms = alias("_normalizer.rms")
-    gamma = alias("_normalizer.gamma")
+    return_rms = alias("_transform.rms")
+    gamma = alias("_transform.gamma")
 
 
 def observation_normalizer(
     space: Space, epsilon: float, clip: float | None, on_nonfinite: str, keys: Keys
 ) -> ObservationNormalizer:
     settings = _settings(epsilon, clip, on_nonfinite)
-    if isinstance(space, gym.spaces.Dict) and keys is None:
-        keys = Entries(space, default=is_vector).paths or None
-    if keys is not None:
-        return ObservationNormalizer(new_statistics(space, keys, "keys"), **settings)
-    if space.shape is None:
+    if keys is None and space.shape is not None:  # Gymnasium takes any space of arrays.
+        return ObservationNormalizer(RunningMeanStd(shape=space.shape), **settings)
+    paths = entries_to_normalize(space, keys, "keys", every_vector)
+    if keys is None and not any(paths):
         raise ShapelessSpaceError(
             f"without keys, only a space with a shape is normalised; got {space}"
         )
-    return ObservationNormalizer(RunningMeanStd(shape=space.shape), **settings)
+    return ObservationNormalizer(new_statistics(space, paths, "keys"), **settings)
 
 
 def reward_normalizer(
@@ -117,7 +112,7 @@ def _settings(epsilon: float, clip: float | None, on_nonfinite: str) -> dict[str
 
 
 class NormalizeObservation(
-    ObservationNormalizerAttributes, Wrapper, gym.wrappers.NormalizeObservation[Any, Any, Any]
+    ObservationNormalizerAttributes, EnvAdapter, gym.wrappers.NormalizeObservation[Any, Any, Any]
 ):
     """Centres and scales observations by running statistics, to float32.
 
@@ -146,30 +141,33 @@ class NormalizeObservation(
         on_nonfinite: str = "raise",
         keys: Keys = None,
     ) -> None:
-        super().__init__(env, epsilon=epsilon, clip=clip, on_nonfinite=on_nonfinite, keys=keys)
-        space = env.observation_space
-        self._normalizer = observation_normalizer(space, epsilon, clip, on_nonfinite, keys)
-        self._after_load()
+        arguments = {"epsilon": epsilon, "clip": clip, "on_nonfinite": on_nonfinite, "keys": keys}
+        normalizer = observation_normalizer(
+            env.observation_space, epsilon, clip, on_nonfinite, keys
+        )
+        super().__init__(env, normalizer, **arguments)
+
+    # Gymnasium's own methods call ``observation``, which a subclass may override.
+    step: Any = gym.ObservationWrapper.step
 
     def reset(self, **kwargs: Any) -> Reset:
         self._check_is_ready()
-        return super().reset(**kwargs)
-
-    def _after_load(self) -> None:
-        self.observation_space = self._scaled_space(self.env.observation_space)
+        return gym.ObservationWrapper.reset(self, **kwargs)
 
     def observation(self, observation: Any) -> Any:
-        if type(self._normalizer.rms) is dict:
-            self._normalizer.update(Tree(self.env.observation_space).row(observation, None))
-            return self._normalizer.scale(observation)
+        if type(self._transform.rms) is dict:
+            self._transform.update(self._tree.row(observation, None))
+            return self._transform.scale(observation)
         values = np.asarray(observation)
         if values.ndim == 0:  # A number will do for a Box of one.
             values = values.reshape(shape_of(self.observation_space))
-        self._normalizer.update(values[None])
-        return self._normalizer.scale(values)
+        self._transform.update(values[None])
+        return self._transform.scale(values)
 
 
-class NormalizeReward(RewardNormalizerAttributes, Wrapper, gym.wrappers.NormalizeReward[Any, Any]):
+class NormalizeReward(
+    RewardNormalizerAttributes, EnvAdapter, gym.wrappers.NormalizeReward[Any, Any]
+):
     """Divides rewards by the running deviation of the discounted return.
 
     Parameters
@@ -196,13 +194,7 @@ class NormalizeReward(RewardNormalizerAttributes, Wrapper, gym.wrappers.Normaliz
         clip: float | None = None,
         on_nonfinite: str = "raise",
     ) -> None:
-        super().__init__(env, gamma=gamma, epsilon=epsilon, clip=clip, on_nonfinite=on_nonfinite)
-        self._normalizer = reward_normalizer(1, gamma, epsilon, clip, on_nonfinite)
+        arguments = {"gamma": gamma, "epsilon": epsilon, "clip": clip, "on_nonfinite": on_nonfinite}
+        super().__init__(env, reward_normalizer(1, gamma, epsilon, clip, on_nonfinite), **arguments)
 
-    discounted_reward = alias("_normalizer.returns")
-
-    def step(self, action: Any) -> Step:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        rewards = np.array([float(reward)])
-        self._normalizer.propose(rewards, np.array([terminated]))()
-        return observation, self._normalizer.scale(rewards)[0], terminated, truncated, info
+    discounted_reward = alias("_transform.returns")

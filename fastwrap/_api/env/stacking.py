@@ -14,6 +14,7 @@ from gymnasium.wrappers.utils import create_zero_array
 
 from fastwrap import _core
 from fastwrap._api.env.base import Wrapper, frame_count
+from fastwrap._transforms.base import Adapter
 from fastwrap._transforms.frames import image_shape
 from fastwrap._transforms.stack import Stacker, gymnasium_stacker, is_named_padding
 from fastwrap._utils.checks import whole_number
@@ -119,8 +120,8 @@ class FrameStack(Wrapper):
         return entries.put(observation, map(LazyFrames, each))
 
 
-class _StackedBatchOfOne(Wrapper):
-    _stacker: Stacker
+class _StackedBatchOfOne(Adapter, Wrapper):
+    _transform: Stacker
 
     def reset(self, **kwargs: Any) -> Reset:
         observation, info = self.env.reset(**kwargs)
@@ -131,11 +132,11 @@ class _StackedBatchOfOne(Wrapper):
         return self._push(observation, None), reward, terminated, truncated, info
 
     def _push(self, observation: Any, starts: Array | None) -> Any:
-        if self._stacker.tree.is_leaf:
-            return self._stacker.push(np.asarray(observation)[None], starts)[0]
-        entries = self._stacker.entries
+        if self._transform.tree.is_leaf:
+            return self._transform.push(np.asarray(observation)[None], starts)[0]
+        entries = self._transform.entries
         batch = entries.map(lambda part: np.asarray(part)[None], observation)
-        return entries.map(itemgetter(0), self._stacker.push(batch, starts))
+        return entries.map(itemgetter(0), self._transform.push(batch, starts))
 
 
 class FrameStackObservation(_StackedBatchOfOne, theirs.FrameStackObservation[Any, Any, Any]):
@@ -168,9 +169,9 @@ class FrameStackObservation(_StackedBatchOfOne, theirs.FrameStackObservation[Any
         self.observation_space = batch_space(space, depth)
         self._queue: deque[Any] | None = None
         if keys is not None or all(map(is_array, Tree(space).leaves)):
-            self._stacker = gymnasium_stacker(space, 1, depth, "reset", keys)
+            self._transform = gymnasium_stacker(space, 1, depth, "reset", keys)
             if keys is not None:
-                self.observation_space = self._stacker.space
+                self.observation_space = self._transform.space
         else:
             self._queue = deque(maxlen=depth)
         self._push(self.padding_value, _START)
@@ -180,7 +181,7 @@ class FrameStackObservation(_StackedBatchOfOne, theirs.FrameStackObservation[Any
         """A copy of the observations in the stack, oldest first. Assign to it to change them."""
         if self._queue is not None:
             return deepcopy(self._queue)
-        entries, stacks = self._stacker.entries, self._stacker.current(1)
+        entries, stacks = self._transform.entries, self._transform.current()
         each = (entries.map(itemgetter((0, age)), stacks) for age in range(self.stack_size))
         return deque(each, self.stack_size)
 
@@ -237,11 +238,11 @@ class PartialFrameStack(_StackedBatchOfOne):
             image_shape(env.observation_space, 3)
         planes, stacks = zip(*entries.plan(plan), strict=True)
         chosen = None if entries.tree.is_leaf else entries.paths
-        self._stacker = Stacker(entries.space_with(planes), 1, k, lambda *_: "last", None, chosen)
+        self._transform = Stacker(entries.space_with(planes), 1, k, lambda *_: "last", None, chosen)
         self.observation_space = entries.space_with(stacks)
 
     def _push(self, observation: Any, starts: Array | None) -> Any:
-        entries = self._stacker.entries
+        entries = self._transform.entries
         planes = super()._push(
             entries.map(itemgetter((..., self.channel, None)), observation), starts
         )

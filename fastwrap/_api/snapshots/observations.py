@@ -1,7 +1,8 @@
 """Working out a pipeline's latest observations again, without changing it.
 
 No step pays for remembering them. The base of a batch still has its own, and each wrapper that we
-know can show them as it did. A subclass may do anything, so only these very classes count.
+know can show them as it did. One of ours does that by its transforms, or else by ``_observe_again``.
+A subclass may do anything, so only these very classes count.
 """
 
 import copy
@@ -14,6 +15,7 @@ from fastwrap._api.env.snapshots import RecordForSnapshots
 from fastwrap._checkpoint.snapshots.classes import is_ours, name_of
 from fastwrap._engine.engine import NEW
 from fastwrap._engine.schedule import LockStep
+from fastwrap._transforms.base import transforms_of
 from fastwrap._transforms.chains.reading import schedule_of, traits_of
 from fastwrap._utils.layers import layers
 from fastwrap._utils.traits import Trait
@@ -61,24 +63,17 @@ def _of_base(base: Any) -> Any:
 def _how_shown(cls: type) -> _Show | None:
     if not is_ours(cls):
         return _PEERS.get(name_of(cls))
-    return next((_OURS[base.__name__] for base in cls.__mro__ if base.__name__ in _OURS), _same)
+    return getattr(cls, "_observe_again", _through_transforms)
+
+
+def _through_transforms(wrapper: Any, observations: Any) -> Any:
+    for transform in transforms_of(wrapper):
+        observations = transform.observe(observations)
+    return observations
 
 
 def _same(_wrapper: Any, observations: Any) -> Any:
     return observations
-
-
-def _stacks(stacker: Any, count: int, observations: Any) -> Any:
-    return stacker.entries.put(observations, stacker.entries.take(stacker.current(count)))
-
-
-def _tensor_stacks(wrapper: Any, observations: Any) -> Any:
-    stacks = wrapper._entries.take(wrapper.stacked_obs)
-    return wrapper._entries.put(observations, [stack.clone() for stack in stacks])
-
-
-def _scaled(wrapper: Any, observations: Any) -> Any:
-    return wrapper.normalize_obs(observations)
 
 
 def _sb3s_stacks(stacks: Any) -> Any:
@@ -87,21 +82,6 @@ def _sb3s_stacks(stacks: Any) -> Any:
     return stacks.stacked_obs.copy()
 
 
-#: Our wrappers that change observations, and their subclasses. The rest pass them on.
-_OURS: dict[str, _Show] = {
-    "VecEnvObservationWrapper": lambda wrapper, inner: wrapper.process(inner),
-    "VecNormalize": _scaled,
-    "VecFrameStack": lambda x, inner: _stacks(x.stacked_obs._stacker, x.num_envs, inner),
-    "VecAgentsAsEnvs": lambda wrapper, inner: wrapper._interleave(inner),
-    "VecPyTorch": lambda wrapper, inner: wrapper._tensors(inner),
-    "VecPyTorchFrameStack": _tensor_stacks,
-    "MapObservations": lambda wrapper, inner: wrapper.observations(inner),
-    "NormalizeObservation": lambda wrapper, inner: wrapper._normalizer.scale(inner),
-    "FrameStackObservation": lambda x, inner: _stacks(x._stacker, x.num_envs, inner),
-    # After a reset of some envs, its other rows are scaled by statistics that are gone.
-    "_AsNormalizedVecEnv": lambda wrapper, inner: None if wrapper._resets_by_mask else inner,
-}
-
 _SB3, _GYMNASIUM = "stable_baselines3.common.vec_env", "gymnasium.wrappers.vector"
 _PEERS: dict[str, _Show] = {
     f"{_SB3}.dummy_vec_env:DummyVecEnv": lambda base, _: base._obs_from_buf(),
@@ -109,7 +89,7 @@ _PEERS: dict[str, _Show] = {
     f"{_SB3}.vec_extract_dict_obs:VecExtractDictObs": lambda wrapper, inner: inner[wrapper.key],
     f"{_SB3}.vec_frame_stack:VecFrameStack": lambda wrapper, _: _sb3s_stacks(wrapper.stacked_obs),
     f"{_SB3}.vec_monitor:VecMonitor": _same,
-    f"{_SB3}.vec_normalize:VecNormalize": _scaled,
+    f"{_SB3}.vec_normalize:VecNormalize": lambda wrapper, inner: wrapper.normalize_obs(inner),
     f"{_SB3}.vec_transpose:VecTransposeImage": lambda x, inner: x.transpose_observations(inner),
     "gymnasium.vector.sync_vector_env:SyncVectorEnv": lambda x, _: copy.deepcopy(x._observations),
     f"{_GYMNASIUM}.common:RecordEpisodeStatistics": _same,

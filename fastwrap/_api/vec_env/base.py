@@ -13,7 +13,7 @@ from fastwrap import _core
 from fastwrap._api.vec_env.viewer import Viewer
 from fastwrap._checkpoint.statistics.chain import VecEnvChain, is_ours, stands_in
 from fastwrap._logs.video import tile_images
-from fastwrap._transforms.chains.normalizers import normalizers
+from fastwrap._transforms.chains.normalizers import has_own, normalizers_of
 from fastwrap._utils.layers import layers, own_attribute
 from fastwrap._utils.saving import Saving
 from fastwrap._utils.sb3 import VecEnvTwin
@@ -426,7 +426,7 @@ class VecEnvWrapper(VecEnv):
         """A normaliser's settings can be read through our wrappers, so they can be set there."""
         owner: Any = self
         if name in _NORMALIZER_SETTINGS and self._passes_settings_on and is_ours(type(self)):
-            found = (each.layer for each in normalizers(self) if each.attribute(name) == name)
+            found = (x for x in layers(self) if normalizers_of(x) and has_own(x, name))
             owner = next(found, self)
         (object.__setattr__ if owner is self else setattr)(owner, name, value)
 

@@ -9,22 +9,26 @@ from gymnasium import spaces
 
 from fastwrap._api.vec_env.base import VecEnvObservationWrapper
 from fastwrap._transforms import frames
+from fastwrap._transforms.base import Adapter
 from fastwrap._transforms.frames import FrameMap
 from fastwrap._utils.keys import Keys
 from fastwrap._utils.spaces import is_channels_first, is_image, modernize
 from fastwrap._utils.types import Array, Space, VecEnvLike
 
 
-class _VecMap(VecEnvObservationWrapper):
+class _VecMap(Adapter, VecEnvObservationWrapper):
+    """It calls its transform through ``process``, which a subclass may override."""
+
     def __init__(self, venv: VecEnvLike, plan: Callable[[Space], FrameMap]) -> None:
         super().__init__(venv)
-        self.observation_space, self._apply = plan(self.observation_space)
+        self._transform: FrameMap = plan(self.observation_space)
+        self.observation_space = self._transform.space
 
     def process(self, obs: Any) -> Any:
-        return self._apply(obs)
+        return self._transform.apply(obs)
 
     def _one(self, _row: int, observation: Any) -> Any:
-        return self._apply(observation)  # A FrameMap needs no batch axis.
+        return self._transform.apply(observation)  # A FrameMap needs no batch axis.
 
 
 def _on_images(plan: Callable[[Space], FrameMap], keys: Keys) -> Callable[[Space], FrameMap]:
@@ -83,7 +87,7 @@ class VecTransposeImage(_VecMap):
         observations : ndarray or dict
             A batch from the env inside.
         """
-        return self._apply(observations)
+        return self._transform.apply(observations)
 
 
 def _transposed(space: Space) -> FrameMap:

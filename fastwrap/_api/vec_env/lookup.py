@@ -5,6 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from fastwrap._transforms.chains.normalizers import KEYS, OBSERVATIONS, normalizers
+from fastwrap._transforms.chains.reading import traits_of
+from fastwrap._utils.layers import layers
 from fastwrap._utils.sb3 import class_key, find_layer
 from fastwrap._utils.types import VecEnvLike
 
@@ -76,12 +78,16 @@ def sync_envs_normalization(env: Any, eval_env: Any) -> None:
         # Evaluation needs no scaled rewards.
         if kind is OBSERVATIONS and len(sources) > len(targets):
             raise ValueError(
-                f"env has {len(sources)} {type(sources[0].layer).__name__} layer(s), "
+                f"env has {len(sources)} {_name_of_normalizer(env)} layer(s), "
                 f"but eval_env has {len(targets)}"
             )
         for source, target in zip(sources, targets, strict=False):
             if source.rms is not None:
                 target.rms = copy.deepcopy(source.rms)
+
+
+def _name_of_normalizer(env: Any) -> str:
+    return next(type(layer).__name__ for layer in layers(env) if OBSERVATIONS in traits_of(layer))
 
 
 def envs_have(venv: VecEnvLike, name: str) -> bool:

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from fastwrap._api.env.monitor import Monitor
+from fastwrap._api.vec_env.adapter import StatefulVecEnvWrapper, VecEnvAdapter
 from fastwrap._api.vec_env.multi_agent import check_has_one_reward
 from fastwrap._api.vec_env.scores import Scores
-from fastwrap._api.vec_env.stateful import StatefulVecEnvWrapper
 from fastwrap._logs.tensorboard import last_step
 from fastwrap._logs.writer import EpisodeLog
 from fastwrap._transforms.chains.scores import (
@@ -20,12 +20,12 @@ from fastwrap._transforms.chains.scores import (
 )
 from fastwrap._transforms.episodes import EpisodeTracker
 from fastwrap._utils.checks import Fallback, alias, array_alias, require, whole_number
-from fastwrap._utils.layers import env_id_of, layers, own_attribute
+from fastwrap._utils.layers import assembly_of, env_id_of
 from fastwrap._utils.traits import Trait
 from fastwrap._utils.types import Array, Info, StrPath, VecEnvLike, VecStep
 
 
-class VecMonitor(StatefulVecEnvWrapper, EpisodeLog):
+class VecMonitor(VecEnvAdapter, EpisodeLog):
     """Puts ``info["episode"]``, with ``r``, ``l`` and ``t``, on each episode's last step.
 
     Returns are summed in float64 and reported as float32. baselines' order of arguments,
@@ -47,6 +47,7 @@ class VecMonitor(StatefulVecEnvWrapper, EpisodeLog):
         False resumes an existing log.
     """
 
+    _transform: EpisodeTracker
     _traits = Trait.RECORDS
 
     def __init__(
@@ -64,7 +65,8 @@ class VecMonitor(StatefulVecEnvWrapper, EpisodeLog):
             raise TypeError(
                 "give keep_buf and info_keywords once each, in baselines' order or by name"
             )
-        StatefulVecEnvWrapper.__init__(self, venv)
+        types = np.float32, np.int32
+        VecEnvAdapter.__init__(self, venv, lambda _: EpisodeTracker(venv.num_envs, keep_buf, types))
         check_has_one_reward(venv, "VecMonitor")
         if self.env_is_wrapped(Monitor)[0]:
             warnings.warn(
@@ -75,25 +77,20 @@ class VecMonitor(StatefulVecEnvWrapper, EpisodeLog):
         env_id = env_id_of(venv)
         EpisodeLog.__init__(self, filename or None, env_id, info_keywords, (), override_existing)
         self.keep_buf = keep_buf
-        self._tracker = EpisodeTracker(self.num_envs, keep_buf, (np.float32, np.int32))
 
-    episode_returns = array_alias("_tracker.totals.returns", "The returns so far, by env.")
-    episode_lengths = array_alias("_tracker.totals.lengths", "The lengths so far, by env.")
+    episode_returns = array_alias("_transform.totals.returns", "The returns so far, by env.")
+    episode_lengths = array_alias("_transform.totals.lengths", "The lengths so far, by env.")
     eprets = alias("episode_returns")
     eplens = alias("episode_lengths")
-    episode_count = epcount = alias("_tracker.count")
+    episode_count = epcount = alias("_transform.count")
     tstart = Fallback(lambda self: self.t_start)
-    epret_buf = alias("_tracker.returns")
-    eplen_buf = alias("_tracker.lengths")
-
-    def _after_reset(self, observations: Any) -> Any:
-        self._tracker.restart()
-        return observations
+    epret_buf = alias("_transform.returns")
+    eplen_buf = alias("_transform.lengths")
 
     def step_wait(self) -> VecStep:
-        try:  # Spelled out, as a call to _after_step would show beside so little work.
+        try:  # Spelled out, as the adapter's calls would show beside so little work.
             observations, rewards, dones, infos = self.venv.step_wait()
-            if ended := self._tracker.totals.add(rewards, dones):
+            if ended := self._transform.totals.add(rewards, dones):
                 infos = self._with_records(infos, ended)
         except BaseException as error:
             self._step_failed(error)
@@ -103,7 +100,7 @@ class VecMonitor(StatefulVecEnvWrapper, EpisodeLog):
     def _with_records(self, infos: list[Info], ended: list[tuple[int, float, int]]) -> list[Info]:
         infos = list(infos)
         cut = [row for row, *_ in ended if infos[row].get("worker_restarted")]
-        for row, episode in self._tracker.finish(ended, cut).items():
+        for row, episode in self._transform.finish(ended, cut).items():
             record = self._log_episode(episode["r"], episode["l"], infos[row])
             infos[row] = {**infos[row], "episode": record}
         return infos
@@ -143,7 +140,7 @@ class VecTensorboardMonitor(StatefulVecEnvWrapper, EpisodeLog):
         EpisodeLog.__init__(self, None, None, info_keywords)
         self._scores = Scores(venv)
         if resume is None:
-            resume = any(own_attribute(layer, "_is_resumed") for layer in layers(venv))
+            resume = getattr(assembly_of(venv), "resumes", False)
         self.num_steps = last_step(logdir, "episode/return") if resume else 0
         # A file is named by the second, so a quick restart would overwrite the one before.
         self.writer = require("tensorboardX", "tensorboard").SummaryWriter(

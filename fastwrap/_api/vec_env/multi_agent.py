@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from fastwrap._api.vec_env.adapter import StatefulVecEnvWrapper
 from fastwrap._api.vec_env.base import Indices, VecEnv, VecEnvWrapper
-from fastwrap._api.vec_env.stateful import StatefulVecEnvWrapper
 from fastwrap._simulators.games.game import per_game
 from fastwrap._utils.checks import Fallback
 from fastwrap._utils.layers import layers
@@ -175,6 +175,8 @@ class VecAgentsAsEnvs(VecEnvWrapper):
         leaves = zip(*map(self._tree.flatten, by_agent), strict=True)
         stacks: list[Array] = [np.array(batches).swapaxes(0, 1) for batches in leaves]
         return self._tree.build([each.reshape(self.num_envs, *each.shape[2:]) for each in stacks])
+
+    _observe_again = _interleave
 
     def _per_agent(self, infos: list[Info]) -> list[Info]:
         flat = []

@@ -10,13 +10,23 @@ from fastwrap import _core
 from fastwrap._api.vec_env.base import VecEnvWrapper, map_terminals
 from fastwrap._api.vec_env.multi_agent import check_has_one_reward
 from fastwrap._api.vec_env.normalize_attributes import NormalizerAttributes
-from fastwrap._checkpoint.statistics import file, loading, record, spaces, subclass
+from fastwrap._checkpoint.statistics import file, loading, record, subclass
 from fastwrap._checkpoint.statistics.chain import is_ours
-from fastwrap._transforms.chains.normalizers import KEYS, normalizers, normalizers_of, warn_if_blank
+from fastwrap._transforms import normalize_spaces as spaces
+from fastwrap._transforms.chains.normalizers import (
+    KEYS,
+    is_from_make,
+    normalizers,
+    normalizers_of,
+    warn_if_blank,
+)
+from fastwrap._transforms.frames import FrameMap
 from fastwrap._transforms.moments import RunningMeanStd
 from fastwrap._transforms.normalize import by_key
 from fastwrap._utils.checks import UNSET, either, fraction, not_negative, one_of
 from fastwrap._utils.keys import Keys
+from fastwrap._utils.layers import assembly_of
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.spaces import modernize
 from fastwrap._utils.types import Array, StrPath, VecEnvLike, VecStep
 
@@ -57,11 +67,9 @@ class VecNormalize(NormalizerAttributes):
     """
 
     keep_integer_space = False
-    #: What ``make`` does to observations outside this, without a state. SB3 stores the originals
-    #: in a buffer that has the outermost space.
-    _as_shown: Any = staticmethod(lambda observations: observations)
     #: The hooks that a subclass or a patch overrides. They are looked for at each reset.
     _hooks: tuple[str, ...] = ("_obfilt",)
+    _saving = Saving(unsaved=("_hooks",), after=lambda self: self._find_hooks())
 
     def __init__(
         self,
@@ -103,9 +111,11 @@ class VecNormalize(NormalizerAttributes):
         )
         super().__init__(venv)
         if self.norm_obs:
-            self.obs_rms = spaces.new_statistics(
-                self.observation_space, self.norm_obs_keys, "norm_obs_keys"
+            space, option = self.observation_space, "norm_obs_keys"
+            paths = spaces.entries_to_normalize(
+                space, self.norm_obs_keys, option, spaces.every_entry
             )
+            self.obs_rms = spaces.new_statistics(space, paths, option)
         self._attach(venv)
 
     def train(self) -> None:
@@ -119,8 +129,8 @@ class VecNormalize(NormalizerAttributes):
 
     def _after_reset(self, observations: Any) -> Any:
         if not self.training:
-            warn_if_blank(normalizers_of(self))
-        self._hooks = _overridden_hooks(self)
+            warn_if_blank([self._observations])
+        self._find_hooks()
         self.old_obs, self.returns = observations, np.zeros(self.num_envs)
         return observations
 
@@ -132,16 +142,16 @@ class VecNormalize(NormalizerAttributes):
             raise
         # An error from here on needs no reset: it only leaves this step out of the statistics.
         self.old_obs, self.old_reward = observations, rewards
-        normalizer, ended = self._rewards, _core.rows_where(dones)
+        own, returns, ended = self._observations, self._rewards, _core.rows_where(dones)
         try:
-            if not self.training:
+            if not own.learns:
                 observations = self._obfilt(observations)
             elif "_update_reward" in (hooks := self._hooks):
                 observations = self._obfilt(observations)
                 self._update_reward(rewards)
             else:
-                commit = normalizer.propose(rewards)  # So that a bad reward changes nothing.
-                if hooks or not self.norm_obs or type((own := self._observations).rms) is dict:
+                commit = returns.propose(rewards)  # So that a bad reward changes nothing.
+                if hooks or not own.enabled or type(own.rms) is dict:
                     observations = self._obfilt(observations)
                 else:  # What that comes to, without three calls that would show on small batches.
                     own.update(observations)
@@ -150,7 +160,7 @@ class VecNormalize(NormalizerAttributes):
             rewards = self.normalize_reward(rewards)
         finally:
             for row in ended:
-                normalizer.restart(row)
+                returns.forget(row)
         if ended:
             infos = map_terminals(infos, dones, self._normalize_terminal)
         return observations, rewards, dones, infos
@@ -213,7 +223,7 @@ class VecNormalize(NormalizerAttributes):
         reward : ndarray
             Of any shape.
         """
-        if not self.norm_reward:
+        if not self._rewards.enabled:
             return np.array(reward, np.float32)
         return self._rewards.scale(reward, False)
 
@@ -229,7 +239,13 @@ class VecNormalize(NormalizerAttributes):
 
     def get_original_obs(self) -> Any:
         """A copy of the latest observations, unscaled."""
-        return self._as_shown(copy.deepcopy(self.old_obs))
+        observations = copy.deepcopy(self.old_obs)
+        # SB3 keeps them in a replay buffer that has the space of the outermost layer.
+        outer = assembly_of(self).outside(self._rewards) if is_from_make(self) else []
+        if all(isinstance(each, FrameMap) for each in outer):
+            for each in outer:
+                observations = each.observe(observations)
+        return observations
 
     def get_original_reward(self) -> Array:
         """A copy of the latest rewards, unscaled."""
@@ -240,7 +256,7 @@ class VecNormalize(NormalizerAttributes):
         extras = {"training": bool(self.training)}
         if self.keep_integer_space:
             extras["keep_integer_space"] = True
-        return {"obs_rms_by_key": None, **loading.state_of(self), **extras}
+        return {**loading.state_of(self), **extras}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Restore what ``state_dict`` gave, but for ``training``. On ValueError nothing changes."""
@@ -311,7 +327,7 @@ class VecNormalize(NormalizerAttributes):
     def __getstate__(self) -> dict[str, Any]:
         """As in SB3, a pickle or a copy leaves the env behind."""
         state = self.state_dict()
-        left_out = {"venv", "_as_shown", "_observations", "_rewards", *state}
+        left_out = {"venv", "_observations", "_rewards", *state}
         state["attributes"] = {k: v for k, v in vars(self).items() if k not in left_out}
         return state
 
@@ -323,8 +339,8 @@ class VecNormalize(NormalizerAttributes):
         self._shelved, self.training = None, saved.get("training", True)
         self.norm_obs_keys = list(rms) if type(rms := saved.get("obs_rms")) is dict else None
         self.keep_integer_space |= saved.get("keep_integer_space", False)
-        for key in {key for keys in KEYS.values() for key in keys} & saved.keys():
-            setattr(self, "_ret_rms" if key == "ret_rms" else key, saved[key])
+        for each in normalizers_of(self):
+            each.load({name: saved[key] for key, name in KEYS[each.kind].items() if key in saved})
         if subclass.KEY in state:
             subclass.restore(state[subclass.KEY], self, is_base=is_ours(type(self)))
 
@@ -332,8 +348,15 @@ class VecNormalize(NormalizerAttributes):
         self.returns = np.zeros(venv.num_envs)
         self.old_reward = np.zeros(0)
         _warn_if_normalized_twice(self)
-        self._hooks = _overridden_hooks(self)
+        self._find_hooks()
         self._after_load()
+
+    def _find_hooks(self) -> None:
+        methods = {name: getattr(getattr(self, name), "__func__", None) for name in _HOOKS}
+        self._hooks = tuple(name for name, own in _HOOKS.items() if methods[name] is not own)
+
+    def _observe_again(self, observations: Any) -> Any:
+        return self.normalize_obs(observations)
 
     def _after_load(self) -> None:
         """Bring what follows from the statistics and the settings up to date."""
@@ -352,19 +375,14 @@ _HOOKS = {
 }
 
 
-def _overridden_hooks(wrapper: VecNormalize) -> tuple[str, ...]:
-    methods = {name: getattr(getattr(wrapper, name), "__func__", None) for name in _HOOKS}
-    return tuple(name for name, method in methods.items() if method is not _HOOKS[name])
-
-
 def _limit(name: str, value: float | None) -> float | None:
     return None if value is None else not_negative(name, value)
 
 
 def _warn_if_normalized_twice(wrapper: VecNormalize) -> None:
+    kinds = [each.kind for each in normalizers_of(wrapper) if each.enabled]
     for inner in normalizers(wrapper.venv):
-        switch = KEYS[inner.kind][1]
-        if getattr(wrapper, switch) and inner.get(switch, True):
+        if inner.kind in kinds and inner.enabled:
             warnings.warn(
                 "this env has a normaliser already, so it is now normalised twice. To give "
                 "fastwrap.make's env saved statistics, pass statistics= to make",

@@ -3,34 +3,23 @@
 from functools import cached_property
 from typing import Any
 
-from fastwrap._api.vec_env.stateful import StatefulVecEnvWrapper
-from fastwrap._transforms.chains import peers
-from fastwrap._transforms.chains.normalizers import set_learning
+from fastwrap._api.vec_env.adapter import StatefulVecEnvWrapper
+from fastwrap._transforms.base import Adapter, Transform
+from fastwrap._transforms.chains.normalizers import is_from_make, set_learning
 from fastwrap._transforms.normalize import ObservationNormalizer, RewardNormalizer
 from fastwrap._utils.checks import Fallback, alias
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.types import Space
 
 
-class _Training:
-    """It has no ``__get__``, so each step reads ``training`` as it would a plain attribute."""
-
-    def __set__(self, wrapper: Any, value: bool) -> None:
-        vars(wrapper)["training"] = value
-        if wrapper._freezes_all and vars(wrapper).get("venv") is not None:
-            set_learning(wrapper.venv, value)
-
-
-class NormalizerAttributes(StatefulVecEnvWrapper):
+class NormalizerAttributes(Adapter, StatefulVecEnvWrapper):
     """Owns the two normalisers, and shows them under the peers' names."""
 
-    _traits = property(peers.vec_normalize)
-    training: Any = _Training()
+    _saving = Saving(
+        keys={"observations": "_observations", "rewards": "_rewards", "shelved": "_shelved"}
+    )
     # The settings are its own, and each step assigns attributes.
     __setattr__: Any = object.__setattr__
-    #: In what ``make`` returns, ``training`` is that of the whole pipeline.
-    _freezes_all = False
-    norm_obs: bool
-    norm_reward: bool
     #: While ``ret_rms`` is None, the ``norm_reward`` that assigning statistics will bring back.
     _shelved: bool | None = None
 
@@ -43,7 +32,23 @@ class NormalizerAttributes(StatefulVecEnvWrapper):
     def _rewards(self) -> RewardNormalizer:
         return RewardNormalizer()
 
-    _ret_rms = alias("_rewards.rms")
+    @property
+    def _transforms(self) -> tuple[Transform, ...]:
+        return self._observations, self._rewards
+
+    @property
+    def training(self) -> bool:
+        """Whether it learns. In what ``make`` returns, this is the whole pipeline's switch."""
+        return self._observations.learns
+
+    @training.setter
+    def training(self, value: bool) -> None:
+        self._observations.learns = self._rewards.learns = value
+        if is_from_make(self):
+            set_learning(self, value)
+
+    norm_obs = alias("_observations.enabled")
+    norm_reward = alias("_rewards.enabled")
     returns = alias("_rewards.returns")
     gamma = alias("_rewards.gamma")
     clip_obs = alias("_observations.clip")
@@ -69,7 +74,7 @@ class NormalizerAttributes(StatefulVecEnvWrapper):
 
     @ret_rms.setter
     def ret_rms(self, rms: Any) -> None:
-        is_wanted = bool(self._shelved or vars(self).get("norm_reward"))
+        is_wanted = bool(self._shelved or self.norm_reward)
         if rms is None:
             self.norm_reward, self._shelved = False, is_wanted
         else:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastwrap import _core
-from fastwrap._api.vec_env.stateful import StatefulVecEnvWrapper
+from fastwrap._api.vec_env.adapter import StatefulVecEnvWrapper
 from fastwrap._utils.spaces import Tree
 from fastwrap._utils.traits import Trait
 from fastwrap._utils.types import Array, Info, VecEnvLike, VecStep

@@ -48,20 +48,20 @@ class Scores:
         self._uncounted = np.zeros(venv.num_envs, int)
 
     def restart(self) -> None:
-        self._tracker.restart()
+        self._tracker.forget()
         self._uncounted[:] = 0
 
     def step(self, rewards: Array, dones: Array, infos: list[Info]) -> dict[int, Info]:
         """By env, the return ``r`` and the length ``l`` of the games that this step ended."""
         if self._reads_infos:
             if "terminated" in infos[0]:
-                return self._tracker.step(*pool_games(infos))
+                return self._tracker.add(*pool_games(infos))
             self._reads_infos = False  # Someone's adapter has dropped those entries.
             self._choose_sources()
         if self._normalizer is not None:
             rewards = self._normalizer.get_original_reward()
         scores: dict[int, Any] = {}
-        for row, summed in self._tracker.step(rewards, dones).items():
+        for row, summed in self._tracker.add(rewards, dones).items():
             chain, record = self._chains[row], infos[row].get("episode")
             summed["l"] -= int(self._uncounted[row])
             self._uncounted[row] = self._reset_steps

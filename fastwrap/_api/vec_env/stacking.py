@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium import spaces
 
 from fastwrap import _core
-from fastwrap._api.vec_env.base import map_terminals
-from fastwrap._api.vec_env.stateful import StatefulVecEnvWrapper
+from fastwrap._api.vec_env.adapter import StatefulVecEnvWrapper, step_transform
+from fastwrap._transforms.base import Adapter
 from fastwrap._transforms.chains.stacking import workers_under
 from fastwrap._transforms.stack import Stacker
 from fastwrap._utils.checks import UNSET, Fallback, alias, either
@@ -17,6 +17,7 @@ from fastwrap._utils.errors import ChannelsOrderError
 from fastwrap._utils.keys import Keys
 from fastwrap._utils.saving import Saving
 from fastwrap._utils.spaces import is_channels_first, modernize, shape_of, zeros
+from fastwrap._utils.traits import Trait
 from fastwrap._utils.types import Array, Info, Space, VecEnvLike, VecStep
 
 ChannelsOrder: TypeAlias = str | Mapping[str, str | None] | None
@@ -40,6 +41,8 @@ class StackedObservations:
         For Dict observations, the names or paths of the entries to stack. By default, all.
     """
 
+    _saving = Saving(keys={"transform": "_stacker"}, unsaved=("_channels_order",))
+
     def __init__(
         self,
         num_envs: int,
@@ -52,7 +55,7 @@ class StackedObservations:
         space = self.observation_space = modernize(observation_space)
         if isinstance(channels_order, Mapping) and not isinstance(space, spaces.Dict):
             raise TypeError(f"channels_order can be a mapping only for a Dict space; got {space}")
-        self.n_stack, self._num_envs, self._channels_order = n_stack, num_envs, channels_order
+        self.n_stack, self._channels_order = n_stack, channels_order
         self._stacker = Stacker(
             space,
             num_envs,
@@ -88,7 +91,7 @@ class StackedObservations:
     @property
     def stacked_obs(self) -> Any:
         """A copy of the current stacks. Assigning to it replaces them."""
-        return self._stacker.current(self._num_envs)
+        return self._stacker.current()
 
     @stacked_obs.setter
     def stacked_obs(self, stacks: Any) -> None:
@@ -98,7 +101,7 @@ class StackedObservations:
             entries.paths, entries.leaves, entries.take(stacks), strict=True
         ):
             _, axis, shape, _ = self.compute_stacking(self.n_stack, leaf, self._order(path))
-            whole = np.broadcast_to(part, (self._num_envs, *shape))
+            whole = np.broadcast_to(part, (self._stacker.num_envs, *shape))
             frames.append(np.split(whole, self.n_stack, axis))
         for parts in zip(*frames, strict=True):
             self._stacker.push(entries.put(stacks, parts), None)
@@ -125,7 +128,7 @@ class StackedObservations:
         observation : ndarray or dict
             The batch of first observations.
         """
-        return self._stacker.push(observation, np.ones(self._num_envs, bool))
+        return self._stacker.push(observation, np.ones(self._stacker.num_envs, bool))
 
     def update(self, observations: Any, dones: Array, infos: list[Info]) -> tuple[Any, list[Info]]:
         """Add a step.
@@ -140,14 +143,10 @@ class StackedObservations:
         stacks, infos
             In these infos, terminal observations are stacked too.
         """
-        ended = _core.rows_where(dones)
-        if ended:
-            if any("terminal_observation" not in infos[row] for row in ended):
-                warnings.warn(
-                    "an episode ended without a terminal_observation to stack", stacklevel=2
-                )
-            infos = map_terminals(infos, dones, self._stacker.finish)
-        return self._stacker.push(observations, dones), infos
+        if any("terminal_observation" not in infos[row] for row in _core.rows_where(dones)):
+            warnings.warn("an episode ended without a terminal_observation to stack", stacklevel=2)
+        stacks, _, _, infos = step_transform(self._stacker, observations, None, dones, infos)
+        return stacks, infos
 
 
 def _axis(space: Space, order: str | None) -> str:
@@ -156,7 +155,7 @@ def _axis(space: Space, order: str | None) -> str:
     return order or ("first" if is_channels_first(space) else "last")
 
 
-class VecFrameStack(StatefulVecEnvWrapper):
+class VecFrameStack(Adapter, StatefulVecEnvWrapper):
     """Stacks the last few observations of each env, oldest first and padded with zeros.
 
     Parameters
@@ -196,16 +195,19 @@ class VecFrameStack(StatefulVecEnvWrapper):
         self.observation_space = self.stacked_obs.stacked_observation_space
 
     stackedobs = alias("stacked_obs.stacked_obs")
+    #: Steps reach it through ``stacked_obs``, which SB3's users replace.
+    _transform = alias("stacked_obs._stacker")
+    _traits = Trait.NONE
 
     def _after_reset(self, observations: Any) -> Any:
         stacks = self.stacked_obs.reset(observations)
         if type(self.stacked_obs) is StackedObservations:
-            self.stacked_obs._stacker.delegate(observations, workers_under(self, "venv"))
+            self._transform.delegate(observations, workers_under(self, "venv"))
         return stacks
 
     def _after_restore(self) -> None:
         if type(self.stacked_obs) is StackedObservations:
-            self.stacked_obs._stacker.delegate_later(workers_under(self, "venv"))
+            self._transform.delegate_later(workers_under(self, "venv"))
 
     _saving = Saving(after=_after_restore)
 

@@ -1,7 +1,7 @@
-"""The base of the vector wrappers: the one place that turns an autoreset mode into masks."""
+"""The adapter for vector envs: the one place that turns an autoreset mode into masks."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
@@ -10,8 +10,10 @@ from gymnasium.vector.utils import batch_space
 from fastwrap import _core
 from fastwrap._api.vector.foreign import ForeignBatches
 from fastwrap._checkpoint.statistics.chain import FixedSetting, VectorChain
+from fastwrap._transforms.base import Adapter, Finals, Masks, Transform
 from fastwrap._utils.errors import RefusalError
 from fastwrap._utils.layers import is_from, own_attribute
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.spaces import Tree
 from fastwrap._utils.types import Array, Info, Mask, Reset, Space, VectorStep
 
@@ -61,29 +63,10 @@ def split_reset_mask(options: Info | None, num_envs: int) -> tuple[Mask, Info | 
     return mask, options
 
 
-class Masks(NamedTuple):
-    """What a step meant for each env, whatever the autoreset mode."""
+class VectorAdapter(Closing, VectorChain, Adapter, VectorWrapper):
+    """Runs a transform on a vector env, in any autoreset mode and with any way of stepping.
 
-    #: The episode ended.
-    dones: Mask
-    #: The observation is an episode's first. None if that is so for no env.
-    starts: Mask | None
-    #: The action was taken, and not ignored for a reset. None if that is so for every env.
-    acted: Mask | None
-    #: The envs that ended and began again in this one step. They have a ``final_obs``.
-    restarted: list[int]
-    #: The env that each of the above is about. None if the step is of every env.
-    rows: Array | None = None
-
-    def envs(self, places: Any) -> Any:
-        """The ids of the envs at these places in the step."""
-        return places if self.rows is None else self.rows[places]
-
-
-class MaskedWrapper(Closing, VectorChain, VectorWrapper):
-    """Subclasses see masks and env ids, and never the autoreset mode or the way of stepping.
-
-    With a ``batch_size``, a reset is ``_forget`` for all envs, and then steps that nobody acted in.
+    With a ``batch_size``, a reset is ``forget`` for all envs, and then steps that nobody acted in.
     """
 
     #: What is called in place of ``env``, if that is another library's and has a batch_size.
@@ -91,7 +74,12 @@ class MaskedWrapper(Closing, VectorChain, VectorWrapper):
 
     norm_obs, norm_reward, clip_obs, clip_reward = (FixedSetting() for _ in range(4))
 
-    def __init__(self, env: AnyVectorEnv) -> None:
+    _saving = Saving(
+        keys={"ended": "_ended", "latest": "_latest", "foreign": "_foreign"}, unsaved=("_tree",)
+    )
+
+    def __init__(self, env: AnyVectorEnv, plan: Callable[[Space], Transform]) -> None:
+        """``plan`` makes the transform, given the space of one env's observations."""
         if not isinstance(env, VectorEnv):
             raise TypeError(
                 f"expected a Gymnasium VectorEnv; got {type(env).__name__}. "
@@ -112,6 +100,8 @@ class MaskedWrapper(Closing, VectorChain, VectorWrapper):
         self._tree = Tree(env.single_observation_space)
         self._ended = np.zeros(env.num_envs, bool)
         self._latest: Any = None
+        self._transform = plan(env.single_observation_space)
+        self._after_load()
 
     def reset(self, *, seed: Any = None, options: Info | None = None) -> Reset:
         mask, _ = split_reset_mask(options, self.num_envs)
@@ -190,47 +180,61 @@ class MaskedWrapper(Closing, VectorChain, VectorWrapper):
         dones = _core.either(terminated, truncated)
         if self.batch_size:
             rows = _core.copy_of_ids(infos["env_id"])
-            return self._after_step(step, self._masks_by_id(dones, rows))
+            return self._after_step(step, self._masks_by_id(dones, terminated, rows))
         if self.autoreset_mode is AutoresetMode.SAME_STEP:
-            masks = Masks(dones, dones, None, _core.rows_where(dones))
+            masks = Masks(dones, terminated, dones, None, _core.rows_where(dones))
         elif self.autoreset_mode is AutoresetMode.NEXT_STEP and _core.rows_where(self._ended):
-            masks = Masks(dones, self._ended, _core.negated(self._ended), [])
+            masks = Masks(dones, terminated, self._ended, _core.negated(self._ended), [])
         else:
-            masks = Masks(dones, None, None, [])
+            masks = Masks(dones, terminated, None, None, [])
         self._ended, self._latest = dones, observations
         return self._after_step(step, masks)
 
-    def _masks_by_id(self, dones: Mask, rows: Array) -> Masks:
+    def _masks_by_id(self, dones: Mask, terminated: Mask, rows: Array) -> Masks:
         # Here ``_ended`` marks the envs whose next result is that of a reset.
         is_same_step = self.autoreset_mode is AutoresetMode.SAME_STEP
         were_reset = _core.exchange_flags(self._ended, rows, None if is_same_step else dones)
         acted = _core.negated(were_reset)
         if not is_same_step:
-            return Masks(dones, were_reset, acted, [], rows)
-        return Masks(dones, _core.either(were_reset, dones), acted, _core.rows_where(dones), rows)
+            return Masks(dones, terminated, were_reset, acted, [], rows)
+        return Masks(
+            dones, terminated, _core.either(were_reset, dones), acted, _core.rows_where(dones), rows
+        )
 
     def _forget(self, mask: Mask) -> None:
         """These envs have been reset, or are being reset."""
+        self._transform.forget(mask)
 
     def _after_reset(self, observations: Any, mask: Mask) -> Any:
-        return observations
+        return self._transform.reset(observations, mask)
 
     def _after_step(self, step: VectorStep, masks: Masks) -> VectorStep:
-        raise NotImplementedError
+        observations, rewards, terminated, truncated, infos = step
+        finals = {}
+        if masks.restarted and self._transform.space is not None and "final_obs" in infos:
+            column = infos["final_obs"]
+            finals = {
+                place: column[place] for place in masks.restarted if column[place] is not None
+            }
+        observations, rewards = self._apply(observations, rewards, masks, finals)
+        if finals:
+            infos = self._with_finals(infos, finals)
+        return observations, rewards, terminated, truncated, infos
+
+    def _apply(self, observations: Any, rewards: Array, masks: Masks, finals: Finals) -> Any:
+        """A class whose peer has a method for subclasses to override calls that method here."""
+        return self._transform.step(observations, rewards, masks, finals)
+
+    def _after_load(self) -> None:
+        self._transform.fit(self.env.single_observation_space)
+        if self._transform.space is not None:
+            self._observe_space(self._transform.space)
 
     def _observe_space(self, single: Space) -> None:
         self.single_observation_space = single
         self.observation_space = batch_space(single, self.batch_size or self.num_envs)
 
-    def _finals(self, infos: Info, masks: Masks) -> Iterator[tuple[int, Any]]:
-        if "final_obs" in infos:
-            for row in masks.restarted:
-                if (final := infos["final_obs"][row]) is not None:
-                    yield row, final
-
-    def _with_finals(self, infos: Info, finals: dict[int, Any]) -> Info:
-        if not finals:
-            return infos
+    def _with_finals(self, infos: Info, finals: Finals) -> Info:
         places = range(self.batch_size or self.num_envs)
         each = [{"final_obs": finals[row]} if row in finals else {} for row in places]
         column = _core.batch_infos(each)

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from fastwrap import _core
-from fastwrap._api.vector.base import AnyVectorEnv, Masks, last_infos
-from fastwrap._api.vector.guard import GuardedWrapper
+from fastwrap._api.vector.base import AnyVectorEnv, last_infos
+from fastwrap._api.vector.guard import GuardedAdapter
 from fastwrap._api.vector.monitor import RecordEpisodeStatistics, restarted_places
+from fastwrap._transforms.base import Masks
 from fastwrap._transforms.chains.reading import has_lives
 from fastwrap._transforms.chains.scores import UNSEEN_ENDING, is_record
 from fastwrap._transforms.episodes import EpisodeTracker
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.traits import Trait
 from fastwrap._utils.types import Array, VectorStep
 
@@ -24,10 +26,11 @@ class CollectEpisodes(RecordEpisodeStatistics):
     """
 
     _traits: Any = Trait.NONE
+    _saving = Saving(unsaved=("_lifts", "_has_lives"))
 
     def __init__(self, env: AnyVectorEnv, *, lifts: bool) -> None:
-        GuardedWrapper.__init__(self, env)
-        self._tracker, self._stats_key = EpisodeTracker(self.num_envs, 100), "episode"
+        GuardedAdapter.__init__(self, env, lambda _: EpisodeTracker(env.num_envs, 100))
+        self._stats_key = "episode"
         self._lifts, self._has_lives = lifts, has_lives(env)
 
     episode_returns = property(lambda self: self._totals_so_far()[0])
@@ -46,7 +49,7 @@ class CollectEpisodes(RecordEpisodeStatistics):
         scored = [row for row in ended if is_record(records) and last["_episode"][row]]
         if not self._has_lives and set(ended) - {*scored, *restarted_places(infos, masks)}:
             warnings.warn(UNSEEN_ENDING, stacklevel=1)
-        self._tracker.finish([(masks.envs(x), records["r"][x], records["l"][x]) for x in scored])
+        self._transform.finish([(masks.envs(x), records["r"][x], records["l"][x]) for x in scored])
         if scored and self._lifts:
             infos = {**infos, "episode": records, "_episode": last["_episode"]}
         return observations, rewards, terminated, truncated, infos

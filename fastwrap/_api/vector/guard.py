@@ -6,10 +6,12 @@ from typing import Any
 
 from gymnasium import error as errors
 
-from fastwrap._api.vector.base import AnyVectorEnv, MaskedWrapper, split_reset_mask
+from fastwrap._api.vector.base import AnyVectorEnv, VectorAdapter, split_reset_mask
+from fastwrap._transforms.base import Transform
 from fastwrap._transforms.chains.reading import schedule_of
 from fastwrap._utils.errors import MISSED_STEP, RefusalError
-from fastwrap._utils.types import Info, Reset, VectorStep
+from fastwrap._utils.saving import Saving
+from fastwrap._utils.types import Info, Reset, Space, VectorStep
 
 # Whoever raises one of these has moved no env, or has kept the results for a later call.
 _REFUSALS = (
@@ -42,7 +44,7 @@ def has_missed_a_move(error: BaseException, counter: Any, moves: int) -> bool:
     return not isinstance(error, _REFUSALS) and bool(counter._has_moved_since(moves))
 
 
-class GuardedWrapper(MaskedWrapper):
+class GuardedAdapter(VectorAdapter):
     """If the envs have moved on without this wrapper, it steps only once all of them are reset."""
 
     _needs_reset = False
@@ -50,8 +52,10 @@ class GuardedWrapper(MaskedWrapper):
     _survives_own_errors = False
     _counter: Any = Uncounted()
 
-    def __init__(self, env: AnyVectorEnv) -> None:
-        super().__init__(env)
+    _saving = Saving(keys={"needs_reset": "_needs_reset"}, unsaved=("_counter",))
+
+    def __init__(self, env: AnyVectorEnv, plan: Callable[[Space], Transform]) -> None:
+        super().__init__(env, plan)
         self._counter = counter_of(env)
 
     def reset(self, seed: Any = None, options: Info | None = None) -> Reset:

@@ -9,19 +9,21 @@ from gymnasium.wrappers import vector as theirs
 
 from fastwrap import _core
 from fastwrap._api.env.episodes import TrackerAttributes
-from fastwrap._api.vector.base import AnyVectorEnv, Masks, last_infos, split_infos
-from fastwrap._api.vector.guard import GuardedWrapper
+from fastwrap._api.vector.base import AnyVectorEnv, last_infos, split_infos
+from fastwrap._api.vector.guard import GuardedAdapter
 from fastwrap._logs.writer import EpisodeLog
+from fastwrap._transforms.base import Masks
 from fastwrap._transforms.chains.scores import (
     check_recorder,
 )
 from fastwrap._transforms.episodes import EpisodeTracker
 from fastwrap._utils.checks import alias, array_alias
 from fastwrap._utils.layers import env_id_of
-from fastwrap._utils.types import Info, Mask, StrPath, VectorStep
+from fastwrap._utils.saving import Saving
+from fastwrap._utils.types import Info, StrPath, VectorStep
 
 
-class RecordEpisodeStatistics(TrackerAttributes, GuardedWrapper, theirs.RecordEpisodeStatistics):
+class RecordEpisodeStatistics(TrackerAttributes, GuardedAdapter, theirs.RecordEpisodeStatistics):
     """Puts arrays of the ended episodes' return ``r``, length ``l`` and seconds ``t`` in infos.
 
     Parameters
@@ -37,23 +39,24 @@ class RecordEpisodeStatistics(TrackerAttributes, GuardedWrapper, theirs.RecordEp
     _last_records: Mapping[int, Info] = {}
     #: The envs whose totals are those of an ended episode, until the next step.
     _shown: Sequence[int] = ()
+    _saving = Saving(keys={"last_records": "_last_records", "shown": "_shown"})
 
     def __init__(
         self, env: AnyVectorEnv, buffer_length: int = 100, stats_key: str = "episode"
     ) -> None:
-        super().__init__(env)
-        self._tracker, self._stats_key = EpisodeTracker(self.num_envs, buffer_length), stats_key
+        super().__init__(env, lambda _: EpisodeTracker(env.num_envs, buffer_length))
+        self._stats_key = stats_key
         check_recorder(self)
 
     episode_returns = array_alias("_shown_totals.returns", "By env, until its next episode begins.")
     episode_lengths = array_alias("_shown_totals.lengths", "By env, until its next episode begins.")
-    episode_start_times = array_alias("_tracker.start_times", "By ``time.perf_counter``.")
+    episode_start_times = array_alias("_transform.start_times", "By ``time.perf_counter``.")
     prev_dones = alias("_ended")
 
     @property
     def _shown_totals(self) -> _core.EpisodeTotals:
         """The tracker's totals, with those of the episodes that have just ended put back."""
-        totals, records = self._tracker.totals, self._last_records
+        totals, records = self._transform.totals, self._last_records
         if records and self.autoreset_mode is not AutoresetMode.SAME_STEP:
             # Where whole games are counted, a lost life ends an episode but leaves the totals.
             self._shown = [env for env in records if self._ended[env] and not totals.lengths[env]]
@@ -62,19 +65,16 @@ class RecordEpisodeStatistics(TrackerAttributes, GuardedWrapper, theirs.RecordEp
                 totals.returns[env], totals.lengths[env] = records[env]["r"], records[env]["l"]
         return totals
 
-    def _forget(self, mask: Mask) -> None:
-        self._tracker.restart(mask)
-
     def _after_step(self, step: VectorStep, masks: Masks) -> VectorStep:
         observations, rewards, terminated, truncated, infos = step
         if self._shown:
-            self._tracker.restart(self._shown)
+            self._transform.forget(self._shown)
             self._shown = ()
-        totals = self._tracker.totals.add(rewards, masks.dones, masks.acted, masks.rows)
-        if not totals:
+        self._transform.step(observations, rewards, masks, {})
+        if not (totals := self._transform.ended):
             return step
         cut = [masks.envs(place) for place in restarted_places(infos, masks)]
-        if not (records := self._tracker.finish(totals, cut)):
+        if not (records := self._transform.finish(totals, cut)):
             return step
         if masks.rows is None:
             self._last_records = records

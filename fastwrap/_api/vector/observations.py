@@ -1,37 +1,34 @@
 """Vector wrappers that change observations, ``final_obs`` included."""
 
 from collections.abc import Callable
-from copy import deepcopy
 from functools import partial
 from typing import Any
 
-import numpy as np
 from gymnasium.wrappers import vector as theirs
 
 from fastwrap._api.env.normalize import ObservationNormalizerAttributes, observation_normalizer
-from fastwrap._api.vector.base import AnyVectorEnv, MaskedWrapper, Masks
-from fastwrap._api.vector.guard import GuardedWrapper
+from fastwrap._api.vector.base import AnyVectorEnv, VectorAdapter
+from fastwrap._api.vector.guard import GuardedAdapter
 from fastwrap._checkpoint.statistics.chain import VectorChain
 from fastwrap._transforms import frames
+from fastwrap._transforms.base import Finals, Masks, with_finals
 from fastwrap._transforms.chains.stacking import workers_under
 from fastwrap._transforms.frames import FrameMap
-from fastwrap._transforms.stack import gymnasium_stacker, stacked_space
+from fastwrap._transforms.stack import Stacker, gymnasium_stacker
 from fastwrap._utils.checks import alias
-from fastwrap._utils.keys import Entries, Keys
+from fastwrap._utils.keys import Keys
 from fastwrap._utils.saving import Saving
 from fastwrap._utils.spaces import Tree
-from fastwrap._utils.types import Mask, Space, VectorStep
+from fastwrap._utils.types import Array, Mask, Space
 
 
-class MapObservations(MaskedWrapper):
+class MapObservations(VectorAdapter):
     """Passes each observation through a FrameMap."""
 
     def __init__(
         self, env: AnyVectorEnv, plan: Callable[[Space], FrameMap], keys: Keys = None
     ) -> None:
-        super().__init__(env)
-        space, self._apply = frames.on_images(env.single_observation_space, plan, keys)
-        self._observe_space(space)
+        super().__init__(env, partial(frames.on_images, plan=plan, keys=keys))
 
     def observations(self, observations: Any) -> Any:
         """Transform a batch, as ``step`` and ``reset`` do.
@@ -41,21 +38,16 @@ class MapObservations(MaskedWrapper):
         observations : array_like
             A batch from the wrapped env.
         """
-        return self._apply(observations)
+        return self._transform.observe(observations)
 
     def _after_reset(self, observations: Any, mask: Mask) -> Any:
         return self.observations(observations)
 
-    def _after_step(self, step: VectorStep, masks: Masks) -> VectorStep:
-        observations, rewards, terminated, truncated, infos = step
-        if masks.restarted:
-            finals = {row: self._one(final) for row, final in self._finals(infos, masks)}
-            infos = self._with_finals(infos, finals)
-        return self.observations(observations), rewards, terminated, truncated, infos
-
-    def _one(self, observation: Any) -> Any:
-        batch = self.observations(self._tree.row(observation, None))
-        return Tree(self.single_observation_space).row(batch, 0)
+    def _apply(self, observations: Any, rewards: Array, masks: Masks, finals: Finals) -> Any:
+        for place, final in finals.items():
+            batch = self.observations(self._tree.row(final, None))
+            finals[place] = Tree(self.single_observation_space).row(batch, 0)
+        return self.observations(observations), rewards
 
 
 class GrayscaleObservation(MapObservations, theirs.GrayscaleObservation):
@@ -121,7 +113,7 @@ class WarpFrame(MapObservations):
         )
 
 
-class FrameStackObservation(GuardedWrapper):
+class FrameStackObservation(GuardedAdapter):
     """Stacks each env's last few observations, oldest first, on a new axis after the batch's.
 
     Parameters
@@ -139,40 +131,24 @@ class FrameStackObservation(GuardedWrapper):
     def __init__(
         self, env: AnyVectorEnv, stack_size: int, *, padding_type: Any = "reset", keys: Keys = None
     ) -> None:
-        super().__init__(env)
+        super().__init__(
+            env,
+            lambda space: gymnasium_stacker(space, env.num_envs, stack_size, padding_type, keys),
+        )
         self.stack_size, self.padding_type = stack_size, padding_type
-        space = env.single_observation_space
-        self._stacker = gymnasium_stacker(space, self.num_envs, stack_size, padding_type, keys)
-        self._observe_space(self._stacker.space)
 
+    _transform: Stacker
     update_running_mean = alias("training")
-    _saving = Saving(after=lambda self: self._stacker.delegate_later(workers_under(self, "env")))
-
-    def _after_load(self) -> None:
-        keys = None if self._tree.is_leaf else self._stacker.entries.paths
-        entries = Entries(self.env.single_observation_space, keys)
-        stacks = [stacked_space(leaf, self.stack_size, "new") for leaf in entries.leaves]
-        self._observe_space(entries.space_with(stacks))
+    _saving = Saving(after=lambda self: self._transform.delegate_later(workers_under(self, "env")))
 
     def _after_reset(self, observations: Any, mask: Mask) -> Any:
-        stacks = self._stacker.push(observations, mask, mask)
-        self._stacker.delegate(observations, workers_under(self, "env"))
+        stacks = super()._after_reset(observations, mask)
+        self._transform.delegate(observations, workers_under(self, "env"))
         return stacks
-
-    def _after_step(self, step: VectorStep, masks: Masks) -> VectorStep:
-        observations, rewards, terminated, truncated, infos = step
-        if masks.restarted:
-            finals = {
-                row: self._stacker.finish(masks.envs(row), final)
-                for row, final in self._finals(infos, masks)
-            }
-            infos = self._with_finals(infos, finals)
-        stacks = self._stacker.push(observations, masks.starts, None, masks.rows)
-        return stacks, rewards, terminated, truncated, infos
 
 
 class NormalizeObservation(
-    ObservationNormalizerAttributes, GuardedWrapper, theirs.NormalizeObservation
+    ObservationNormalizerAttributes, GuardedAdapter, theirs.NormalizeObservation
 ):
     """Centres and scales observations by running statistics, giving float32.
 
@@ -206,63 +182,40 @@ class NormalizeObservation(
         on_nonfinite: str = "raise",
         keys: Keys = None,
     ) -> None:
-        super().__init__(env)
-        space = env.single_observation_space
-        self._normalizer = observation_normalizer(space, epsilon, clip, on_nonfinite, keys)
-        self._after_load()
-
-    def _after_load(self) -> None:
-        self._observe_space(self._scaled_space(self.env.single_observation_space))
+        super().__init__(
+            env, lambda space: observation_normalizer(space, epsilon, clip, on_nonfinite, keys)
+        )
 
     @property
     def clip(self) -> float | None:
         """The largest magnitude of a result, or None. The bounds of the spaces follow it."""
-        return self._normalizer.clip
+        return self._transform.clip
 
     @clip.setter
     def clip(self, limit: float | None) -> None:
-        self._normalizer.clip = limit
+        self._transform.clip = limit
         self._after_load()
 
     def observations(self, observations: Any) -> Any:
         """Learn from a batch, unless frozen, and scale it."""
-        self._normalizer.update(observations)
-        return self._normalizer.scale(observations)
+        return self._transform.learn_and_scale(observations)
 
     def _forget(self, mask: Mask) -> None:
         self._check_is_ready()
 
     def _after_reset(self, observations: Any, mask: Mask) -> Any:
         if type(self).observations is NormalizeObservation.observations:
-            self._normalizer.update(observations, mask)
-            return self._normalizer.scale(observations)
+            return super()._after_reset(observations, mask)
         fresh = self.observations(self._tree.row(observations, mask))
         if mask.all():
             return fresh
-        learns, self._normalizer.learns = self._normalizer.learns, False
+        learns, self._transform.learns = self._transform.learns, False
         try:  # The observations of the envs that were not reset have been counted already.
             return self.observations(observations)
         finally:
-            self._normalizer.learns = learns
+            self._transform.learns = learns
 
-    def _after_step(self, step: VectorStep, masks: Masks) -> VectorStep:
-        observations, rewards, terminated, truncated, infos = step
-        finals = dict(self._finals(infos, masks)) if masks.restarted else {}
-        if not finals:
-            if type(self).observations is not NormalizeObservation.observations:
-                return self.observations(observations), rewards, terminated, truncated, infos
-            self._normalizer.update(observations, rows=masks.rows)
-            return self._normalizer.scale(observations), rewards, terminated, truncated, infos
-        tree, count = self._tree, len(rewards)
-        batches = [observations, *(tree.row(final, None) for final in finals.values())]
-        seen = tree.join(batches)
-        if type(self).observations is not NormalizeObservation.observations:
-            scaled = self.observations(seen)
-        else:
-            self._normalizer.update(seen, rows=masks.envs(np.array([*range(count), *finals])))
-            scaled = self._normalizer.scale(seen)
-        # A view would keep the whole batch alive.
-        copies = [deepcopy(tree.row(scaled, count + place)) for place in range(len(finals))]
-        infos = self._with_finals(infos, dict(zip(finals, copies, strict=True)))
-        parts = [part[:count] for part in tree.flatten(scaled)]
-        return tree.build(parts), rewards, terminated, truncated, infos
+    def _apply(self, observations: Any, rewards: Array, masks: Masks, finals: Finals) -> Any:
+        if type(self).observations is NormalizeObservation.observations:
+            return self._transform.step(observations, rewards, masks, finals)
+        return with_finals(self._tree, self.observations, observations, finals), rewards

@@ -7,15 +7,16 @@ from gymnasium.error import InvalidBound
 from gymnasium.wrappers import vector as theirs
 
 from fastwrap._api.env.normalize import RewardNormalizerAttributes, reward_normalizer
-from fastwrap._api.vector.base import AnyVectorEnv, MaskedWrapper, Masks
-from fastwrap._api.vector.guard import GuardedWrapper
+from fastwrap._api.vector.base import AnyVectorEnv, VectorAdapter
+from fastwrap._api.vector.guard import GuardedAdapter
 from fastwrap._checkpoint.statistics.chain import VectorChain
+from fastwrap._transforms.base import Finals, Masks
+from fastwrap._transforms.clip import RewardClipper
 from fastwrap._utils.checks import alias
-from fastwrap._utils.traits import Trait
-from fastwrap._utils.types import Array, Mask, VectorStep
+from fastwrap._utils.types import Array
 
 
-class ClipReward(MaskedWrapper, theirs.ClipReward):
+class ClipReward(VectorAdapter, theirs.ClipReward):
     """Clamps rewards between two bounds.
 
     Parameters
@@ -31,24 +32,24 @@ class ClipReward(MaskedWrapper, theirs.ClipReward):
         If there is no bound, or if they are in the wrong order.
     """
 
-    _traits = Trait.CHANGES_REWARDS
+    _transform: RewardClipper
 
     def __init__(self, env: AnyVectorEnv, min_reward: Any = None, max_reward: Any = None) -> None:
-        super().__init__(env)
+        super().__init__(env, lambda _: RewardClipper(min_reward, max_reward))
         bounds = [bound for bound in (min_reward, max_reward) if bound is not None]
         if not bounds or np.any(bounds[0] > bounds[-1]):
             raise InvalidBound(f"expected min_reward <= max_reward; got {min_reward}, {max_reward}")
-        self.min_reward, self.max_reward = min_reward, max_reward
+
+    min_reward, max_reward = alias("_transform.low"), alias("_transform.high")
 
     def rewards(self, rewards: Array) -> Array:
-        return np.clip(rewards, self.min_reward, self.max_reward)
+        return self._transform.clip(rewards)
 
-    def _after_step(self, step: VectorStep, masks: Masks) -> VectorStep:
-        observations, rewards, terminated, truncated, infos = step
-        return observations, self.rewards(rewards), terminated, truncated, infos
+    def _apply(self, observations: Any, rewards: Array, masks: Masks, finals: Finals) -> Any:
+        return observations, self.rewards(rewards)
 
 
-class NormalizeReward(RewardNormalizerAttributes, GuardedWrapper, theirs.NormalizeReward):
+class NormalizeReward(RewardNormalizerAttributes, GuardedAdapter, theirs.NormalizeReward):
     """Divides rewards by the running standard deviation of the discounted return.
 
     Parameters
@@ -78,25 +79,14 @@ class NormalizeReward(RewardNormalizerAttributes, GuardedWrapper, theirs.Normali
         clip: float | None = None,
         on_nonfinite: str = "raise",
     ) -> None:
-        super().__init__(env)
-        self._normalizer = reward_normalizer(self.num_envs, gamma, epsilon, clip, on_nonfinite)
+        super().__init__(
+            env, lambda _: reward_normalizer(env.num_envs, gamma, epsilon, clip, on_nonfinite)
+        )
 
-    accumulated_reward = alias("_normalizer.returns")
+    accumulated_reward = alias("_transform.returns")
 
     def normalize(self, reward: Any) -> Any:
         """Scale ``reward``. Unless frozen, the statistics first take in the returns once more."""
         if self.update_running_mean:
             self.return_rms.update(self.accumulated_reward)
-        return self._normalizer.scale(reward)[()]
-
-    def _forget(self, mask: Mask) -> None:
-        self._normalizer.restart(mask)
-
-    def _after_step(self, step: VectorStep, masks: Masks) -> VectorStep:
-        observations, rewards, terminated, truncated, infos = step
-        try:
-            self._normalizer.propose(rewards, terminated, masks.acted, masks.rows)()
-        finally:
-            if masks.restarted:
-                self._normalizer.restart(masks.envs(masks.restarted))
-        return observations, self._normalizer.scale(rewards), terminated, truncated, infos
+        return self._transform.scale(reward)[()]

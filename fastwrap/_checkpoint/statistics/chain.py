@@ -58,8 +58,8 @@ class VecEnvChain(VectorChain):
     @property
     def training(self) -> bool:
         """Whether the normalisers learn. Assigning False freezes them all."""
-        own = (vars(layer) for layer in layers(self) if hasattr(layer, "__dict__"))
-        return next((each["training"] for each in own if "training" in each), super().training)
+        own = (own_attribute(x, "training") for x in layers(self) if not stands_in(x, "training"))
+        return next((each for each in own if each is not None), super().training)
 
     @training.setter
     def training(self, value: bool) -> None:

@@ -9,61 +9,56 @@ import numpy as np
 
 from fastwrap._checkpoint.statistics import record as records
 from fastwrap._checkpoint.statistics.record import NO_OBS_RMS, RAW_LIMIT, Record
-from fastwrap._checkpoint.statistics.spaces import check_fit
 from fastwrap._transforms import moments
 from fastwrap._transforms.chains.normalizers import (
     KEYS,
     OBSERVATIONS,
     REWARDS,
-    Normalizer,
+    has_own,
     normalizers,
+    normalizers_of,
 )
-from fastwrap._utils.layers import layers, own_attribute
-
-
-def note_raw_limit(env: Any, limit: float | None) -> None:
-    """Put in the state of ``env`` that its pipeline clamps rewards which it does not normalise."""
-    env._raw_reward_limit = limit
+from fastwrap._transforms.normalize import Normalizer
+from fastwrap._transforms.normalize_spaces import check_fit
+from fastwrap._utils.layers import assembly_of, layers, own_attribute
 
 
 def raw_limit_of(env: Any) -> float | None:
-    limits = (own_attribute(layer, "_raw_reward_limit") for layer in layers(env))
-    return next(filter(None, limits), None)
+    """The limit at which ``make`` clamps rewards that it does not normalise, if it does."""
+    return getattr(assembly_of(env), "raw_reward_limit", None)
 
 
 def state_of(env: Any) -> dict[str, Any]:
     return records.capture(normalizers(env), raw_limit_of(env))
 
 
-def load(
-    env: Any, record: Record, kept: Container[str] = (), found: list[Normalizer] | None = None
-) -> None:
-    """Load ``record`` into the normalisers ``found`` in ``env``, by default all of them.
+def load(env: Any, record: Record, kept: Container[str] = (), *, is_alone: bool = False) -> None:
+    """Load ``record`` into the normalisers of ``env``, or if ``is_alone`` of its outermost layer.
 
     The settings in ``kept`` stay. It warns of the rest that ``env`` cannot take, and on ValueError
     nothing has changed.
     """
-    pairs = list(records.numbered(normalizers(env) if found is None else found))
-    _check(pairs, record, kept)
-    wanted = {each: dict(_settings(each, suffix, record, kept)) for each, suffix in pairs}
+    chain = [env] if is_alone else layers(env)
+    owners = {each: layer for layer in chain for each in normalizers_of(layer)}
+    pairs = list(records.numbered(owners))
+    _check(pairs, owners, record, kept)
     differences = []
     for each, suffix in pairs:
-        for key, value in wanted[each].items():
-            if records.setting(each, key) != value:  # A limit of None stays None.
-                each.set(key, value)
-        if record.get("keep_integer_space"):
-            each.set("keep_integer_space", True)
-        name, switch, *_ = KEYS[each.kind]
+        name, switch, *_ = keys = KEYS[each.kind]
+        for key, value in _settings(each, suffix, record, kept):
+            is_fixed = key == switch and not has_own(owners[each], switch)
+            if records.setting(each, key) != value and not is_fixed:  # A limit of None stays None.
+                setattr(each, keys[key], value)
+            if records.setting(each, key) != value:
+                differences.append(
+                    f"{key}={value!r}, which {type(owners[each]).__name__} cannot take"
+                )
+        if record.get("keep_integer_space") and has_own(owners[each], "keep_integer_space"):
+            owners[each].keep_integer_space = True
         if (rms := record.get(name + suffix)) is not None:
             each.rms = moments.restored(each.rms, rms)
-        elif records.setting(each, switch):
-            differences.append(f"no {each.attribute(name)}{suffix}, which stays as it is")
-    for each, settings in wanted.items():
-        differences += [
-            f"{key}={value!r}, which {type(each.layer).__name__} cannot take"
-            for key, value in settings.items()
-            if records.setting(each, key) != value
-        ]
+        elif each.enabled:
+            differences.append(f"no {name}{suffix}, which stays as it is")
     limit = record.get(RAW_LIMIT)
     if limit not in (None, math.inf, raw_limit_of(env)) and "clip_reward" not in kept:
         differences.append(f"clip_reward={limit:g} on raw rewards, which this env does not apply")
@@ -90,7 +85,12 @@ def _settings(
             yield key, value
 
 
-def _check(pairs: list[tuple[Normalizer, str]], record: Record, kept: Container[str]) -> None:
+def _check(
+    pairs: list[tuple[Normalizer, str]],
+    owners: dict[Normalizer, Any],
+    record: Record,
+    kept: Container[str],
+) -> None:
     if not pairs:
         if records.has_statistics(record):
             raise ValueError("this env has no normaliser to take the statistics")
@@ -100,20 +100,19 @@ def _check(pairs: list[tuple[Normalizer, str]], record: Record, kept: Container[
             "the state holds no statistics, as the run that saved it had no normaliser; build "
             'this env as that one was, with pipeline="raw" or norm_obs=False, norm_reward=False'
         )
-    names = {KEYS[each.kind][0] + suffix: each for each, suffix in pairs}
+    names = {next(iter(KEYS[each.kind])) + suffix: each for each, suffix in pairs}
     if record.keys().isdisjoint(names):
-        missing = " or ".join(str(each.attribute(name) or name) for name, each in names.items())
-        raise ValueError(f"the state has no {missing}: it is another wrapper's")
+        raise ValueError(f"the state has no {' or '.join(names)}: it is another wrapper's")
     for name, each in names.items():
         if each.kind is not OBSERVATIONS or name not in record:
             continue
         if record[name] is None:
-            stays_on = each.attribute("norm_obs") is None or "norm_obs" in kept
-            if stays_on and records.setting(each, "norm_obs"):
+            stays_on = not has_own(owners[each], "norm_obs") or "norm_obs" in kept
+            if stays_on and each.enabled:
                 raise ValueError(NO_OBS_RMS)
         elif _shapes(record[name]) != _shapes(each.rms):
-            single = own_attribute(each.layer, "single_observation_space")
-            check_fit(record[name], each.layer.observation_space if single is None else single)
+            single = own_attribute(owners[each], "single_observation_space")
+            check_fit(record[name], owners[each].observation_space if single is None else single)
 
 
 def _shapes(rms: Any) -> Any:

@@ -10,7 +10,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
 from fastwrap._transforms import moments
-from fastwrap._transforms.chains.normalizers import KEYS, Normalizer
+from fastwrap._transforms.chains.normalizers import KEYS
+from fastwrap._transforms.normalize import Normalizer
 from fastwrap._utils.checks import fraction, not_negative, one_of
 
 FORMAT = 2
@@ -46,7 +47,7 @@ def numbered(found: Iterable[Normalizer]) -> Iterator[tuple[Normalizer, str]]:
 
 
 def setting(normalizer: Normalizer, key: str) -> Any:
-    value = normalizer.get(key)
+    value = getattr(normalizer, KEYS[normalizer.kind][key])
     return DEFAULTS[key] if value is None else type(DEFAULTS[key])(value)
 
 
@@ -58,8 +59,6 @@ def capture(found: list[Normalizer], raw_limit: float | None = None) -> dict[str
         name, *settings = KEYS[each.kind]
         if isinstance(rms := each.rms, dict):
             state |= _by_key_and_path(rms, suffix)
-        # Gymnasium's wrappers keep their own name for the statistics of the returns.
-        name = "return_rms" if each.attribute(name) == "return_rms" else name
         state[name + suffix] = None if isinstance(rms, dict | None) else moments.to_plain(rms)
         for key in settings:
             if state.setdefault(key + suffix, value := setting(each, key)) != value:
@@ -84,7 +83,7 @@ def parse(state: Any) -> Record:
     record: Record = {"format": version}
     for key, value in (state if has_settings else _with_dicts_joined(state)).items():
         name, suffix = _split(str(key))
-        if name in ("ret_rms", "return_rms"):
+        if name in ("ret_rms", "return_rms"):  # 0.1.0 wrote either.
             record[f"ret_rms{suffix}"] = moments.from_plain(value, ())
         elif name == "obs_rms":
             record.setdefault(key, None if value is None else moments.from_plain(value))

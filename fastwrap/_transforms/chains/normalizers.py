@@ -5,26 +5,21 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
 
-import numpy as np
-
+from fastwrap._transforms.base import transforms_of
 from fastwrap._transforms.chains import reading
-from fastwrap._utils.layers import layers, own_attribute
+from fastwrap._transforms.normalize import Normalizer
+from fastwrap._utils.layers import assembly_of, layers, own_attribute
 from fastwrap._utils.traits import NORMALIZES, Trait
 
 OBSERVATIONS, REWARDS = Trait.NORMALIZES_OBSERVATIONS, Trait.NORMALIZES_REWARDS
 
-#: What a normaliser of each kind holds, under VecNormalize's names: its statistics, whether it is
-#: switched on, and its settings.
+#: By VecNormalize's names, which saved states use too, the attributes of a normaliser of each kind.
+#: The statistics come first, and the switch second.
+_SHARED = {"epsilon": "epsilon", "on_nonfinite": "on_nonfinite"}
 KEYS = {
-    OBSERVATIONS: ("obs_rms", "norm_obs", "clip_obs", "epsilon", "on_nonfinite"),
-    REWARDS: ("ret_rms", "norm_reward", "clip_reward", "gamma", "epsilon", "on_nonfinite"),
-}
-# The attributes that may stand for one of those, in order of preference.
-_SPELLINGS = {
-    "ret_rms": ("_ret_rms", "ret_rms", "return_rms"),
-    "clip_obs": ("clip_obs", "clip"),
-    "clip_reward": ("clip_reward", "clip"),
-    "learns": ("_update_running_mean", "update_running_mean", "training"),
+    OBSERVATIONS: {"obs_rms": "rms", "norm_obs": "enabled", "clip_obs": "clip", **_SHARED},
+    REWARDS: {"ret_rms": "rms", "norm_reward": "enabled", "clip_reward": "clip", "gamma": "gamma"}
+    | _SHARED,
 }
 
 
@@ -38,63 +33,59 @@ class Switch(Protocol):
         """Whether it scales observations, by statistics that have seen none."""
 
 
-class Normalizer:
-    """One kind of normalising by one layer, under the same names for every library's."""
+class _Spelled:
+    """An attribute that a peer's layer has under one of several names, or lacks."""
+
+    def __init__(self, default: Any, *names: str, of_rewards: tuple[str, ...] = ()) -> None:
+        self._default, self._names = default, {OBSERVATIONS: names, REWARDS: of_rewards or names}
+
+    def __get__(self, view: Any, _owner: type) -> Any:
+        return own_attribute(view.layer, name) if (name := self._name(view)) else self._default
+
+    def __set__(self, view: Any, value: Any) -> None:
+        if name := self._name(view):
+            setattr(view.layer, name, value)
+
+    def _name(self, view: Any) -> str | None:
+        return next((name for name in self._names[view.kind] if has_own(view.layer, name)), None)
+
+
+class _PeersNormalizer(Normalizer):
+    """One kind of normalising by another library's layer. A setting that it lacks is ignored."""
 
     def __init__(self, layer: Any, kind: Trait) -> None:
-        self.layer, self.kind = layer, kind
+        vars(self).update(layer=layer, kind=kind)
 
-    @property
-    def rms(self) -> Any:
-        """A RunningMeanStd, a dict of them, or None."""
-        return self.get(KEYS[self.kind][0])
+    rms: Any = _Spelled(None, "obs_rms", of_rewards=("ret_rms", "return_rms"))
+    enabled: Any = _Spelled(True, "norm_obs", of_rewards=("norm_reward",))
+    clip: Any = _Spelled(None, "clip_obs", "clip", of_rewards=("clip_reward", "clip"))
+    learns: Any = _Spelled(True, "_update_running_mean", "update_running_mean", "training")
+    gamma: Any = _Spelled(None, "gamma")
+    epsilon: Any = _Spelled(None, "epsilon")
+    on_nonfinite: Any = _Spelled(None, "on_nonfinite")
 
-    @rms.setter
-    def rms(self, rms: Any) -> None:
-        setattr(self.layer, self.attribute(key := KEYS[self.kind][0]) or key, rms)
 
-    @property
-    def learns(self) -> bool:
-        return bool(self.get("learns", True))
-
-    @learns.setter
-    def learns(self, value: bool) -> None:
-        self.set("learns", value)
-
-    @property
-    def is_blank(self) -> bool:
-        if self.kind is not OBSERVATIONS or not self.get("norm_obs", True):
-            return False
-        each = self.rms.values() if isinstance(self.rms, dict) else [self.rms]
-        return all(getattr(rms, "count", 1) < 1 and not np.any(rms.mean) for rms in each)
-
-    def attribute(self, key: str) -> str | None:
-        """The layer's own name for ``key``, if it has that."""
-        layer = self.layer
-        for name in _SPELLINGS.get(key, (key,)):
-            # On the class, ``training`` is the switch of a whole chain.
-            if name in vars(layer) or (name != "training" and hasattr(type(layer), name)):
-                return name
-        return None
-
-    def get(self, key: str, default: Any = None) -> Any:
-        name = self.attribute(key)
-        return default if name is None else own_attribute(self.layer, name)
-
-    def set(self, key: str, value: Any) -> None:
-        """A layer that has no such setting stays as it is."""
-        if name := self.attribute(key):
-            setattr(self.layer, name, value)
+def has_own(layer: Any, name: str) -> bool:
+    """On a class of ours, ``training`` is the switch of a whole chain."""
+    return name in vars(layer) or (name != "training" and hasattr(type(layer), name))
 
 
 def normalizers_of(layer: Any) -> list[Normalizer]:
+    if transforms := transforms_of(layer):
+        return [each for each in transforms if isinstance(each, Normalizer)]
     traits = reading.traits_of(layer)
-    return [Normalizer(layer, kind) for kind in KEYS if kind in traits]
+    return [_PeersNormalizer(layer, kind) for kind in KEYS if kind in traits]
 
 
 def normalizers(env: Any) -> list[Normalizer]:
     """Those among the layers of ``env``, outermost first. Those inside a batch's envs are not."""
     return [each for layer in layers(env) for each in normalizers_of(layer)]
+
+
+def is_from_make(layer: Any) -> bool:
+    """Whether ``make`` put this normaliser there. Its switch is then that of the whole pipeline."""
+    assembly = assembly_of(layer)
+    return assembly is not None and any(x in assembly.transforms for x in transforms_of(layer))
 
 
 def switches(env: Any) -> list[Switch]:

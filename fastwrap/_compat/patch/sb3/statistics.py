@@ -16,6 +16,7 @@ from fastwrap._checkpoint.statistics import file, sb3
 from fastwrap._checkpoint.statistics.subclass import INTERNALS
 from fastwrap._transforms.chains.normalizers import KEYS, normalizers_of
 from fastwrap._transforms.moments import moments_of
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.types import Array, StrPath, VecEnvLike, VecStep
 
 _POSITIONAL = (
@@ -29,6 +30,7 @@ class VecNormalize(normalize.VecNormalize):
     """Has SB3's positional arguments, spaces, statistics, arithmetic and files."""
 
     keep_integer_space = True
+    _saving = Saving(kind="PatchedVecNormalize")
 
     def __init__(self, venv: VecEnvLike, *args: Any, **kwargs: Any) -> None:
         super().__init__(venv, **dict(zip(_POSITIONAL, args, strict=False)), **kwargs)
@@ -58,7 +60,7 @@ class VecNormalize(normalize.VecNormalize):
             super().save(save_path)
 
     def _statistics(self) -> dict[str, Any]:
-        return {KEYS[x.kind][0]: x.rms for x in normalizers_of(self) if x.rms is not None}
+        return {next(iter(KEYS[x.kind])): x.rms for x in normalizers_of(self) if x.rms is not None}
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         """A pickle is one of SB3's class, with any attribute that the program has added."""
@@ -83,6 +85,7 @@ class VecMonitor(monitor.VecMonitor):
     """Sums returns in float32. Some algorithms, such as ARS, learn from them."""
 
     _passes_settings_on = False
+    _saving = Saving(kind="PatchedVecMonitor")
 
     def step_wait(self) -> VecStep:
         result = super().step_wait()

@@ -1,20 +1,47 @@
-"""How a normaliser's statistics and its observation space follow from the env's."""
+"""Which entries of an observation are normalised, and the statistics and spaces that follow."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
 
 from fastwrap._transforms.moments import RunningMeanStd
-from fastwrap._utils.keys import Entries, Keys, as_key, as_path, subscripts
-from fastwrap._utils.spaces import float_box, is_image, shape_of
+from fastwrap._utils.keys import Entries, Keys, Path, as_key, as_path, subscripts
+from fastwrap._utils.spaces import float_box, is_image, is_vector, shape_of
 from fastwrap._utils.types import Space
 
+#: Whether the entry at a path, which has a space, is normalised when no keys are given.
+Rule: TypeAlias = Callable[[Path, Space], bool]
 
-def new_statistics(space: Space, keys: Keys, option: str) -> Any:
-    """A RunningMeanStd for a Box. For a Dict, one for each entry in ``keys``, by default all."""
-    paths = Entries(space, keys, option=option).paths
+
+def entries_to_normalize(space: Space, keys: Keys, option: str, *rules: Rule) -> list[Path]:
+    """The paths that ``keys`` name, or else those that pass the first rule that any entry passes.
+
+    ``option`` is what the user called the keys. A space that is no Dict has the empty path.
+    """
+    entries = Entries(space, keys, option=option)
+    if not isinstance(space, spaces.Dict):
+        return [()]
+    if keys is not None:
+        return entries.paths
+    pairs = list(zip(entries.paths, entries.leaves, strict=True))
+    passed = ([path for path, leaf in pairs if rule(path, leaf)] for rule in rules)
+    return next(filter(None, passed), [])
+
+
+def every_entry(_path: Path, _leaf: Space) -> bool:
+    """SB3's rule."""
+    return True
+
+
+def every_vector(_path: Path, leaf: Space) -> bool:
+    """The rule of the wrappers that have Gymnasium's names."""
+    return is_vector(leaf)
+
+
+def new_statistics(space: Space, paths: list[Path], option: str) -> Any:
+    """A RunningMeanStd for a Box. For a Dict, one for each of ``paths``, by its name or path."""
     if not isinstance(space, spaces.Dict):
         return RunningMeanStd(shape=_box_shape(space, (), option))
     return {as_key(path): RunningMeanStd(shape=_box_shape(space, path, option)) for path in paths}
