@@ -12,6 +12,7 @@ from fastwrap._engine.mpi.cluster import Cluster
 from fastwrap._transforms.chains.normalizers import normalizers
 from fastwrap._transforms.moments import Commit, RunningMeanStd, from_moments, moments_of
 from fastwrap._utils.checks import require
+from fastwrap._utils.saving import Saving
 
 __all__ = ["Cluster", "SharedStatistics", "share_statistics"]
 
@@ -99,6 +100,10 @@ class _SharedMoments(RunningMeanStd):
     _known: RunningMeanStd
 
     mean, var, count = _moment("mean"), _moment("var"), _moment("count")
+    _saving = Saving(
+        keys={"agreed": "_agreed", "unshared": "_unshared", "known": "_known"},
+        unsaved=("_all_gather", "_every_step"),
+    )
 
     def __init__(self, start: RunningMeanStd, all_gather: _AllGather, every_step: bool) -> None:
         self._all_gather, self._every_step = all_gather, every_step

@@ -18,6 +18,7 @@ from fastwrap._pipelines.sources import resolve
 from fastwrap._transforms.stack import stacked_space
 from fastwrap._utils.checks import env_count, fraction, number, require
 from fastwrap._utils.keys import Entries, Keys
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.spaces import is_array, shape_of
 from fastwrap._utils.types import Array, Info, StrPath, VecEnvLike, VecStep
 
@@ -43,6 +44,8 @@ class VecPyTorch(VecEnvWrapper):
     device : torch.device or str
         Where the tensors are put.
     """
+
+    _saving = Saving(unsaved=("_arrays",))
 
     def __init__(self, venv: VecEnvLike, device: "torch.device | str") -> None:
         super().__init__(venv)
@@ -91,6 +94,8 @@ class VecPyTorchFrameStack(StatefulVecEnvWrapper):
     keys : list, optional
         For Dict observations, the names or paths of the entries to stack. By default, all.
     """
+
+    _saving = Saving(unsaved=("_entries",))
 
     def __init__(
         self,

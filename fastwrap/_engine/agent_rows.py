@@ -8,6 +8,7 @@ from fastwrap._engine.engine import Engine, PendingCall
 from fastwrap._engine.schedule import LockStep
 from fastwrap._simulators.games.game import Agent, PerAgent, agreed, per_game
 from fastwrap._utils.errors import RefusalError, UnlikeSpacesError, closed_on_error
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.types import Info
 
 
@@ -16,6 +17,8 @@ class AgentRows(LockStep):
 
     Whatever is asked of a row is asked once of its game.
     """
+
+    _saving = Saving(unsaved=("_width",))
 
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)

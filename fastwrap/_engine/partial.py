@@ -34,7 +34,9 @@ class PartialBatches(Schedule):
     If ``ordered``, each run of ``size`` ids is a fixed group, and groups return in the order sent.
     """
 
-    _saving = Saving(unsaved=("_per_request",))  # It depends on the workers.
+    _saving = Saving(
+        keys={"groups_sent": "_groups_sent", "ordered": "_ordered"}, unsaved=("_per_request",)
+    )
 
     def __init__(
         self,

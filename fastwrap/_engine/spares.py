@@ -20,7 +20,10 @@ class Spares(LockStep):
     The head of the queue takes the row, ready or not. So results never depend on timing.
     """
 
-    _saving = Saving(unsaved=("_background_calls",))
+    _saving = Saving(
+        keys={"called": "_called", "queue": "_queue", "unfinished": "_unfinished"},
+        unsaved=("_background_calls", "_is_same_step"),
+    )
 
     def __init__(self, engine: Engine, count: int) -> None:
         super().__init__(engine)

@@ -39,7 +39,7 @@ from fastwrap._pipelines.stages import (
 from fastwrap._transforms.base import transforms_of
 from fastwrap._transforms.chains.normalizers import switches_inside, warn_if_blank
 from fastwrap._transforms.chains.reading import chains_inside, schedule_of
-from fastwrap._transforms.chains.scores import spoilers_of_records, warn_of
+from fastwrap._transforms.chains.scores import distortions_of_records, warn_of
 from fastwrap._utils.checks import one_of
 from fastwrap._utils.errors import closed_on_error
 from fastwrap._utils.layers import layers
@@ -103,7 +103,7 @@ def assemble(
                 env = api.on_batch[type(stage)](env, stage)
         assembly.transforms = [x for layer in [*layers(env)][::-1] for x in transforms_of(layer)]
         with closed_on_error(env):
-            warn_of(x for chain in chains_inside(env) for x in spoilers_of_records(chain) or ())
+            warn_of(x for chain in chains_inside(env) for x in distortions_of_records(chain) or ())
             if not training:
                 env.training = False
                 warn_if_blank(switches_inside(env))  # Nothing can sync these.

@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 from fastwrap._api.env.base import Wrapper
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.types import Env, Reset
 
 _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "RANK")
@@ -23,6 +24,8 @@ def mpi_rank() -> int:
 
 class SeedFirstReset(Wrapper):
     """Seeds the first reset, unless that has its own seed: what ``env.seed`` did in old Gym."""
+
+    _saving = Saving(keys={"seed": "_seed"})
 
     def __init__(self, env: Env, seed: int) -> None:
         super().__init__(env, seed=seed)

@@ -79,7 +79,8 @@ class Transform(Stateful):
 class Adapter:
     """A wrapper, of any API, whose work is done by a transform."""
 
-    _transform: Transform
+    #: Any kind of Transform. Each subclass declares its own.
+    _transform: Any
     _saving = Saving(keys={"transform": "_transform"})
 
     @property

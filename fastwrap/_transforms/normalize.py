@@ -41,7 +41,14 @@ class Normalizer(Transform):
 
     #: What it normalises.
     kind: ClassVar[Trait]
-    state_keys = ("rms", "epsilon", "clip", "on_nonfinite", "learns", "enabled")
+    state_keys: ClassVar[tuple[str, ...]] = (
+        "rms",
+        "epsilon",
+        "clip",
+        "on_nonfinite",
+        "learns",
+        "enabled",
+    )
 
     @property
     def is_blank(self) -> bool:

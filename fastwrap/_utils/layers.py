@@ -36,6 +36,11 @@ def own_attribute(layer: Any, name: str) -> Any:
         return None
 
 
+def is_ours(definition: Any) -> bool:
+    """Whether a class or a function is fastwrap's own. A user's subclass is not."""
+    return str(getattr(definition, "__module__", None)).startswith("fastwrap.")
+
+
 def is_from(layer: Any, package: str) -> bool:
     """Whether ``package`` defines the class of ``layer``, or one of its bases."""
     return any(f"{cls.__module__}.".startswith(f"{package}.") for cls in type(layer).__mro__)

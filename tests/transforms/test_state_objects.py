@@ -40,7 +40,7 @@ def test_a_bad_entry_of_a_dict_leaves_every_entry_unchanged():
 
 def test_the_tracker_reports_episodes_by_env_id():
     tracker = EpisodeTracker(4, keep=9)
-    assert tracker.step([1.0, 2.0], [False, False], rows=np.array([3, 1])) == {}
-    records = tracker.step([4.0, 8.0], [False, True], rows=np.array([0, 3]))
+    assert tracker.add([1.0, 2.0], [False, False], rows=np.array([3, 1])) == {}
+    records = tracker.add([4.0, 8.0], [False, True], rows=np.array([0, 3]))
     assert [(env, record["r"], record["l"]) for env, record in records.items()] == [(3, 9, 2)]
     assert (tracker.totals.returns.tolist(), list(tracker.returns)) == ([4, 2, 0, 0], [9])

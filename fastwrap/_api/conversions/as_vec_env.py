@@ -30,6 +30,7 @@ from fastwrap._transforms.chains.scores import (
 )
 from fastwrap._utils.errors import MISSED_STEP, AlreadySteppingError, NotSteppingError
 from fastwrap._utils.layers import is_from, own_attribute
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.sb3 import class_key, find_layer
 from fastwrap._utils.spaces import Tree
 from fastwrap._utils.traits import Trait
@@ -65,6 +66,19 @@ def to_vec_env(env: AnyVectorEnv) -> VecEnv:
 
 
 class _AsVecEnv(VecEnv):
+    _saving = Saving(
+        keys={"actions": "_actions", "needs_reset": "_needs_reset"},
+        unsaved=(
+            "_lost_lives",
+            "_mode",
+            "_tree",
+            "_has_lives",
+            "_resets_by_mask",
+            "_reset_steps",
+            "_counter",
+        ),
+    )
+
     def __init__(self, env: AnyVectorEnv) -> None:
         if not isinstance(env, VectorEnv):
             raise TypeError(f"expected a Gymnasium VectorEnv; got {type(env).__name__}")

@@ -7,6 +7,7 @@ from fastwrap._api.vec_env.base import VecEnv
 from fastwrap._checkpoint.statistics import file
 from fastwrap._transforms.chains.normalizers import OBSERVATIONS, REWARDS, normalizers
 from fastwrap._transforms.moments import RunningMeanStd
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.traits import Trait
 from fastwrap._utils.types import Array, StrPath, VecStep
 
@@ -35,6 +36,7 @@ class PosesAsVecNormalize(VecEnv):
     venv = None
 
     obs_rms, ret_rms = _statistics(OBSERVATIONS), _statistics(REWARDS)
+    _saving = Saving(keys={"latest": "_latest"})
 
     def reset(self) -> Any:
         self._latest: tuple[Any, ...] = super().reset(), None  # type: ignore[safe-super]

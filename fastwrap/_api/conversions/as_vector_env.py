@@ -15,6 +15,7 @@ from fastwrap._api.vector.base import (
     split_reset_mask,
 )
 from fastwrap._checkpoint.statistics.chain import VectorChain
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.spaces import Tree, modernize
 from fastwrap._utils.types import Info, Reset, VecEnvLike, VectorStep
 
@@ -36,6 +37,8 @@ def from_vec_env(venv: VecEnvLike) -> AnyVectorEnv:
 
 
 class _AsVectorEnv(Closing, VectorChain, VectorEnv[Any, Any, Any]):
+    _saving = Saving(unsaved=("_has_nested_actions",))
+
     def __init__(self, venv: VecEnvLike) -> None:
         if isinstance(venv, VectorEnv) or not hasattr(venv, "step_wait"):
             raise TypeError(f"expected a VecEnv; got {type(venv).__name__}")

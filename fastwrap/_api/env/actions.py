@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from fastwrap._api.env.base import Wrapper
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.types import Array, Env
 
 _SONIC = (["LEFT"], ["RIGHT"], ["LEFT", "DOWN"], ["RIGHT", "DOWN"], ["DOWN"], ["DOWN", "B"], ["B"])
@@ -26,6 +27,8 @@ class ClipActionsWrapper(_MapAction):
     env : gymnasium.Env
         An env whose actions are in a Box.
     """
+
+    _saving = Saving(keys={"low": "_low", "high": "_high"})
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)

@@ -6,6 +6,7 @@ from fastwrap._api.env.base import FrameHook, Wrapper, frame_count
 from fastwrap._api.env.emulator import reset_with_noops
 from fastwrap._simulators.ale import action_meanings, check_action
 from fastwrap._utils.checks import fraction
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.traits import Trait
 from fastwrap._utils.types import Env, Reset, Step
 
@@ -22,6 +23,7 @@ class StickyActionEnv(Wrapper):
     """
 
     _traits = Trait.BLIND
+    _saving = Saving(keys={"sticky_action": "_sticky_action"}, unsaved=("_game",))
 
     def __init__(self, env: Env, action_repeat_probability: float = 0.25) -> None:
         super().__init__(env, action_repeat_probability=action_repeat_probability)
@@ -130,6 +132,7 @@ class EpisodicLifeEnv(Wrapper):
     """
 
     _traits = Trait.ENDS_LIVES | Trait.BLIND
+    _saving = Saving(unsaved=("_game",))
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)

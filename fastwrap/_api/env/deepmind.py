@@ -17,6 +17,7 @@ from fastwrap._api.env.stacking import FrameStack
 from fastwrap._simulators.ale import action_meanings, own_frame_skip
 from fastwrap._transforms import frames
 from fastwrap._utils.checks import fraction
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.types import Env
 
 
@@ -118,6 +119,8 @@ class AtariWrapper(Wrapper):
     >>> env.reset(seed=0)[0].shape
     (84, 84, 1)
     """
+
+    _saving = Saving(unsaved=("_given",))
 
     def __init__(
         self,

@@ -95,5 +95,6 @@ class FusedStep:
         return {"_ale_gray": self._ale_gray, "emulator": None, "_ale": None}
 
 
-#: For a wrapper that keeps a FusedStep as ``_fused``.
-RESUMES_FUSED = Saving(after=lambda wrapper: wrapper._fused.resume(wrapper.env))
+def resume_fused(wrapper: Any) -> None:
+    """After a restore, for a wrapper that keeps a FusedStep as ``_fused``."""
+    wrapper._fused.resume(wrapper.env)

@@ -11,6 +11,7 @@ from fastwrap._api.env.base import Wrapper
 from fastwrap._transforms.frames import image_shape
 from fastwrap._utils.checks import whole_number
 from fastwrap._utils.keys import Entries, Keys
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.types import Array, Env, Reset, Space, Step
 
 _MONTEZUMA_RAM = {"room": 3, "x": 42, "y": 43}
@@ -26,6 +27,8 @@ class ExtraTimeLimit(Wrapper):
     max_episode_steps : int
         The step after this one is the episode's last.
     """
+
+    _saving = Saving(keys={"limit": "_limit", "steps": "_steps"})
 
     def __init__(self, env: Env, max_episode_steps: int) -> None:
         super().__init__(env, max_episode_steps=max_episode_steps)
@@ -53,6 +56,8 @@ class AddRandomStateToInfo(Wrapper):
         The env to wrap.
     """
 
+    _saving = Saving(keys={"random_state": "_random_state"})
+
     def __init__(self, env: Env) -> None:
         super().__init__(env)
         self._random_state: np.random.Generator | None = None
@@ -79,6 +84,8 @@ class MontezumaInfoWrapper(Wrapper):
     env : gymnasium.Env
         The env to wrap.
     """
+
+    _saving = Saving(keys={"visited": "_visited"})
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
@@ -118,6 +125,11 @@ class NoisyTVEnvWrapper(Wrapper):
     keys : list, optional
         For Dict observations, the names or paths of the images that show the noise.
     """
+
+    _saving = Saving(
+        keys={"rng": "_rng", "noise": "_noise"},
+        unsaved=("_entries", "_screens", "_first_tv_action", "_idle_action"),
+    )
 
     def __init__(
         self,

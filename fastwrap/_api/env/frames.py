@@ -14,6 +14,7 @@ from fastwrap._transforms import frames
 from fastwrap._transforms.frames import FrameMap
 from fastwrap._utils.checks import alias, number, require, whole_number
 from fastwrap._utils.keys import Entries, Keys
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.spaces import is_image, shape_of
 from fastwrap._utils.types import Array, Env, Space
 
@@ -68,6 +69,7 @@ class _WithOwnStep(MapObservation):
     """Has a step of its own for each image, before or after its FrameMap."""
 
     _entries: Entries | None = None
+    _saving = Saving(unsaved=("_entries",))
 
     def __init__(self, env: Env, plan: Callable[[Space], FrameMap], **arguments: Any) -> None:
         space, keys = env.observation_space, arguments["keys"]
@@ -265,6 +267,8 @@ class ProcessFrame84(_WithOwnStep):
     keys : list, optional
         For Dict observations, the names or paths of the entries to change. By default, each image.
     """
+
+    _saving = Saving(unsaved=("_rows",))
 
     def __init__(self, env: Env, crop: bool = True, *, keys: Keys = None) -> None:
         def plan(space: Space) -> FrameMap:

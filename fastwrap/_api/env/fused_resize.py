@@ -7,6 +7,7 @@ from fastwrap._api.env.skipping import MaxAndSkipEnv, MaxAndSkipObservation, Vie
 from fastwrap._transforms.chains.reading import traits_of
 from fastwrap._transforms.frames import FrameMap
 from fastwrap._utils.layers import has_patched_methods, layers
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.traits import Trait
 from fastwrap._utils.types import Env, Reset, Step
 
@@ -19,6 +20,7 @@ class FusedResize(MapObservation):
     """
 
     _skipper: MaxAndSkipEnv | None = None
+    _saving = Saving(keys={"skipper": "_skipper"}, unsaved=("_view",))
 
     def _use(self, frame_map: FrameMap) -> None:
         super()._use(frame_map)

@@ -12,6 +12,7 @@ from fastwrap._transforms.chains.scores import (
     check_recorder,
 )
 from fastwrap._utils.checks import Fallback, accepts
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.sb3 import Twin
 from fastwrap._utils.traits import Trait
 from fastwrap._utils.types import Env, Info, Reset, Step, StrPath
@@ -46,6 +47,7 @@ class Monitor(Twin, Wrapper, EpisodeLog):
     episode_rewards = Fallback(lambda self: self.episode_returns)
     tstart = Fallback(lambda self: self.t_start)
     f = Fallback(lambda self: self.results_writer and self.results_writer.file_handler)
+    _saving = Saving(keys={"calls_update": "_calls_update"})
 
     def __init__(
         self,

@@ -9,11 +9,12 @@ from gymnasium import wrappers as theirs
 from fastwrap import _core
 from fastwrap._api.env.atari import draw_noops
 from fastwrap._api.env.base import Wrapper, frame_count
-from fastwrap._api.env.emulator import RESUMES_FUSED, FusedStep, find_emulator, reset_with_noops
+from fastwrap._api.env.emulator import FusedStep, find_emulator, reset_with_noops, resume_fused
 from fastwrap._api.env.skipping import LastTwo
 from fastwrap._simulators.ale import check_action, own_frame_skip
 from fastwrap._transforms.chains import peers
 from fastwrap._transforms.frames import plan_resize, side
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.spaces import shape_of
 from fastwrap._utils.traits import Trait
 from fastwrap._utils.types import Array, Env, Reset, Step
@@ -50,7 +51,9 @@ class AtariPreprocessing(Wrapper, theirs.AtariPreprocessing):
         If both the env and this wrapper would skip frames.
     """
 
-    _saving = RESUMES_FUSED
+    _saving = Saving(
+        keys={"fused": "_fused", "seen": "_seen"}, after=resume_fused, unsaved=("_resize", "_shape")
+    )
 
     def __init__(
         self,

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastwrap._api.env.base import Wrapper
 from fastwrap._utils.checks import number
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.traits import Trait
 from fastwrap._utils.types import Env, Reset
 
@@ -62,6 +63,8 @@ class AllowBacktracking(_MapReward):
     env : gymnasium.Env
         The env to wrap.
     """
+
+    _saving = Saving(keys={"total": "_total", "best": "_best"})
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)

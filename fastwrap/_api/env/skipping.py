@@ -10,10 +10,11 @@ from gymnasium.vector.utils import batch_space
 
 from fastwrap import _core
 from fastwrap._api.env.base import Wrapper, frame_count, is_wrapped
-from fastwrap._api.env.emulator import RESUMES_FUSED, FusedStep, find_emulator
+from fastwrap._api.env.emulator import FusedStep, find_emulator, resume_fused
 from fastwrap._utils.checks import fraction, whole_number
 from fastwrap._utils.errors import ActionsError, ShapelessSpaceError
 from fastwrap._utils.keys import Entries, Keys, subscripts
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.spaces import Tree
 from fastwrap._utils.traits import Trait
 from fastwrap._utils.types import Array, Env, Reset, Space, Step
@@ -46,6 +47,8 @@ class LastTwo:
 
 class _LastTwoOfEach:
     """LastTwo for some entries of a nested observation."""
+
+    _saving = Saving(keys={"each": "_each"}, unsaved=("_entries",))
 
     def __init__(self, entries: Entries) -> None:
         self._entries, self._each = entries, entries.plan(LastTwo.of)
@@ -88,7 +91,11 @@ class MaxAndSkipEnv(Wrapper):
         frame's.
     """
 
-    _saving = RESUMES_FUSED
+    _saving = Saving(
+        keys={"skip": "_skip", "seen": "_seen", "fused": "_fused"},
+        after=resume_fused,
+        unsaved=("_view",),
+    )
 
     def __init__(self, env: Env, skip: int = 4, *, keys: Keys = None) -> None:
         Wrapper.__init__(self, env, skip=skip, keys=keys)
@@ -213,6 +220,8 @@ class ActionChunk(Wrapper):
     (8, 1)
     """
 
+    _saving = Saving(unsaved=("_tree", "_chunks"))
+
     def __init__(self, env: Env, n: int) -> None:
         super().__init__(env, n=n)
         self.n, self._tree = frame_count("n", n), Tree(env.action_space)
@@ -243,6 +252,8 @@ class StochasticFrameSkip(Wrapper):
     stickprob : float
         The chance that the previous action is held.
     """
+
+    _saving = Saving(keys={"previous": "_previous"})
 
     def __init__(self, env: Env, n: int, stickprob: float) -> None:
         super().__init__(env, n=n, stickprob=stickprob)

@@ -4,6 +4,7 @@ from typing import Any
 
 from fastwrap._api.env.base import FrameHook, Wrapper
 from fastwrap._simulators import record_for_snapshots
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.traits import Trait
 from fastwrap._utils.types import Env, Reset, Step
 
@@ -22,6 +23,7 @@ class RecordForSnapshots(Wrapper):
     """
 
     _traits = Trait.BLIND
+    _saving = Saving(keys={"latest": "_latest"})
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)

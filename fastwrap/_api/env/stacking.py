@@ -19,6 +19,7 @@ from fastwrap._transforms.frames import image_shape
 from fastwrap._transforms.stack import Stacker, gymnasium_stacker, is_named_padding
 from fastwrap._utils.checks import whole_number
 from fastwrap._utils.keys import Entries, Keys
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.spaces import Tree, box_like, is_array, is_image
 from fastwrap._utils.types import Array, Env, Reset, Space, Step
 
@@ -35,6 +36,8 @@ class LazyFrames:
     frames : iterable of ndarray
         The frames, oldest first. They are joined on their last axis.
     """
+
+    _saving = Saving(keys={"frames": "_frames"})
 
     def __init__(self, frames: Iterable[Array]) -> None:
         self._frames = list(frames)
@@ -89,6 +92,7 @@ class FrameStack(Wrapper):
 
     #: None if the observation is one array.
     _entries: Entries | None = None
+    _saving = Saving(unsaved=("_entries",))
 
     def __init__(self, env: Env, k: int, *, keys: Keys = None) -> None:
         def plan(space: Space) -> Space:
@@ -156,6 +160,8 @@ class FrameStackObservation(_StackedBatchOfOne, theirs.FrameStackObservation[Any
     keys : list, optional
         For Dict observations, the names or paths of the entries to stack. By default, all.
     """
+
+    _saving = Saving(keys={"queue": "_queue", "repeats_first": "_repeats_first"})
 
     def __init__(
         self, env: Env, stack_size: int, *, padding_type: Any = "reset", keys: Keys = None

@@ -5,6 +5,7 @@ from typing import Any
 from pettingzoo.utils.wrappers import BaseWrapper
 
 from fastwrap._api.pettingzoo.agents import ByAgent, Plan, clipped
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.spaces import zeros
 from fastwrap._utils.traits import Trait
 from fastwrap._utils.types import Info
@@ -15,6 +16,8 @@ def _is_done(env: Any, agent: Any) -> bool:
 
 
 class MapObservations(BaseWrapper):
+    _saving = Saving(keys={"maps": "_maps"})
+
     def __init__(self, env: Any, plan: Plan) -> None:
         super().__init__(env)
         self._maps = ByAgent(env, "observation_space", plan)
@@ -32,6 +35,8 @@ class Remember(MapObservations):
 
     Until its first turn, an agent observes zeros.
     """
+
+    _saving = Saving(keys={"latest": "_latest"})
 
     def reset(self, seed: int | None = None, options: Info | None = None) -> None:
         for memory in self._maps.values():
@@ -55,6 +60,8 @@ class Remember(MapObservations):
 
 
 class MapActions(BaseWrapper):
+    _saving = Saving(keys={"maps": "_maps"})
+
     def __init__(self, env: Any, plan: Plan) -> None:
         super().__init__(env)
         self._maps = ByAgent(env, "action_space", plan)
@@ -69,6 +76,7 @@ class MapActions(BaseWrapper):
 
 class ClipReward(BaseWrapper):
     _traits = Trait.CHANGES_REWARDS
+    _saving = Saving(keys={"bounds": "_bounds"})
 
     def __init__(self, env: Any, low: float, high: float) -> None:
         super().__init__(env)
@@ -96,6 +104,8 @@ class FrameSkip(BaseWrapper):
     The game runs on until it comes to an agent with no action left. Those that leave it meanwhile
     get their last turns afterwards, so this layer keeps its own account of the agents.
     """
+
+    _saving = Saving(keys={"planned": "_planned", "last_observations": "_last_observations"})
 
     def __init__(self, env: Any, num_frames: int) -> None:
         super().__init__(env)

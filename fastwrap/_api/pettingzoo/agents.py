@@ -1,17 +1,18 @@
 """What the adapters for parallel and AEC envs have in common."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
+from fastwrap._utils.saving import Stateful
 from fastwrap._utils.types import Space
 
-T = TypeVar("T")
+T = TypeVar("T", bound=Stateful)
 
 #: From an agent and its space to a FrameMap or a Memory.
 Plan = Callable[[Any, Space], Any]
 
 
-class ByAgent(dict[Any, T]):
+class ByAgent(Stateful, dict[Any, T]):
     """``plan(agent, space_of(agent))``, also for agents that a game makes up as it goes."""
 
     def __init__(self, env: Any, space_of: str, plan: Callable[[Any, Space], T]) -> None:
@@ -23,6 +24,15 @@ class ByAgent(dict[Any, T]):
     def __missing__(self, agent: Any) -> T:
         made = self[agent] = self._plan(agent, getattr(self._env, self._space_of)(agent))
         return made
+
+    def state(self) -> dict[str, Any]:
+        return {"agents": {agent: each.state() for agent, each in self.items()}}
+
+    def load(self, state: Mapping[str, Any]) -> None:
+        for agent in self.keys() - state["agents"].keys():
+            del self[agent]
+        for agent, each in state["agents"].items():
+            self[agent].load(each)
 
 
 class AnyAgent:

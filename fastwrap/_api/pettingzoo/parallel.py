@@ -7,6 +7,7 @@ from pettingzoo.utils.wrappers import BaseParallelWrapper
 from fastwrap._api.pettingzoo.agents import ByAgent, Plan, clipped, skip_length
 from fastwrap._simulators.games.parallel import LEFT, blank, is_over, last_flags
 from fastwrap._utils.checks import alias
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.traits import Trait
 from fastwrap._utils.types import Info, Space
 
@@ -20,6 +21,8 @@ class _Wrapper(BaseParallelWrapper):
 
 
 class MapObservations(_Wrapper):
+    _saving = Saving(keys={"maps": "_maps"})
+
     def __init__(self, env: Any, plan: Plan) -> None:
         super().__init__(env)
         self._maps = ByAgent(env, "observation_space", plan)
@@ -52,6 +55,8 @@ class Remember(MapObservations):
 
 
 class MapActions(_Wrapper):
+    _saving = Saving(keys={"maps": "_maps"})
+
     def __init__(self, env: Any, plan: Plan) -> None:
         super().__init__(env)
         self._maps = ByAgent(env, "action_space", plan)
@@ -70,6 +75,7 @@ class MapActions(_Wrapper):
 
 class ClipReward(_Wrapper):
     _traits = Trait.CHANGES_REWARDS
+    _saving = Saving(keys={"bounds": "_bounds"})
 
     def __init__(self, env: Any, low: float, high: float) -> None:
         super().__init__(env)

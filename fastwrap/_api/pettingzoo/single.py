@@ -5,10 +5,13 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 
 from fastwrap._api.pettingzoo.agents import Plan, clipped, skip_length
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.types import Env, Info, Reset, Step
 
 
 class MapObservations(gym.ObservationWrapper[Any, Any, Any]):
+    _saving = Saving(keys={"map": "_map"})
+
     def __init__(self, env: Env, plan: Plan) -> None:
         super().__init__(env)
         self._map = plan(None, env.observation_space)
@@ -25,6 +28,8 @@ class Remember(MapObservations):
 
 
 class ClipReward(gym.RewardWrapper[Any, Any]):
+    _saving = Saving(keys={"bounds": "_bounds"})
+
     def __init__(self, env: Env, low: float, high: float) -> None:
         super().__init__(env)
         self._bounds = low, high

@@ -118,7 +118,7 @@ def _play(player: Player, most: int, seed: int) -> tuple[_Job, int]:
 def serve(path: str) -> None:
     """The new process's side. Its answer replaces the job."""
     factory, specs, job = pickle.loads(Path(path).read_bytes())
-    make_env, known = pickle.loads(factory), registry.CallersRegistry(specs, pickle.loads)
+    make_env, known = pickle.loads(factory), registry.MainRegistry(specs, pickle.loads)
     # The latest goes first, as the others would bring any global state to where it stood then.
     each = (_compare(known.call(make_env), job, count) for count in reversed(job.snapshots))
     Path(path).write_bytes(pickle.dumps(next(filter(None, each), None)))

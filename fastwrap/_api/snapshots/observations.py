@@ -1,7 +1,7 @@
 """Working out a pipeline's latest observations again, without changing it.
 
 No step pays for remembering them. The base of a batch still has its own, and each wrapper that we
-know can show them as it did. One of ours does that by its transforms, or else by ``_observe_again``.
+know can show them as it did. Ours do that by their transforms, or by ``_observe_again``.
 A subclass may do anything, so only these very classes count.
 """
 
@@ -12,12 +12,12 @@ from typing import Any
 import gymnasium as gym
 
 from fastwrap._api.env.snapshots import RecordForSnapshots
-from fastwrap._checkpoint.snapshots.classes import is_ours, name_of
+from fastwrap._checkpoint.snapshots.classes import name_of
 from fastwrap._engine.engine import NEW
 from fastwrap._engine.schedule import LockStep
 from fastwrap._transforms.base import transforms_of
 from fastwrap._transforms.chains.reading import schedule_of, traits_of
-from fastwrap._utils.layers import layers
+from fastwrap._utils.layers import is_ours, layers
 from fastwrap._utils.traits import Trait
 
 #: From a wrapper and the observations inside it to its own, or to None if they cannot be told.

@@ -60,7 +60,7 @@ class StatefulVecEnvWrapper(VecEnvWrapper):
 
 
 class VecEnvAdapter(Adapter, StatefulVecEnvWrapper):
-    """Runs a transform on a VecEnv. ``plan`` makes it, given the space of one env's observations."""
+    """Runs a transform on a VecEnv. ``plan`` makes it, given one env's observation space."""
 
     def __init__(self, venv: VecEnvLike, plan: Callable[[Space], Transform]) -> None:
         super().__init__(venv)

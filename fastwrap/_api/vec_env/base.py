@@ -11,10 +11,10 @@ import numpy as np
 
 from fastwrap import _core
 from fastwrap._api.vec_env.viewer import Viewer
-from fastwrap._checkpoint.statistics.chain import VecEnvChain, is_ours, stands_in
+from fastwrap._checkpoint.statistics.chain import VecEnvChain, stands_in
 from fastwrap._logs.video import tile_images
 from fastwrap._transforms.chains.normalizers import has_own, normalizers_of
-from fastwrap._utils.layers import layers, own_attribute
+from fastwrap._utils.layers import is_ours, layers, own_attribute
 from fastwrap._utils.saving import Saving
 from fastwrap._utils.sb3 import VecEnvTwin
 from fastwrap._utils.spaces import Tree, describe, modernize
@@ -51,7 +51,10 @@ class VecEnv(VecEnvTwin, VecEnvChain, ABC):
     render_mode: str | None = None
     #: In a batch of games, a run of so many rows shares one seed and one picture.
     _rows_per_env = 1
-    _saving = Saving(unsaved=("closed", "metadata", "render_mode", "viewer"))
+    _saving = Saving(
+        keys={"seeds": "_seeds", "options": "_options"},
+        unsaved=("closed", "metadata", "render_mode", "viewer", "_rows_per_env"),
+    )
 
     def __init__(self, num_envs: int, observation_space: Any, action_space: Any) -> None:
         self.num_envs = num_envs

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastwrap._api.vec_env.base import VecEnvWrapper
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.types import Array, VecEnvLike, VecStep
 
 
@@ -24,6 +25,8 @@ class VecCheckNan(VecEnvWrapper):
     check_inf : bool
         Whether infinity counts too.
     """
+
+    _saving = Saving(keys={"has_warned": "_has_warned"})
 
     def __init__(
         self,

@@ -27,7 +27,10 @@ class EngineVecEnv(VecEnv):
 
     _convention = _SB3
     _has_wide_rewards = False
-    _saving = Saving(unsaved=("_engine", "_convention", "_step_buffers", "buf_obs"))
+    _saving = Saving(
+        keys={"schedule": "_schedule", "step_infos": "_step_infos"},
+        unsaved=("_engine", "_convention", "_step_buffers", "buf_obs", "_env_id"),
+    )
 
     def __init__(self, env_fns: Iterable[EnvFactory], layout: Layout) -> None:
         self._schedule, spaces = self._start_envs(env_fns, layout)

@@ -21,6 +21,7 @@ from fastwrap._transforms.chains.scores import (
 from fastwrap._transforms.episodes import EpisodeTracker
 from fastwrap._utils.checks import Fallback, alias, array_alias, require, whole_number
 from fastwrap._utils.layers import assembly_of, env_id_of
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.traits import Trait
 from fastwrap._utils.types import Array, Info, StrPath, VecEnvLike, VecStep
 
@@ -127,6 +128,8 @@ class VecTensorboardMonitor(StatefulVecEnvWrapper, EpisodeLog):
         Whether the x value goes on from the last one in ``logdir``. By default it does if ``venv``
         was made with ``resume=True``.
     """
+
+    _saving = Saving(keys={"scores": "_scores"})
 
     def __init__(
         self,

@@ -12,6 +12,7 @@ from fastwrap._api.vec_env.base import Indices, VecEnv, VecEnvWrapper
 from fastwrap._simulators.games.game import per_game
 from fastwrap._utils.checks import Fallback
 from fastwrap._utils.layers import layers
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.spaces import Tree, is_array
 from fastwrap._utils.types import Array, Info, VecStep
 
@@ -78,6 +79,8 @@ class VecGameOutcome(StatefulVecEnvWrapper, VecMultiWrapper):
         The agent to follow.
     """
 
+    _saving = Saving(keys={"returns": "_returns"})
+
     def __init__(self, venv: VecMultiEnv, agent_idx: int) -> None:
         super().__init__(venv)
         if not (0 <= agent_idx < self.num_agents and self.num_agents > 1):
@@ -116,6 +119,8 @@ class VecAgentsAsEnvs(VecEnvWrapper):
     venv : VecMultiEnv
         Games whose agents all have the same spaces.
     """
+
+    _saving = Saving(unsaved=("_agents", "_tree", "_action_tree"))
 
     def __init__(self, venv: VecMultiEnv) -> None:
         agents = _games_in(venv).num_agents

@@ -18,6 +18,7 @@ from fastwrap._engine.machines import ClusterOption
 from fastwrap._engine.schedule import LockStep
 from fastwrap._simulators.games.unlike import Kinds, TupleGame, any_game
 from fastwrap._utils.errors import AlreadySteppingError, UnlikeSpacesError, closed_on_error
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.spaces import Tree
 from fastwrap._utils.types import Array, EnvFactory, Info, Space, VecStep
 
@@ -25,6 +26,8 @@ _CUT = "TimeLimit.truncated"
 
 
 class _EngineVecMultiEnv(EngineVecEnv, VecMultiEnv):
+    _saving = Saving(unsaved=("_action_shapes", "_kinds", "_shares_info", "_splitter"))
+
     def __init__(self, env_fns: Iterable[Callable[[], Any]], layout: Layout) -> None:
         self._convention = self._convention._replace(raw_errors=layout.n_workers == 0)
         super().__init__([partial(any_game, env_fn) for env_fn in env_fns], layout)

@@ -11,7 +11,6 @@ from fastwrap._api.vec_env.base import VecEnvWrapper, map_terminals
 from fastwrap._api.vec_env.multi_agent import check_has_one_reward
 from fastwrap._api.vec_env.normalize_attributes import NormalizerAttributes
 from fastwrap._checkpoint.statistics import file, loading, record, subclass
-from fastwrap._checkpoint.statistics.chain import is_ours
 from fastwrap._transforms import normalize_spaces as spaces
 from fastwrap._transforms.chains.normalizers import (
     KEYS,
@@ -25,7 +24,7 @@ from fastwrap._transforms.moments import RunningMeanStd
 from fastwrap._transforms.normalize import by_key
 from fastwrap._utils.checks import UNSET, either, fraction, not_negative, one_of
 from fastwrap._utils.keys import Keys
-from fastwrap._utils.layers import assembly_of
+from fastwrap._utils.layers import assembly_of, is_ours
 from fastwrap._utils.saving import Saving
 from fastwrap._utils.spaces import modernize
 from fastwrap._utils.types import Array, StrPath, VecEnvLike, VecStep

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastwrap import _core
 from fastwrap._api.vec_env.adapter import StatefulVecEnvWrapper
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.spaces import Tree
 from fastwrap._utils.traits import Trait
 from fastwrap._utils.types import Array, Info, VecEnvLike, VecStep
@@ -28,6 +29,9 @@ class VecRewardModel(StatefulVecEnvWrapper):
     """
 
     _traits = Trait.CHANGES_REWARDS
+    _saving = Saving(
+        keys={"observations": "_observations", "actions": "_actions"}, unsaved=("_tree",)
+    )
 
     def __init__(self, venv: VecEnvLike, r_model: Callable[[Any, Any, Any], Any]) -> None:
         super().__init__(venv)

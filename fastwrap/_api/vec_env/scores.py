@@ -15,13 +15,14 @@ from fastwrap._transforms.chains.reading import (
 )
 from fastwrap._transforms.chains.scores import (
     UNSEEN_ENDING,
+    distortions_of_records,
+    distortions_of_sums,
     is_record,
-    spoilers_of_records,
-    spoilers_of_sums,
     warn_of,
 )
 from fastwrap._transforms.episodes import EpisodeTracker
 from fastwrap._utils.layers import layers, own_attribute
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.traits import NORMALIZES, Trait
 from fastwrap._utils.types import Array, Info, VecEnvLike
 
@@ -30,9 +31,14 @@ class Scores:
     """Follows the steps of ``venv``, and gives the score of each game that ends.
 
     That is the monitor's record, or else the sum of the rewards that reach a VecNormalize:
-    whichever fewer layers have spoilt. It warns if that is not none. EnvPool has an Atari game's
+    whichever fewer layers have distorted. It warns if that is not none. EnvPool has an Atari game's
     own rewards and ending in its infos.
     """
+
+    _saving = Saving(
+        keys={"tracker": "_tracker", "uncounted": "_uncounted"},
+        unsaved=("_chains", "_depth", "_normalizer", "_reads_infos", "_reset_steps", "_summed"),
+    )
 
     def __init__(self, venv: VecEnvLike) -> None:
         check_has_one_reward(venv, "a score")
@@ -84,13 +90,16 @@ class Scores:
     def _choose_sources(self) -> None:
         #: The chains whose monitor is to be passed over.
         self._summed: set[Chain] = set()
-        spoilers = []
+        distortions = []
         for chain in dict.fromkeys(self._chains):
-            of_records, of_sums = spoilers_of_records(chain), spoilers_of_sums(chain[self._depth :])
+            of_records, of_sums = (
+                distortions_of_records(chain),
+                distortions_of_sums(chain[self._depth :]),
+            )
             if of_records is not None and len(of_sums) < len(of_records):
                 self._summed.add(chain)
-            spoilers += of_sums if of_records is None or chain in self._summed else of_records
-        warn_of(spoilers)
+            distortions += of_sums if of_records is None or chain in self._summed else of_records
+        warn_of(distortions)
 
 
 def _innermost_with_raw_rewards(venv: VecEnvLike) -> tuple[int, Any]:

@@ -12,6 +12,7 @@ from fastwrap._engine.buffers import Buffers
 from fastwrap._engine.engine import STEPPING
 from fastwrap._engine.schedule import LockStep
 from fastwrap._utils.checks import Fallback, alias
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.types import Array, Info, Mask
 
 
@@ -37,6 +38,7 @@ class StepBuffers:
     buf_obs = Fallback(
         lambda self: OrderedDict(zip(self.keys, self._step_buffers.observations, strict=True))
     )
+    _saving = Saving(keys={"built_from": "_built_from", "built_results": "_built_results"})
 
     @property
     def _step_results(self) -> _Results:
@@ -72,6 +74,7 @@ class LateStep(LockStep):
 
     actions: Any = None
     _is_due = False
+    _saving = Saving(keys={"is_due": "_is_due"})
 
     @property
     def pending(self) -> State | None:

@@ -60,7 +60,21 @@ class VecVideoRecorder(VecEnvWrapper):
     """
 
     env = alias("venv")
-    _saving = Saving(unsaved=("video_folder", "_files", "_began", "_written", "_latest"))
+    _saving = Saving(
+        keys={"observations": "_observations"},
+        unsaved=(
+            "video_folder",
+            "_files",
+            "_began",
+            "_written",
+            "_latest",
+            "_every",
+            "_format",
+            "_leaf",
+            "_record_obs",
+            "_tile",
+        ),
+    )
 
     def __init__(
         self,

@@ -74,9 +74,7 @@ class VectorAdapter(Closing, VectorChain, Adapter, VectorWrapper):
 
     norm_obs, norm_reward, clip_obs, clip_reward = (FixedSetting() for _ in range(4))
 
-    _saving = Saving(
-        keys={"ended": "_ended", "latest": "_latest", "foreign": "_foreign"}, unsaved=("_tree",)
-    )
+    _saving = Saving(keys={"ended": "_ended", "latest": "_latest"}, unsaved=("_tree", "_foreign"))
 
     def __init__(self, env: AnyVectorEnv, plan: Callable[[Space], Transform]) -> None:
         """``plan`` makes the transform, given the space of one env's observations."""

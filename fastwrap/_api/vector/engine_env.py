@@ -35,7 +35,10 @@ class EngineVectorEnv(Closing, VectorChain, VectorEnv[Any, Any, Any]):
     _convention = Convention("", reset_keywords=("seed", "options"))
     #: How often results have been taken. By this a wrapper can tell that it has missed some.
     _moves = 0
-    _saving = Saving(unsaved=("_engine", "_call", "copy"))
+    _saving = Saving(
+        keys={"schedule": "_schedule", "first_seeds": "_first_seeds", "moves": "_moves"},
+        unsaved=("_engine", "_call", "copy", "_env_id", "_has_objects", "_rows_per_env"),
+    )
 
     def __init__(
         self,

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from fastwrap._logs.files import LockableFile, atomic_write
 from fastwrap._utils.types import StrPath
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Checkpoint(NamedTuple):
@@ -44,8 +44,8 @@ class RunFolder:
             return None
         with self._reading() as archive:
             run = json.loads(archive.read("run.json"))
-            if (version := run.pop("format")) != FORMAT:
-                raise ValueError(f"it has format {version}, and this fastwrap reads {FORMAT}")
+            if (version := run.pop("format")) not in (1, FORMAT):
+                raise ValueError(f"it has format {version}, and this fastwrap reads up to {FORMAT}")
             return Checkpoint(**run, state=archive.read("state"))
 
     def load_replay_buffer(self, model: Any) -> None:

@@ -25,8 +25,8 @@ from fastwrap._checkpoint.snapshots.functions import (
     settings_in,
     signature_of,
 )
-from fastwrap._checkpoint.snapshots.homes import Homes
 from fastwrap._checkpoint.snapshots.identity import identity_of
+from fastwrap._checkpoint.snapshots.module_globals import ModuleGlobals
 from fastwrap._utils.saving import InexactError
 from fastwrap._utils.types import Array
 
@@ -45,7 +45,7 @@ class _Capture:
     def __init__(self) -> None:
         # By id. The value is held too, or a temporary one's id would be used again.
         self._seen: dict[int, tuple[Any, list[Any]]] = {}
-        self._homes = Homes()
+        self._globals = ModuleGlobals()
 
     def node(self, value: Any) -> Any:
         if type(value) in ATOMS:
@@ -104,13 +104,13 @@ class _Capture:
         parts: dict[str, Any] = {"class": form.name}
         try:
             if form.is_layer:
-                self._homes.visit(type(obj))
+                self._globals.visit(type(obj))
                 parts["identity"] = identity_of(obj)
-            elif home := self._homes.name_of(obj):
-                parts["home"] = home
+            elif name := self._globals.name_of(obj):
+                parts["home"] = name
             if form.saving.save:
                 parts["state"] = self.node(form.saving.save(obj))
-            if issubclass(type(obj), dict):
+            if hasattr(form.container, "items"):
                 pairs = list(form.container.items(obj))
                 parts["keys"] = self._each(key for key, _ in pairs)
                 parts["items"] = [self._inside("[{!r}]", key, item) for key, item in pairs]

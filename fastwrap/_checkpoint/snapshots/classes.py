@@ -3,13 +3,15 @@
 import collections
 import functools
 import inspect
+import sys
 import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic, NamedTuple
 
 from fastwrap._checkpoint.snapshots import natives, peers, surfaces
 from fastwrap._simulators import SIMULATORS
-from fastwrap._utils.saving import Saving
+from fastwrap._utils.layers import is_ours
+from fastwrap._utils.saving import Saving, Stateful
 
 ATOMS = frozenset({type(None), bool, int, float, str, bytes})
 
@@ -22,6 +24,9 @@ CONTAINERS = (
 _DECLARED: dict[str, Saving] = {**natives.SAVING, **peers.SAVING, **surfaces.SAVING}
 for _simulator in SIMULATORS:
     _DECLARED.update(_simulator.saving)
+
+#: It starts the key of a private attribute of ours, which no attribute of a subclass can then have.
+KEY_MARK = "@"
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 # What Gymnasium gives every env. One that saves itself need not think of these.
@@ -40,7 +45,9 @@ class Form(NamedTuple):
     is_layer: bool
 
     def attributes(self, obj: Any) -> dict[str, Any]:
-        """Those that are saved. The inner env comes first, so that it is the first restored."""
+        """Those that are saved, by key. The inner env comes first, so it is the first restored."""
+        if issubclass(type(obj), Stateful):
+            return dict(obj.state())
         if self.container is None or self.saving.only == ():
             return {}
         found = dict(vars(obj)) if type(obj).__dictoffset__ else {}
@@ -52,15 +59,25 @@ class Form(NamedTuple):
         if self.is_layer:
             found = dict.fromkeys(found.keys() & {"env", "venv"}) | found
         unsaved, only = self.saving.unsaved, self.saving.only
-        return {k: v for k, v in found.items() if k not in unsaved and (only is None or k in only)}
+        keys = {name: KEY_MARK + key for key, name in self.saving.keys.items()}
+        return {
+            keys.get(name, name): value
+            for name, value in found.items()
+            if name not in unsaved and (only is None or name in only)
+        }
 
     def set_attributes(self, obj: Any, attributes: Mapping[str, Any]) -> None:
-        """Also removes the others. No code of the class runs."""
-        for name in self.attributes(obj).keys() - attributes.keys():
-            if name in self.slots:
-                self.slots[name].__delete__(obj)
-            else:
-                del vars(obj)[name]
+        """Also removes the others. No code of another's class runs."""
+        if issubclass(type(obj), Stateful):
+            obj.load(attributes)
+            return
+        names = {KEY_MARK + key: name for key, name in self.saving.keys.items()}
+        for key in self.attributes(obj).keys() - attributes.keys():
+            if key in self.slots:
+                self.slots[key].__delete__(obj)
+            elif key not in names or hasattr(type(obj), names[key]):
+                del vars(obj)[names.get(key, key)]
+        attributes = {names.get(key, key): value for key, value in attributes.items()}
         for name, value in attributes.items():
             if name in self.slots:
                 self.slots[name].__set__(obj, value)
@@ -71,7 +88,9 @@ class Form(NamedTuple):
 def _form_of(cls: type) -> Form:
     # From Python 3.12 on Generic is compiled, but it holds nothing.
     built_in = next(x for x in cls.__mro__ if x is not Generic and not _is_written_in_python(x))
-    container = built_in if built_in in CONTAINERS else None
+    container = (
+        object if issubclass(cls, Stateful) else built_in if built_in in CONTAINERS else None
+    )
     slots = {
         name: member
         for base in cls.__mro__
@@ -87,13 +106,23 @@ form_of: Callable[[type], Form] = functools.lru_cache(4096)(_form_of)
 
 
 def name_of(definition: Any) -> str:
-    """The same in every process. A spawned one imports the script as ``__mp_main__``."""
+    """The same in every process, and for one of ours in every version, wherever it is defined."""
+    if is_ours(definition):
+        kind = getattr(getattr(definition, "__dict__", {}).get("_saving"), "kind", None)
+        return f"fastwrap:{kind or definition.__qualname__.lstrip('_')}"
+    # A spawned process imports the script as __mp_main__.
     module = str(getattr(definition, "__module__", None)).replace("__mp_main__", "__main__")
     return f"{module}:{definition.__qualname__}"
 
 
-def is_ours(cls: type) -> bool:
-    return cls.__module__.startswith("fastwrap.")
+def our_definitions() -> dict[str, set[Any]]:
+    """By name, our classes and functions that have been imported. A few names are used twice."""
+    found = collections.defaultdict(set)
+    for name, module in list(sys.modules.items()):
+        for value in vars(module).values() if name.startswith("fastwrap.") else ():
+            if (isinstance(value, type) or inspect.isroutine(value)) and is_ours(value):
+                found[name_of(value)].add(value)
+    return found
 
 
 def _is_written_in_python(cls: type) -> bool:
@@ -115,6 +144,7 @@ def _saving_of(cls: type) -> Saving:
         if value != Saving._field_defaults[name]
     }
     fields["unsaved"] = tuple(name for saving in declared for name in saving.unsaved)
+    fields["keys"] = {key: name for saving in declared for key, name in saving.keys.items()}
     fields["clocks"] = {name: now for saving in declared for name, now in saving.clocks.items()}
     return Saving(**fields)
 

@@ -6,16 +6,18 @@ import types
 import weakref
 from collections.abc import Callable, Iterable
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from fastwrap._checkpoint.snapshots import arrays
-from fastwrap._checkpoint.snapshots.classes import Form, form_of
+from fastwrap._checkpoint.snapshots.classes import Form, form_of, our_definitions
 from fastwrap._checkpoint.snapshots.functions import settings_in
 from fastwrap._checkpoint.snapshots.identity import difference
 from fastwrap._checkpoint.snapshots.matching import NOTHING, Matching
-from fastwrap._utils.saving import InexactError
+from fastwrap._utils.layers import is_ours
+from fastwrap._utils.saving import InexactError, Stateful
 
 _MISSING = "which this pipeline lacks. If a reset makes it, call reset() before restore()"
 
@@ -35,7 +37,7 @@ class _Filling:
     """New objects are made whole at once. What would change the pipeline's own is put off."""
 
     def __init__(self, matching: Matching) -> None:
-        self._own, self._homes = matching.objects, matching.homes
+        self._own, self._globals = matching.objects, matching.globals
         self.differences: list[str] = []
         self._values: dict[int, Any] = {}
         self._writes: list[Callable[[], Any]] = []
@@ -143,8 +145,10 @@ class _Filling:
         return own
 
     def _definition(self, name: str) -> Any:
-        if name in self._homes.objects and "<lambda>" not in name:
-            return self._homes.objects[name]
+        if name in self._globals.objects and "<lambda>" not in name:
+            return self._globals.objects[name]
+        if name.startswith("fastwrap:"):
+            return _ours(name)
         try:
             return pkgutil.resolve_name(name)
         except (ImportError, AttributeError, ValueError):
@@ -160,11 +164,19 @@ class _Filling:
             raise error.inside(f".{name}") from None
 
 
+def _ours(name: str) -> Any:
+    owner, _, member = name.partition(".")
+    if len(found := our_definitions()[owner]) != 1:
+        raise InexactError(f"it refers to {name}, {_MISSING}")
+    return attrgetter(member)(*found) if member else found.pop()
+
+
 def _blank(cls: type, form: Form) -> Any:
     """NOTHING for a class whose objects are made from their state."""
     if form.saving.create:
         return NOTHING
-    if form.is_layer or not form.container:
+    needs_its_constructor = issubclass(cls, Stateful) or (is_ours(cls) and form.saving.unsaved)
+    if form.is_layer or needs_its_constructor or not form.container:
         raise InexactError(f"it had a {cls.__name__}, {_MISSING}")
     return (dict if issubclass(cls, dict) else form.container).__new__(cls)
 

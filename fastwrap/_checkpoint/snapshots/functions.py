@@ -9,8 +9,8 @@ import cloudpickle
 import numpy as np
 
 from fastwrap._checkpoint.snapshots.classes import ATOMS
-from fastwrap._checkpoint.snapshots.homes import names_in
 from fastwrap._checkpoint.snapshots.identity import is_setting
+from fastwrap._checkpoint.snapshots.module_globals import names_in
 
 _SCRIPTS = ("__main__", "__mp_main__")
 

@@ -6,8 +6,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from fastwrap._checkpoint.snapshots.classes import is_ours
-from fastwrap._utils.layers import layers, own_attribute
+from fastwrap._utils.layers import is_ours, layers, own_attribute
 from fastwrap._utils.spaces import Tree
 
 # How a run is watched or logged changes none of its numbers.

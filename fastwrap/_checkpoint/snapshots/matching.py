@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from fastwrap._checkpoint.snapshots import arrays
-from fastwrap._checkpoint.snapshots.classes import ATOMS, form_of, is_ours, name_of
+from fastwrap._checkpoint.snapshots.classes import ATOMS, form_of, name_of
 from fastwrap._checkpoint.snapshots.functions import held_by, is_function, signature_of
-from fastwrap._checkpoint.snapshots.homes import Homes
 from fastwrap._checkpoint.snapshots.identity import difference, identity_of
+from fastwrap._checkpoint.snapshots.module_globals import ModuleGlobals
+from fastwrap._utils.layers import is_ours
 from fastwrap._utils.saving import InexactError
 
 #: Stands where the rebuilt pipeline has nothing.
@@ -33,7 +34,7 @@ class Matching:
     def __init__(self, node: Any, root: Any) -> None:
         #: By the id of a node, the object that is to be filled or used in its place.
         self.objects: dict[int, Any] = {}
-        self.homes = Homes()
+        self.globals = ModuleGlobals()
         # By the ids of a node and of an object.
         self._met: dict[tuple[int, int], Any] = {}
         self._fillable: list[tuple[int, int]] = []
@@ -87,17 +88,19 @@ class Matching:
 
     def _match_object(self, node: Any, parts: dict[str, Any], own: Any, is_in_ours: bool) -> None:
         cls = type(own)
-        if (home := self.homes.objects.get(parts.get("home", ""), own)) is not own:
-            self._match(node, home, is_in_ours)
+        if (named := self.globals.objects.get(parts.get("home", ""), own)) is not own:
+            self._match(node, named, is_in_ours)
             return
         if "identity" in parts and form_of(cls).is_layer:
             _check_same_layer(parts, own)
-            self.homes.visit(cls)
+            self.globals.visit(cls)
             self.objects[id(node)] = own
         elif own is NOTHING or form_of(cls).name != parts["class"]:
             own = NOTHING
         # A list or a dict in one of our own layers may be one that the caller was given.
-        elif self.homes.name_of(own) == parts.get("home") and not (is_in_ours and "items" in parts):
+        elif self.globals.name_of(own) == parts.get("home") and not (
+            is_in_ours and "items" in parts
+        ):
             self._fillable.append((id(node), id(own)))
         self._note(cls)
         is_in_ours = is_ours(cls) or (is_in_ours and "items" in parts)
@@ -124,7 +127,7 @@ class Matching:
 
     def _note(self, cls: type) -> None:
         """A class that is defined in a function can be found only through its instances."""
-        self.homes.objects.setdefault(form_of(cls).name, cls)
+        self.globals.objects.setdefault(form_of(cls).name, cls)
 
 
 def _enclosed_in(function: Any) -> Iterator[Any]:

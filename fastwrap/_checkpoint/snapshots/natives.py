@@ -91,15 +91,12 @@ SAVING = {
     "torch:Tensor": Saving(
         save=_save_tensor, load=_load_tensor, create=_new_tensor, fits=_tensor_fits
     ),
-    "fastwrap._core:EpisodeTotals": Saving(
+    "fastwrap:EpisodeTotals": Saving(
         save=lambda totals: (totals.returns, totals.lengths), load=_load_totals
     ),
-    "fastwrap._core:FrameRing": Saving(
+    "fastwrap:FrameRing": Saving(
         save=lambda ring: ring.__reduce__()[2],
         load=lambda ring, state: ring.__setstate__(state),
         create=lambda _: _core.FrameRing.__new__(_core.FrameRing),
-    ),
-    "fastwrap._core:Resampler": Saving(
-        save=lambda resampler: resampler.__reduce__(), create=lambda state: state[0](*state[1])
     ),
 }

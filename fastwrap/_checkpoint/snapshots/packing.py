@@ -8,12 +8,12 @@ import zlib
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
-from fastwrap._checkpoint.snapshots import platform
+from fastwrap._checkpoint.snapshots import format_1, platform
 from fastwrap._checkpoint.snapshots.capture import capture
 from fastwrap._checkpoint.snapshots.filling import propose
 from fastwrap._utils.saving import InexactError
 
-FORMAT = 1
+FORMAT = 2
 _MAGIC = b"fastwrap snapshot\n"
 # The format, and the CRC-32 of all that follows.
 _HEAD = struct.Struct("<II")
@@ -44,11 +44,13 @@ def _contents(data: bytes) -> dict[str, Any]:
     if not data.startswith(_MAGIC) or len(data) < start:
         raise InexactError("it is not a fastwrap snapshot, or it is cut short")
     version, checksum = _HEAD.unpack_from(data, len(_MAGIC))
-    if version != FORMAT:
-        raise InexactError(f"it has format {version}, and this fastwrap reads format {FORMAT}")
+    if not 1 <= version <= FORMAT:
+        raise InexactError(f"it has format {version}, and this fastwrap reads up to {FORMAT}")
     if zlib.crc32(body := data[start:]) != checksum:
         raise InexactError("it is cut short or damaged")
     contents: dict[str, Any] = _PlainUnpickler(io.BytesIO(zlib.decompress(body))).load()
+    if version == 1:
+        format_1.convert(contents["state"])
     return contents
 
 

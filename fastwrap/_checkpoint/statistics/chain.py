@@ -6,11 +6,14 @@ from typing import Any
 from fastwrap._checkpoint.statistics.loading import load, state_of
 from fastwrap._checkpoint.statistics.record import parse
 from fastwrap._transforms.chains.normalizers import normalizers, normalizers_of, set_learning
-from fastwrap._utils.layers import layers, own_attribute
+from fastwrap._utils.layers import is_ours, layers, own_attribute
+from fastwrap._utils.saving import Saving
 
 
 class VectorChain:
     """For a Gymnasium vector env, and the base of VecEnvChain."""
+
+    _saving = Saving(keys={"training": "_training"}, unsaved=("_assembly",))
 
     @property
     def training(self) -> bool:
@@ -95,11 +98,6 @@ class FixedSetting:
 
     def _key(self, env: Any) -> str:
         return f"_assigned_{self._name}" if is_ours(type(env)) else self._name
-
-
-def is_ours(cls: type) -> bool:
-    """Whether ``cls`` is fastwrap's own, and not a user's subclass."""
-    return cls.__module__.startswith("fastwrap.")
 
 
 def stands_in(layer: Any, name: str) -> bool:

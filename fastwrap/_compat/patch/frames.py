@@ -16,6 +16,7 @@ from fastwrap._api.env import preprocessing, skipping
 from fastwrap._api.env.emulator import find_emulator
 from fastwrap._api.env.fused_resize import FusedResize, first_to_see_frames
 from fastwrap._compat.patch.redirect import Chooser
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.types import Env, Info, Reset, Step
 
 _ONLY_IMAGES = "fastwrap's takes only uint8 images"
@@ -27,6 +28,7 @@ class StaleSkip(skipping.MaxAndSkipEnv):
     #: The peer's ``step``, for an env that cannot be fused.
     _their_step: Callable[[Any], Step]
     _obs_buffer: Any = None
+    _saving = Saving(unsaved=("_screen_shape",))
 
     def __init__(self, env: Env, skip: int = 4) -> None:
         skipping.MaxAndSkipEnv.__init__(self, env, skip)

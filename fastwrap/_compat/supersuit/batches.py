@@ -15,6 +15,7 @@ from fastwrap._core import Batch
 from fastwrap._engine.layout import Layout
 from fastwrap._simulators.games.parallel import LEFT, MaskedGame, is_pettingzoo
 from fastwrap._utils.checks import alias, env_count, one_of, whole_number
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.spaces import is_array
 from fastwrap._utils.types import Env, EnvFactory, Info, VecStep
 
@@ -81,6 +82,8 @@ def _unpickled(pickled: bytes) -> Env:
 
 
 class GameVecEnv(EngineVecEnv):
+    _saving = Saving(keys={"flags": "_flags"})
+
     def __init__(self, env_fns: Iterable[EnvFactory], *, n_workers: int) -> None:
         self._convention = self._convention._replace(raw_errors=not n_workers)
         # SuperSuit forks, so its users' scripts have no guard, and only "fresh" needs none.

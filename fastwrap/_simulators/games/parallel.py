@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from fastwrap._simulators.games.game import Game, PerAgent
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.spaces import Tree, zeros
 from fastwrap._utils.types import Array, Info, Space
 
@@ -50,6 +51,8 @@ def blank(space: Space) -> Any:
 
 class ParallelGame(Game):
     """An agent that is not in the game observes zeros, is paid nothing, and takes no action."""
+
+    _saving = Saving(keys={"last_infos": "_last_infos", "latest": "_latest"}, unsaved=("_blanks",))
 
     def __init__(self, env: Any) -> None:
         if takes_turns(env):

@@ -11,6 +11,7 @@ from gymnasium import spaces
 from fastwrap._simulators.games.game import Agent, Game
 from fastwrap._simulators.games.parallel import ParallelGame, takes_turns
 from fastwrap._simulators.old_gym import as_gymnasium
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.spaces import Tree, zeros
 from fastwrap._utils.types import Array, Env, Info, Space
 
@@ -68,6 +69,8 @@ class Kinds:
 
 
 class _ByKind(gym.Wrapper[Any, Any, Any, Any], Game):
+    _saving = Saving(unsaved=("_blank", "_kinds"))
+
     def __init__(self, game: Game, kinds: Kinds) -> None:
         super().__init__(game)
         self.possible_agents, self.row_space = game.possible_agents, kinds.row_space

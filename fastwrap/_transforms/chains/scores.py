@@ -13,8 +13,8 @@ UNSEEN_ENDING = (
     "lost life, put the wrapper that ends episodes inside the monitor"
 )
 
-_SPOILS_SUMS = Trait.CHANGES_REWARDS | Trait.ENDS_LIVES | Trait.CUTS_GAMES | Trait.OPAQUE
-# The first of these that a spoiler has gives the cure.
+_DISTORTS_SUMS = Trait.CHANGES_REWARDS | Trait.ENDS_LIVES | Trait.CUTS_GAMES | Trait.OPAQUE
+# The first of these that such a layer has gives the cure.
 _CURES = {
     Trait.OPAQUE: (
         "ALE's vector env does not say whether it clips rewards, as it does by default. They are "
@@ -32,7 +32,7 @@ _CURES = {
         "Gymnasium's RecordEpisodeStatistics loses count when autoreset is disabled. Use "
         "fastwrap.vector's"
     ),
-    _SPOILS_SUMS: (
+    _DISTORTS_SUMS: (
         "rewards are summed outside {names}. Put a monitor inside, and none outside; with "
         "fastwrap.make, keep monitor=True and shape rewards with clip_reward or in outer_wrapper"
     ),
@@ -44,31 +44,31 @@ def is_record(value: object) -> bool:
     return isinstance(value, Mapping) and "r" in value and "l" in value
 
 
-def spoilers_of_sums(chain: Chain) -> list[Layer]:
+def distortions_of_sums(chain: Chain) -> list[Layer]:
     """The layers because of which the rewards that leave ``chain`` do not add up to the score."""
-    return [layer for layer in chain if layer.traits & _SPOILS_SUMS]
+    return [layer for layer in chain if layer.traits & _DISTORTS_SUMS]
 
 
-def spoilers_of_records(chain: Chain) -> list[Layer] | None:
+def distortions_of_records(chain: Chain) -> list[Layer] | None:
     """The same for the records of the outermost monitor, which prevail. None if there is none."""
     depth = next((n for n, layer in enumerate(chain) if Trait.RECORDS in layer.traits), None)
-    return None if depth is None else _spoilers_of_recorder(chain[depth:])
+    return None if depth is None else _distortions_of_recorder(chain[depth:])
 
 
 def check_recorder(recorder: Any) -> None:
     """Warn if what this wrapper is going to record is not the game's score."""
-    warn_of(layer for chain in chains(recorder) for layer in _spoilers_of_recorder(chain))
+    warn_of(layer for chain in chains(recorder) for layer in _distortions_of_recorder(chain))
 
 
-def warn_of(spoilers: Iterable[Layer]) -> None:
-    found = list(dict.fromkeys(spoilers))
+def warn_of(distortions: Iterable[Layer]) -> None:
+    found = list(dict.fromkeys(distortions))
     for trait, cure in _CURES.items():
         if names := " and ".join(layer.name for layer in found if layer.traits & trait):
             warnings.warn(f"{NOT_THE_SCORE}: {cure.format(names=names)}", stacklevel=4)
             return
 
 
-def _spoilers_of_recorder(chain: Chain) -> list[Layer]:
+def _distortions_of_recorder(chain: Chain) -> list[Layer]:
     if Trait.MISCOUNTS in chain[0].traits:
-        return [chain[0], *spoilers_of_sums(chain)]
-    return [] if Trait.KNOWS_GAMES in chain[0].traits else spoilers_of_sums(chain)
+        return [chain[0], *distortions_of_sums(chain)]
+    return [] if Trait.KNOWS_GAMES in chain[0].traits else distortions_of_sums(chain)

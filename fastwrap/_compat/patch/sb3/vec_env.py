@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 
 from fastwrap._api.vec_env import envs, frames, stacking
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.spaces import Tree
 from fastwrap._utils.types import VecStep
 
@@ -29,6 +30,7 @@ class SubprocVecEnv(envs.SubprocVecEnv):
     """
 
     _has_checked = False
+    _saving = Saving(keys={"has_checked": "_has_checked"})
 
     def step_wait(self) -> VecStep:
         result = _, _, dones, infos = super().step_wait()

@@ -9,12 +9,13 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
-from fastwrap._checkpoint.snapshots.classes import ATOMS, is_ours, name_of
+from fastwrap._checkpoint.snapshots.classes import ATOMS, name_of
+from fastwrap._utils.layers import is_ours
 
 _DEPTH, _MOST_ITEMS = 2, 1000
 
 
-class Homes:
+class ModuleGlobals:
     def __init__(self) -> None:
         #: By name, the objects, and also the classes and functions.
         self.objects: dict[str, Any] = {}
