@@ -138,7 +138,7 @@ def _parser() -> argparse.ArgumentParser:
         type=_at_least(1),
         help="step the first K envs that are ready, through vector.make; default: all together",
     )
-    option("--pipeline", choices=catalog.NAMES, default="auto", help="default: auto")
+    option("--pipeline", choices=catalog.names(), default="auto", help="default: auto")
     option("--video", metavar="FILE", help="record the run, as .mp4 or .gif")
     option("--preview", metavar="FILE.png", help="draw a raw frame beside what the agent gets")
 
@@ -151,7 +151,7 @@ def _parser() -> argparse.ArgumentParser:
     option("--steps", type=_at_least(1), default=3000, help="the most to play; default: 3000")
     option("--seed", type=_at_least(0), default=0, help="for the env and the actions; default: 0")
     option("--env-kwargs", metavar="JSON", type=_env_kwargs, help="the env's arguments")
-    option("--pipeline", choices=catalog.NAMES, default="auto", help="default: auto")
+    option("--pipeline", choices=catalog.names(), default="auto", help="default: auto")
 
     option = add("plot", _plot, "Draw learning curves from monitor logs.")
     option("dirs", metavar="DIR", nargs="+", help="a run's logs, or a folder of one for each seed")

@@ -10,18 +10,6 @@ from fastwrap._pipelines.options import check_options
 from fastwrap._simulators.source import Source
 from fastwrap._utils.checks import one_of
 
-_RECIPES: dict[str, type[recipes.Raw]] = {
-    "atari": recipes.Atari,
-    "cleanrl_atari": recipes.CleanRLAtari,
-    "doom": recipes.Doom,
-    "mujoco": recipes.Mujoco,
-    "pixels": recipes.Pixels,
-    "procgen": recipes.Procgen,
-    "raw": recipes.Raw,
-    "retro": recipes.Retro,
-    "standard": recipes.Standard,
-}
-NAMES = ("auto", *_RECIPES)
 _ONLY_FOR_VECTOR = ("autoreset_mode", "batch_size", "ordered")
 _NOTES = (
     "``norm_obs_keys`` and ``stack_keys`` list the entries of a Dict to normalise and to stack, by "
@@ -32,9 +20,14 @@ _NOTES = (
 
 def available(*, vector: bool) -> dict[str, type[recipes.Raw]]:
     """The recipes of ``vector.make``, or those of ``make``."""
-    if vector:
-        return {**_RECIPES, "atari": recipes.GymnasiumAtari}
-    return {name: recipe for name, recipe in _RECIPES.items() if name != "cleanrl_atari"}
+    classes = (x for x in vars(recipes).values() if isinstance(x, type) and "name" in vars(x))
+    found = {x.name: x for x in classes if issubclass(x, recipes.Raw) and vector in x.is_vector}
+    return dict(sorted(found.items()))
+
+
+def names() -> list[str]:
+    """What ``pipeline`` may be, in either API."""
+    return ["auto", *sorted(available(vector=False) | available(vector=True))]
 
 
 def defaults(recipe: type[recipes.Raw], *, vector: bool) -> dict[str, Any]:
@@ -45,7 +38,7 @@ def defaults(recipe: type[recipes.Raw], *, vector: bool) -> dict[str, Any]:
 
 def choose(pipeline: str, usual: str, options: dict[str, Any], *, vector: bool) -> recipes.Raw:
     """The recipe called ``pipeline``, or for "auto" the ``usual`` one, with these options."""
-    name = one_of("pipeline", pipeline, *NAMES)
+    name = one_of("pipeline", pipeline, *names())
     name = usual if name == "auto" else name
     recipe = available(vector=vector).get(name)
     if recipe is None:
@@ -64,7 +57,7 @@ def choose(pipeline: str, usual: str, options: dict[str, Any], *, vector: bool) 
 
 def usual(source: Source) -> recipes.Raw:
     """What ``make`` does with ``source`` by default."""
-    return _RECIPES[source.usual_recipe({})]()
+    return available(vector=False)[source.usual_recipe({})]()
 
 
 def document(function: Any, *, vector: bool) -> None:

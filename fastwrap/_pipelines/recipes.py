@@ -46,6 +46,10 @@ class Raw:
     monitor: bool = True
     frame_stack: int | None = 1
 
+    #: What ``pipeline=`` calls it. A base class has none of its own.
+    name: ClassVar[str] = "raw"
+    #: For which of ``make`` (False) and ``vector.make`` (True) it is.
+    is_vector: ClassVar[tuple[bool, ...]] = False, True
     #: What the envs that this is meant for need of a layout. None if they have to be tried out.
     needs: ClassVar[Needs | None] = None
 
@@ -75,6 +79,7 @@ class Standard(Raw):
     stack_keys: Keys = None
     normalize_last: bool = False
 
+    name = "standard"
     _is_for_cameras: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
@@ -113,10 +118,14 @@ class Standard(Raw):
 class Mujoco(Standard):
     flatten: bool = True
 
+    name = "mujoco"
+
 
 @dataclass(frozen=True)
 class Procgen(Standard):
     norm_reward: bool | None = True
+
+    name = "procgen"
 
 
 @dataclass(frozen=True)
@@ -129,7 +138,7 @@ class Pixels(Standard):
     frame_skip: int = 1
     render: bool = False
 
-    _is_for_cameras = True
+    name, _is_for_cameras = "pixels", True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -188,6 +197,8 @@ class Atari(_Atari):
     #: If given, it replaces the emulator's own, which is 0.25 for v0 and v5 ids.
     action_repeat_probability: float | None = None
 
+    name, is_vector = "atari", (False,)
+
     def stages(self) -> Iterator[Stage]:
         yield Monitor(self.frame_skip)
         options = self._preprocessing("clip_reward", "fire_reset")
@@ -211,6 +222,8 @@ class GymnasiumAtari(_Atari):
     clip_reward: bool = False
     terminal_on_life_loss: bool = False
 
+    name, is_vector = "atari", (True,)
+
     def stages(self) -> Iterator[Stage]:
         yield each_env(AtariPreprocessing, grayscale_newaxis=True, **self._preprocessing())
         yield from [Monitor(1), *self._clip(), *self._stack()]
@@ -222,6 +235,8 @@ class CleanRLAtari(_Atari):
 
     terminal_on_life_loss: bool = True
     fire_reset: bool = True
+
+    name, is_vector = "cleanrl_atari", (True,)
 
     def stages(self) -> Iterator[Stage]:
         yield Monitor(self.frame_skip)
@@ -248,7 +263,7 @@ class Retro(_Game):
     states: Sequence[str] = ()
     combos: Sequence[Sequence[str]] | None = None
 
-    needs = retro.Retro.needs
+    name, needs = "retro", retro.Retro.needs
 
     def stages(self) -> Iterator[Stage]:
         yield each_env(StochasticFrameSkip, n=self.frame_skip, stickprob=self.stickprob)
@@ -268,7 +283,7 @@ class Doom(_Game):
 
     clip_reward: bool = False
 
-    needs = doom.Doom.needs
+    name, needs = "doom", doom.Doom.needs
 
     def stages(self) -> Iterator[Stage]:
         yield each_env(SkipWrapper, repeat_count=self.frame_skip - 1)

@@ -1,19 +1,17 @@
 """What fastwrap knows of each simulator, one to a file."""
 
+import importlib
+import pkgutil
 from typing import Any
 
-from fastwrap._simulators.ale import Atari
-from fastwrap._simulators.box2d import Box2D
-from fastwrap._simulators.doom import Doom
-from fastwrap._simulators.envpool import EnvPool
-from fastwrap._simulators.mujoco import Mujoco
-from fastwrap._simulators.procgen import Procgen
-from fastwrap._simulators.retro import Retro
 from fastwrap._simulators.source import Source
 from fastwrap._utils.layers import is_from
 
+for _module in pkgutil.iter_modules(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)
+
 #: In the order in which they are asked for an id.
-SIMULATORS: tuple[type[Source], ...] = (EnvPool, Procgen, Retro, Doom, Atari, Mujoco, Box2D)
+SIMULATORS = sorted(Source.__subclasses__(), key=lambda each: each.may_have_any_id)
 
 
 def simulator_of(env: Any) -> type[Source]:

@@ -37,6 +37,7 @@ _INFO_KEYS = ["lives", "episode_frame_number", "frame_number"]
 
 class Atari(Source):
     name, package = "atari", "ale_py"
+    may_have_any_id = True
     needs = Needs(3e-4)
     saving: ClassVar[dict[str, Saving]] = {
         "ale_py.env:AtariEnv": ATARI_ENV,

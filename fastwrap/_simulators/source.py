@@ -46,6 +46,8 @@ class Source:
     needs: ClassVar[Needs | None] = None
     #: Whether it makes and steps whole batches, through ``make_batch``.
     is_batched: ClassVar[bool] = False
+    #: Whether its ids cannot be told from others, so that it is the last to be asked for one.
+    may_have_any_id: ClassVar[bool] = False
     #: The entry that holds the screen, if observations are a Dict.
     screen_key: ClassVar[str | None] = None
     #: How snapshots save its classes, by module and class, or by package.
