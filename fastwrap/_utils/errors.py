@@ -89,7 +89,7 @@ class ActionsError(ValueError, TypeError):
     """The actions are not one for each env. Gymnasium raises TypeError for a single action."""
 
 
-class RefusalError(ValueError, TypeError):
+class RefusalError(ValueError):
     """A vector env cannot do what it was asked, and has moved none of its envs."""
 
 
@@ -99,10 +99,6 @@ class LoadMonitorResultsError(ValueError):
 
 class OutOfRangeError(InvalidBound, ValueError):
     """A number is outside its range. Gymnasium's users catch one base, and ours the other."""
-
-
-class ShapelessSpaceError(TypeError, ValueError):
-    """A space of arrays was needed. Gymnasium's users catch ValueError, and ours TypeError."""
 
 
 class ChannelsOrderError(ValueError, AssertionError):

@@ -18,7 +18,6 @@ from fastwrap._transforms.moments import RunningMeanStd
 from fastwrap._transforms.normalize import ObservationNormalizer, RewardNormalizer
 from fastwrap._transforms.normalize_spaces import entries_to_normalize, every_vector, new_statistics
 from fastwrap._utils.checks import alias, fraction, one_of, positive
-from fastwrap._utils.errors import ShapelessSpaceError
 from fastwrap._utils.keys import Keys
 from fastwrap._utils.spaces import shape_of
 from fastwrap._utils.types import Env, Reset, Space
@@ -90,9 +89,7 @@ def observation_normalizer(
         return ObservationNormalizer(RunningMeanStd(shape=space.shape), **settings)
     paths = entries_to_normalize(space, keys, "keys", every_vector)
     if keys is None and not any(paths):
-        raise ShapelessSpaceError(
-            f"without keys, only a space with a shape is normalised; got {space}"
-        )
+        raise ValueError(f"without keys, only a space with a shape is normalised; got {space}")
     return ObservationNormalizer(new_statistics(space, paths, "keys"), **settings)
 
 

@@ -12,7 +12,7 @@ from fastwrap import _core
 from fastwrap._api.env.base import Wrapper, frame_count, is_wrapped
 from fastwrap._api.env.emulator import FusedStep, find_emulator, resume_fused
 from fastwrap._utils.checks import fraction, whole_number
-from fastwrap._utils.errors import ActionsError, ShapelessSpaceError
+from fastwrap._utils.errors import ActionsError
 from fastwrap._utils.keys import Entries, Keys, subscripts
 from fastwrap._utils.saving import Saving
 from fastwrap._utils.spaces import Tree
@@ -29,9 +29,7 @@ class LastTwo:
     @classmethod
     def of(cls, space: Space) -> "LastTwo":
         if space.shape is None:
-            raise ShapelessSpaceError(
-                f"only arrays can be pooled, so name some in keys; got {space}"
-            )
+            raise ValueError(f"only arrays can be pooled, so name some in keys; got {space}")
         return cls(space.shape, space.dtype)
 
     def add(self, frame: Any) -> None:

@@ -302,7 +302,3 @@ cdef class FrameRing:
 def blank_ring(*_):
     """For unpickling."""
     return FrameRing.__new__(FrameRing)
-
-
-# The name under which earlier releases' pickles ask for one.
-globals()["__pyx_unpickle_FrameRing"] = blank_ring

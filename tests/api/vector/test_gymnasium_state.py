@@ -53,9 +53,8 @@ def test_a_bad_setting_is_caught_by_either_type(caught, module, make):
             wrapper(make(), epsilon=-1)
 
 
-@pytest.mark.parametrize("caught", [TypeError, ValueError])
-def test_a_space_without_a_shape_is_caught_by_either_type(caught):
-    with pytest.raises(caught, match="shape"):
+def test_a_space_without_a_shape_is_refused():
+    with pytest.raises(ValueError, match="shape"):
         wrappers.NormalizeObservation(Random(gym.spaces.Dict(a=image_space())))
 
 

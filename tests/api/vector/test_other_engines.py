@@ -92,7 +92,7 @@ def test_what_an_engine_cannot_do_is_refused_by_name_and_changes_nothing(engine)
         with pytest.raises(ValueError, match="no seed in async_reset"):
             env.async_reset(seed=1)
     env.async_reset(seed=None if engine is pool else 1)
-    with pytest.raises(TypeError, match="no timeout in recv"):
+    with pytest.raises(ValueError, match="no timeout in recv"):
         env.recv(timeout=1)
     first, second = env.recv()[4]["env_id"], env.recv()[4]["env_id"]
     with pytest.raises(NoAsyncCallError, match="wait for ever"):
