@@ -309,7 +309,7 @@ def slower_last():
         (lambda data: b"", "not a fastwrap snapshot"),
         (lambda data: data[:-1], "cut short"),
         (lambda data: data[:99] + bytes([data[99] ^ 1]) + data[100:], "damaged"),
-        (lambda data: data[:18] + struct.pack("<I", 2) + data[22:], "has format 2"),
+        (lambda data: data[:18] + struct.pack("<I", 3) + data[22:], "has format 3"),
         (lambda _: snapshot_of(cartpoles(count=2)), "num_envs was 2, and is now 3"),
         (lambda _: snapshot_of(cartpoles(frame_stack=3)), r"observation_space was \(12,\)"),
         (lambda _: snapshot_of(cartpoles(vector.make)), "another pipeline"),
