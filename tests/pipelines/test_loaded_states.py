@@ -31,7 +31,7 @@ def test_a_vector_env_loads_all_of_a_vec_normalizes_state():
     state = state_of(fastwrap.make, clip_obs=0.5, clip_reward=0.75, gamma=0.5)
     env, twin = vector.make(Counter), vector.make(Counter, statistics=state)
     env.load_state_dict(state)
-    assert env.state_dict()["return_rms"] == state["ret_rms"]
+    assert env.state_dict()["ret_rms"] == state["ret_rms"]
     steps = play(env)
     np.testing.assert_equal(steps, play(twin))
     assert max(observations.max() for observations, _ in steps) == 0.5
@@ -83,7 +83,7 @@ def test_a_vec_env_loads_all_of_a_vector_envs_state():
     venv, twin = fastwrap.make(Counter), fastwrap.make(Counter, statistics=state)
     venv.load_state_dict(state)
     assert (venv.clip_obs, venv.clip_reward, venv.gamma) == (0.5, np.inf, 0.5)
-    assert venv.state_dict()["ret_rms"] == state["return_rms"]
+    assert venv.state_dict()["ret_rms"] == state["ret_rms"]
     np.testing.assert_equal(play(venv), play(twin))
 
 

@@ -151,7 +151,7 @@ def test_it_needs_no_guard_and_no_file():
 def test_importing_is_light():
     heavy = "{'torch', 'stable_baselines3', 'cv2', 'pandas', 'matplotlib', 'ale_py', 'tqdm'}"
     heavy += " | {'filelock', 'boltons', 'wrapt'}"
-    assert run_script(f"import sys, fastwrap; print({heavy} & set(sys.modules))") == "set()\n"
+    assert run_script(f"import sys, fastwrap; print(({heavy}) & set(sys.modules))") == "set()\n"
 
 
 def test_baselines_ranks_share_no_seed_and_no_log(monkeypatch):

@@ -114,7 +114,7 @@ def test_a_chain_built_by_hand_keeps_gymnasiums_switches_and_saves_every_layer()
     env.update_running_mean = False
     assert env.env.update_running_mean
     state = env.state_dict()
-    assert [key for key in state if "rms" in key] == ["obs_rms", "obs_rms_2", "return_rms"]
+    assert [key for key in state if "rms" in key] == ["obs_rms", "obs_rms_2", "ret_rms"]
     env.reset()
     env.load_state_dict(state)
     assert env.state_dict() == state
@@ -124,11 +124,11 @@ def test_a_state_with_only_the_outer_statistics_loads_and_a_bad_one_changes_noth
     state, env = trained(vector.make), vector.make(Counter, 2)
     before = env.state_dict()
     with pytest.raises(ValueError, match="statistics"):
-        env.load_state_dict({**state, "obs_rms": state["return_rms"]})
+        env.load_state_dict({**state, "obs_rms": state["ret_rms"]})
     assert env.state_dict() == before
     with pytest.warns(UserWarning, match="no obs_rms"):
-        env.load_state_dict({"format": 1, "return_rms": state["return_rms"]})
-    assert env.state_dict() == {**before, "return_rms": state["return_rms"]}
+        env.load_state_dict({"format": 1, "return_rms": state["ret_rms"]})
+    assert env.state_dict() == {**before, "ret_rms": state["ret_rms"]}
 
 
 @both

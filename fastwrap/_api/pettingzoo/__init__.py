@@ -1,5 +1,1 @@
-"""SuperSuit's wrappers and batches. This package alone imports PettingZoo."""
-
-from fastwrap._utils.checks import require
-
-require("pettingzoo", "pettingzoo")
+"""What SuperSuit's wrappers do, for each of PettingZoo's APIs."""

@@ -61,8 +61,12 @@ class VecEnvChain(VectorChain):
     @property
     def training(self) -> bool:
         """Whether the normalisers learn. Assigning False freezes them all."""
-        own = (own_attribute(x, "training") for x in layers(self) if not stands_in(x, "training"))
-        return next((each for each in own if each is not None), super().training)
+        for layer in layers(self):
+            if "training" in getattr(layer, "__dict__", ()):
+                return vars(layer)["training"]  # type: ignore[no-any-return]
+            if normalizers_of(layer):
+                break
+        return super().training
 
     @training.setter
     def training(self, value: bool) -> None:
