@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from fastwrap._logs.reader import load_results, load_until, ts2xy
-from fastwrap._utils.checks import require, whole_number
+from fastwrap._logs.curves import Options, load_runs
+from fastwrap._logs.reader import X_AXES, load_results, ts2xy
+from fastwrap._utils.checks import one_of, require, whole_number
 from fastwrap._utils.types import Array, StrPath
 
 __all__ = [
@@ -114,9 +115,11 @@ def plot_results(
     num_timesteps
         Leave out the episodes after this many steps, unless it is None.
     x_axis
-        One of ``POSSIBLE_X_AXES``.
+        One of ``POSSIBLE_X_AXES``. The axis says so if the logs count emulator frames. If only
+        some do, all are drawn in agent steps.
     task_name, figsize
         The title and size for ``plot_curves``.
     """
-    runs = [ts2xy(load_until(path, num_timesteps), x_axis) for path in dirs]
-    plot_curves(runs, x_axis, task_name, figsize)
+    runs, unit = load_runs(dirs, Options(one_of("x_axis", x_axis, *X_AXES), num_timesteps))
+    label = unit if x_axis == X_TIMESTEPS else x_axis
+    plot_curves([(run.x, run.y) for run in runs], label, task_name, figsize)

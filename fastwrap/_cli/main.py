@@ -29,7 +29,7 @@ _EXAMPLES = {
     "check": ["HalfCheetah-v5", "my_package:MyEnv-v0 --steps 10000"],
     "plot": [
         "runs/a runs/b -o curves.png",
-        "runs/a --x episodes --window 20",
+        "runs/a --x episodes --y is_success --window 20",
         "runs/ppo runs/a2c --labels PPO A2C --title Pong --x-max 1e7 -o pong.pdf --csv pong.csv",
     ],
     "exec": [
@@ -163,6 +163,7 @@ def _parser() -> argparse.ArgumentParser:
         help=".png, .pdf or .svg; default: curves.png",
     )
     option("--x", choices=["timesteps", "agent_steps", "episodes", "walltime"], default="timesteps")
+    option("--y", dest="y_axis", metavar="COLUMN", default="r", help="of the logs; default: r")
     option("--window", type=_at_least(1), default=100, help="episodes to average; default: 100")
     option("--labels", metavar="LABEL", nargs="+", help="one for each DIR; default: their names")
     option("--title", default="", help="above the plot")

@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,8 +20,8 @@ def is_archive(name: str) -> bool:
     return re.fullmatch(rf"{_PREFIX}\d+", name) is not None
 
 
-def archive_logs(logs: Iterable[str]) -> str | None:
-    """Move those of a folder's ``logs`` that nobody is writing. Returns where to, if any moved."""
+def archive_logs(logs: Iterable[str], cause: str, cure: str = "") -> None:
+    """Move those of a folder's ``logs`` that nobody is writing, and say where to."""
     target, collect = None, True
     for log in logs:
         with suppress(FileNotFoundError):  # Another rank was quicker.
@@ -32,7 +33,8 @@ def archive_logs(logs: Iterable[str]) -> str | None:
                 continue
             target = target or _new_subfolder(os.path.dirname(log))
             os.rename(log, os.path.join(target, os.path.basename(log)))
-    return target
+    if target:
+        warnings.warn(f"{cause}, so the earlier logs move to {target}{cure}", stacklevel=5)
 
 
 def archive_rows(log: str, data: bytes) -> None:

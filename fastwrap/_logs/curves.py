@@ -3,6 +3,7 @@
 import os
 import re
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastwrap._logs.archive import is_archive
-from fastwrap._logs.format import LENGTH_PER_STEP, env_named_in
-from fastwrap._logs.reader import get_monitor_files, load_until, ts2xy
+from fastwrap._logs.format import LENGTH_PER_STEP, env_named_in, from_cell
+from fastwrap._logs.reader import get_monitor_files, load_results, ts2xy
 from fastwrap._utils.errors import LoadMonitorResultsError
 from fastwrap._utils.types import Array, StrPath
 
@@ -27,10 +28,11 @@ class Options(NamedTuple):
     """The arguments of ``plot_results`` that decide the numbers."""
 
     x_axis: str
-    window: int
     num_timesteps: float | None
-    x_max: float | None
-    frame_skip: int | None
+    window: int = 1
+    x_max: float | None = None
+    frame_skip: int | None = None
+    y_axis: str = "r"
 
 
 @dataclass
@@ -41,31 +43,51 @@ class Curve:
     high: Array
     #: How many seeds the mean is of. None for a single run, whose band is percentiles of episodes.
     seeds: int | None = None
-    #: What an agent step adds to ``l`` in each run. None for an Atari log that does not say.
-    lengths_per_step: set[int | None] = field(default_factory=set)
     #: How the longer seeds go on after the mean has ended.
     tails: list["Curve"] = field(default_factory=list)
 
 
-class _Run(NamedTuple):
+class Run(NamedTuple):
     path: StrPath
     x: Array
-    returns: Array
-    length_per_step: int | None
+    y: Array
     #: The envs that its logs name, as text.
     envs: str
 
 
-def load_curve(path: StrPath, options: Options) -> Curve:
-    """The curve of a run, or the mean curve of the runs in the subfolders of ``path``."""
-    runs = [_load_run(folder, options) for folder in find_runs(path)]
-    if runs:
-        curve = _across_seeds(path, runs, options)
-    else:
-        runs = [_load_run(path, options)]
-        curve = _of_one_run(runs[0], options)
-    curve.lengths_per_step = {run.length_per_step for run in runs if len(run.x)}
-    return curve
+def load_curves(paths: Sequence[StrPath], options: Options) -> tuple[list[Curve], str]:
+    """For each path its run's curve, or the mean curve of the runs in its subfolders.
+
+    Also returns the unit of the x axis.
+    """
+    seeds = [find_runs(path) for path in paths]
+    every = [run for path, runs in zip(paths, seeds, strict=True) for run in runs or [path]]
+    runs, unit = load_runs(every, options)
+    left = iter(runs)
+    return [
+        _across_seeds(path, [next(left) for _ in folders], options)
+        if folders
+        else _of_one_run(next(left), options)
+        for path, folders in zip(paths, seeds, strict=True)
+    ], unit
+
+
+def load_runs(paths: Sequence[StrPath], options: Options) -> tuple[list[Run], str]:
+    """The episodes of each run on one x axis, and the unit of that axis."""
+    frames = [load_results(path) for path in paths]
+    divisors, unit = [1] * len(paths), options.x_axis.replace("_", " ")
+    if options.x_axis in ("timesteps", "agent_steps"):
+        divisors, unit = _common_unit(paths, frames, options)
+    runs = []
+    for path, frame, divisor in zip(paths, frames, divisors, strict=True):
+        envs = ", ".join(sorted(set(filter(None, map(env_named_in, frame.attrs["headers"])))))
+        if divisor != 1:
+            frame["l"] /= divisor
+        if options.num_timesteps is not None:
+            frame = frame[frame["l"].cumsum() <= options.num_timesteps]
+        x, _ = ts2xy(frame, options.x_axis.replace("agent_steps", "timesteps"))
+        runs.append(Run(path, x, _column(path, frame, options.y_axis), envs))
+    return runs, unit
 
 
 def find_runs(path: StrPath) -> list[Path]:
@@ -77,11 +99,10 @@ def find_runs(path: StrPath) -> list[Path]:
     runs = [folder for folder in folders if get_monitor_files(folder)]
     if get_monitor_files(path):
         if len(runs) > 1 or any(map(_is_numbered, runs)):
-            warnings.warn(
-                f"{path} has logs of its own, so it is drawn as one run, and its subfolders "
-                f"{', '.join(run.name for run in runs)} are left out. If those are seeds, move "
-                "its own logs elsewhere",
-                stacklevel=4,
+            _leave_out(
+                f"each of the subfolders {', '.join(run.name for run in runs)}",
+                f"{path} has logs of its own, and so is one run. If those are seeds, move its own "
+                "logs elsewhere",
             )
         return []
     for folder in (each for each in folders if each not in runs):
@@ -93,7 +114,7 @@ def find_runs(path: StrPath) -> list[Path]:
             )
         if runs and (deeper or _is_numbered(folder)):
             why = f"its logs are too deep, in {deeper}" if deeper else "it has no logs"
-            warnings.warn(f"{folder} is left out, as {why}", stacklevel=4)
+            _leave_out(folder, why)
     return runs
 
 
@@ -113,58 +134,94 @@ def _first_with_logs(top: Path) -> str | None:
     return None
 
 
-def _load_run(path: StrPath, options: Options) -> _Run:
-    frame = load_until(path, options.num_timesteps)
-    headers = frame.attrs["headers"]
-    per_step = _length_per_step(headers, options.frame_skip)
-    envs = ", ".join(sorted(set(filter(None, map(env_named_in, headers)))))
-    if options.x_axis != "agent_steps":
-        return _Run(path, *ts2xy(frame, options.x_axis), per_step, envs)
-    if per_step is None:
+def _common_unit(
+    paths: Sequence[StrPath], frames: list[Any], options: Options
+) -> tuple[list[int], str]:
+    """What to divide each run's ``l`` by, and the unit that they then have.
+
+    Logs that all count in the same way stay as they are. Otherwise the unit is agent steps.
+    """
+    each = [
+        _length_per_step(path, frame.attrs["headers"], options.frame_skip)
+        for path, frame in zip(paths, frames, strict=True)
+    ]
+    kinds = {length for length, frame in zip(each, frames, strict=True) if len(frame)}
+    if options.x_axis == "timesteps" and len(kinds) <= 1:
+        names = {1: "timesteps", None: "timesteps as logged (emulator frames or agent steps)"}
+        return [1] * len(paths), names.get(kinds.pop() if kinds else 1, "emulator frames")
+    if None in kinds:
         raise ValueError(
-            f"the logs in {path} do not say whether they count emulator frames or agent steps. "
-            "Give frame_skip (--frame-skip): usually 4 for SB3's Monitor, and 1 for a VecMonitor"
+            f"the logs in {paths[each.index(None)]} do not say whether they count emulator frames "
+            "or agent steps. Give fastwrap.plot_results a frame_skip (--frame-skip): usually 4 for "
+            "SB3's Monitor, and 1 for a VecMonitor"
         )
-    lengths, returns = ts2xy(frame, "timesteps")
-    return _Run(path, lengths / per_step, returns, per_step, envs)
+    return [length or 1 for length in each], "agent steps"
 
 
-def _length_per_step(headers: list[dict[str, Any]], given: int | None) -> int | None:
+def _length_per_step(path: StrPath, headers: list[dict[str, Any]], given: int | None) -> int | None:
+    """What an agent step adds to ``l``. None for Atari logs that do not say."""
     stated: set[int] = {header[LENGTH_PER_STEP] for header in headers if LENGTH_PER_STEP in header}
-    if stated:
-        return stated.pop() if len(stated) == 1 else None
+    if len(stated) > 1:
+        raise ValueError(
+            f"the logs in {path} are not of one run, as an agent step adds "
+            f"{' or '.join(map(str, sorted(stated)))} to their lengths. Give each kind a folder"
+        )
     is_atari = any(_ATARI_ID.search(str(header.get("env_id"))) for header in headers)
-    return given or (None if is_atari else 1)
+    return stated.pop() if stated else given or (None if is_atari else 1)
 
 
-def _of_one_run(run: _Run, options: Options, start: float = -np.inf) -> Curve:
+def _column(path: StrPath, frame: Any, name: str) -> Array:
+    """The column as numbers, where a flag is 0 or 1 and a missing value is NaN."""
+    if not len(frame):
+        return np.zeros(0)
+    if name not in frame:
+        raise ValueError(
+            f"the logs in {path} have no column {name!r}, only {', '.join(frame.columns[1:])}. "
+            "Monitors log the entries of the info that info_keywords names"
+        )
+    column = frame[name]
+    if column.dtype.kind not in "biuf":  # SB3 logs an array of one flag as "[ True]".
+        column = column.map(lambda x: from_cell(x.strip("[] ")) if isinstance(x, str) else x)
+    try:
+        return np.asarray(column, float)
+    except ValueError as error:
+        raise ValueError(f"the column {name!r} in {path} is not numbers: {error}") from None
+
+
+def _leave_out(what: object, why: str) -> None:
+    """The legend says how many seeds a curve is of, so the plot is still true."""
+    warnings.warn(f"{what} is left out, as {why}", stacklevel=6)
+
+
+def _of_one_run(run: Run, options: Options, start: float = -np.inf) -> Curve:
     stop = np.inf if options.x_max is None else options.x_max
     episodes = np.flatnonzero((start <= run.x) & (run.x <= stop))
     spread = np.linspace(0, len(episodes) - 1, min(len(episodes), _MAX_POINTS))
     shown = episodes[spread.round().astype(int)]
-    return Curve(run.x[shown], *_smooth(run.returns, shown, options.window))
+    return Curve(run.x[shown], *_smooth(run.y, shown, options.window))
 
 
-def _across_seeds(path: StrPath, runs: list[_Run], options: Options) -> Curve:
+def _across_seeds(path: StrPath, runs: list[Run], options: Options) -> Curve:
     """The mean of all seeds, over the stretch that all cover. No seed is extrapolated."""
     for run in runs:
         if not len(run.x):
-            warnings.warn(f"{run.path} is left out, as it has no finished episode", stacklevel=4)
+            _leave_out(run.path, "it has no finished episode")
     runs = [run for run in runs if len(run.x)]
     if not runs:
         return Curve(np.zeros(0), np.zeros(0), np.zeros(0), np.zeros(0), seeds=0)
     examples = {run.envs: run.path for run in reversed(runs) if run.envs}
     if len(examples) > 1:
         which = "; ".join(sorted(f"{folder} has {envs}" for envs, folder in examples.items()))
-        warnings.warn(f"the mean of {path} is over different envs: {which}", stacklevel=4)
+        raise ValueError(
+            f"the subfolders of {path} are not seeds of one env: {which}. "
+            "Name each of them to draw a curve for each"
+        )
     ends = np.minimum([run.x[-1] for run in runs], options.x_max or np.inf)
     start, stop = max(run.x[0] for run in runs), ends.min()
     grid = np.unique(np.linspace(start, stop, _GRID_POINTS if start <= stop else 0))
     # At each point a seed counts with the episodes that it had finished by then.
     latest = [np.searchsorted(run.x, grid, side="right") - 1 for run in runs]
-    means = [
-        _smooth(run.returns, at, options.window)[0] for run, at in zip(runs, latest, strict=True)
-    ]
+    means = [_smooth(run.y, at, options.window)[0] for run, at in zip(runs, latest, strict=True)]
     curve = Curve(grid, *_mean_and_interval(np.array(means)), seeds=len(runs))
     if stop < _ABOUT_AS_LONG * ends.max():
         warnings.warn(

@@ -2,16 +2,15 @@
 
 import os
 import time
-import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from fastwrap._logs.archive import archive_logs
-from fastwrap._logs.format import read_progress
+from fastwrap._logs.format import CHECKPOINT, Progress, env_named_in, read_progress
 from fastwrap._logs.reader import get_monitor_files
-from fastwrap._logs.writer import counting_frames, resuming_logs
+from fastwrap._logs.writer import opening_logs
 from fastwrap._utils.types import StrPath
 
 
@@ -22,20 +21,27 @@ class LogFolder:
     path: str
     #: For how many seconds the clock of a resumed run has stood still. None for a new run.
     paused: float | None
+    #: The envs of the logs that stay in it.
+    env_ids: frozenset[str]
 
     @classmethod
     def prepare(cls, path: StrPath, *, resume: bool) -> "LogFolder":
-        """Get ready to continue the logs in ``path``, or else archive them with a warning."""
+        """Get ready to continue the logs in ``path``, or else archive them with a warning.
+
+        Logs that lie beside a checkpoint belong to its run, and are always continued.
+        """
         folder = os.path.abspath(path)
-        if resume:
-            return cls(folder, _seconds_since_last_episode(folder))
-        if target := archive_logs(get_monitor_files(folder)):
-            warnings.warn(
-                f"{folder} already had logs, which go to {target} unless the envs fail to start. "
-                "To continue them instead, move them back, and then pass resume=True",
-                stacklevel=4,
+        if not (resume := resume or os.path.exists(os.path.join(folder, CHECKPOINT))):
+            cure = (
+                ". They return if fastwrap.sb3.learn resumes their run. To continue them "
+                "otherwise, move them back, and then pass resume=True"
             )
-        return cls(folder, None)
+            archive_logs(get_monitor_files(folder), f"{folder} already had logs", cure)
+        logs = list(_progress_of_each(folder))
+        ends = [log.t_start + log.elapsed for log in logs if log.elapsed]
+        paused = time.time() - max(ends) if ends else 0.0
+        env_ids = frozenset(filter(None, (env_named_in(log.header) for log in logs)))
+        return cls(folder, paused if resume else None, env_ids)
 
     @contextmanager
     def opening(self, name: str, *, length_per_step: int | None = None) -> Iterator[str]:
@@ -43,16 +49,14 @@ class LogFolder:
 
         ``length_per_step`` is how much an agent step adds to that monitor's ``l``.
         """
-        resuming = nullcontext() if self.paused is None else resuming_logs(self.paused)
-        with resuming, counting_frames(length_per_step):
+        resuming = {} if self.paused is None else {"paused": self.paused}
+        with opening_logs(length_per_step=length_per_step, env_ids=self.env_ids, **resuming):
             yield os.path.join(self.path, name)
 
 
-def _seconds_since_last_episode(folder: str) -> float:
-    ends = []
+def _progress_of_each(folder: str) -> Iterator[Progress]:
     for log in get_monitor_files(folder):
-        with suppress(ValueError):  # If a monitor is to continue this file, that will refuse it.
-            progress = read_progress(Path(log).read_bytes())
-            if progress is not None and progress.elapsed:
-                ends.append(progress.t_start + progress.elapsed)
-    return time.time() - max(ends) if ends else 0.0
+        # If a monitor is to continue a file that is no log, that will refuse it.
+        with suppress(ValueError, FileNotFoundError):
+            if progress := read_progress(Path(log).read_bytes()):
+                yield progress

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 SUFFIX = "monitor.csv"
+#: The file that ``fastwrap.sb3.learn`` keeps in a run's folder.
+CHECKPOINT = "checkpoint.zip"
 COLUMNS = ("r", "l", "t")
 MAX_LINE_BYTES = 1 << 20
 
@@ -30,15 +32,18 @@ _NEEDS_ESCAPE = re.compile(
     r"\s*[=+\-@]|['\t\r]|\s*(true|false|nan|inf|infinity|(\d+\.?\d*|\.\d+)(e[+-]?\d+)?)?\s*\Z",
     re.IGNORECASE,
 )
+_UNFINISHED = re.compile(r"|'|-|-?\d+[.,]|-?[\d.,]+e[+-]?|T(ru?)?|F(a(ls?)?)?")
+
+
+def as_scalar(value: Any) -> Any:
+    """The element of an array that has one, as an ``is_success`` often is. Anything else stays."""
+    return value.flat[0] if isinstance(value, np.ndarray) and value.size == 1 else value
 
 
 def to_cell(value: Any, *, escape: bool) -> str:
-    if value is None:
+    if (value := as_scalar(value)) is None:
         return ""
-    text = str(value)
-    is_number = isinstance(value, numbers.Number | np.bool_) or (
-        isinstance(value, np.ndarray) and value.ndim == 0 and value.dtype.kind in "biuf"
-    )
+    text, is_number = str(value), isinstance(value, numbers.Number | np.bool_)
     return ESCAPE + text if escape and not is_number and _NEEDS_ESCAPE.match(text) else text
 
 
@@ -79,6 +84,22 @@ def row_at(lines: list[str], index: int, **dialect: Any) -> tuple[list[str], int
     return cells, reader.line_num
 
 
+def mark_cut_character(data: bytes) -> bytes:
+    """A killed writer can stop inside a character. A NUL in its place spoils that row alone."""
+    try:
+        if not data[-1:].isascii():
+            data.decode()
+    except UnicodeDecodeError as error:
+        if error.reason == "unexpected end of data":
+            return data[: error.start] + b"\0"
+    return data
+
+
+def looks_cut(cell: str) -> bool:
+    """Whether the last cell of a row that has no line end is plainly the start of a longer one."""
+    return _UNFINISHED.fullmatch(cell) is not None
+
+
 class Progress(NamedTuple):
     """How far a log has come, for whoever continues it."""
 
@@ -97,7 +118,7 @@ def read_progress(data: bytes) -> Progress | None:
 
     This needs none of the reader's extras.
     """
-    log = io.BytesIO(data)
+    log = io.BytesIO(mark_cut_character(data))
     first, second = log.readline(), log.readline()
     if first.startswith(b"#") and not second.endswith(b"\n") and b"\r" not in first.rstrip():
         return None
@@ -119,7 +140,8 @@ def read_progress(data: bytes) -> Progress | None:
         index += count
         # The lines of a quoted cell that was cut short are no rows, and seldom end as rows do.
         last = lines[index - 1]
-        if last.endswith("\r\n") or (last.endswith(("\r", "\n")) and len(cells) == width):
+        has_all = len(cells) == width and (last[-1] in "\r\n" or not looks_cut(cells[-1]))
+        if last.endswith("\r\n") or has_all:
             size = position
             with suppress(ValueError, IndexError):
                 elapsed = float(cells[2])

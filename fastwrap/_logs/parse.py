@@ -15,7 +15,16 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, NamedTuple, TypeVar
 
-from fastwrap._logs.format import COLUMNS, ESCAPE_FLAG, LINE, MAX_LINE_BYTES, from_cell, row_at
+from fastwrap._logs.format import (
+    COLUMNS,
+    ESCAPE_FLAG,
+    LINE,
+    MAX_LINE_BYTES,
+    from_cell,
+    looks_cut,
+    mark_cut_character,
+    row_at,
+)
 from fastwrap._utils.checks import require
 
 T = TypeVar("T")
@@ -28,7 +37,6 @@ _Line = tuple[int, re.Match[str]]
 # Tried in this order, after a BOM. Latin-1 takes the five bytes that Windows-1252 lacks, so no
 # file ever reaches a statistical guesser.
 _ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
-_NOT_ASCII = bytes(range(128, 256))
 _DELIMITERS = ",;\t"
 # What a spreadsheet leaves in a row that holds nothing.
 _PADDING = ' \t,;"\r\n'
@@ -49,8 +57,7 @@ class Log(NamedTuple):
 
 def parse(data: bytes) -> Log | None:
     """None for a file with nothing in it."""
-    # A killed writer can stop inside a character. That row is lost, but must not spoil the rest.
-    data = data.rstrip(_NOT_ASCII)
+    data = mark_cut_character(data)
     if not data:
         return None
     text = require("bs4", "logs").UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup
@@ -172,8 +179,8 @@ class _Table:
         return set(map(len, rows)) <= {0, self.width}
 
     def _checked(self, cells: list[str], last_line: str) -> list[str]:
-        if not last_line.endswith(("\n", "\r")):
-            raise ValueError(f"it has no line end, so it may be cut short: {_excerpt(last_line)}")
+        if last_line[-1] not in "\r\n" and (len(cells) < self.width or looks_cut(cells[-1])):
+            raise ValueError(f"it is cut short: {_excerpt(last_line)}")
         if len(cells) <= max(self.columns.values()) or any(cells[self.width :]):
             raise ValueError(f"it has {len(cells)} field(s), not {self.width}")
         given = [cells[self.columns[name]] for name in COLUMNS]

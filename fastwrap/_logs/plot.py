@@ -2,14 +2,13 @@
 
 import csv
 import os
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fastwrap._logs.curves import Curve, Options, load_curve
+from fastwrap._logs.curves import Curve, Options, load_curves
 from fastwrap._logs.format import to_cell
 from fastwrap._logs.reader import X_AXES
 from fastwrap._utils.checks import one_of, positive, require, whole_number
@@ -23,6 +22,7 @@ def plot_results(
     task_name: str = "",
     figsize: tuple[float, float] = (8, 4.5),
     *,
+    y_axis: str = "r",
     window: int = 100,
     labels: Sequence[str] | None = None,
     x_max: float | None = None,
@@ -42,13 +42,16 @@ def plot_results(
     dirs
         The folders, or single logs.
     num_timesteps
-        Leave out the episodes after this sum of the logs' ``l``.
+        Leave out the episodes after so many steps, in the unit of the x axis if that counts steps.
     x_axis
-        "timesteps" (the sum of ``l``), "agent_steps", "episodes" or "walltime_hrs".
+        "timesteps" (the sum of ``l``), "agent_steps", "episodes" or "walltime_hrs". Where some
+        logs count emulator frames and others agent steps, "timesteps" means agent steps.
     task_name
         The title. If pyplot has a figure of this name, the curves go on that.
     figsize
         The width and height of a new figure, in inches.
+    y_axis
+        The column of the logs to draw, such as "l" or "is_success". A flag counts as 0 or 1.
     window
         How many episodes to average.
     labels
@@ -69,10 +72,11 @@ def plot_results(
     """
     options = Options(
         one_of("x_axis", x_axis, *X_AXES, "agent_steps"),
-        whole_number("window", window),
         num_timesteps,
+        whole_number("window", window),
         None if x_max is None else positive("x_max", x_max),
         None if frame_skip is None else whole_number("frame_skip", frame_skip),
+        y_axis,
     )
     pyplot = require("matplotlib.pyplot", "plot")
     paths = [dirs] if isinstance(dirs, str | os.PathLike) else list(dirs)
@@ -82,12 +86,13 @@ def plot_results(
     if given is not None and len(given) != len(paths):
         raise ValueError(f"expected a label for each of {len(paths)} folder(s); got {list(given)}")
     picture = None if output is None else picture_path(output)
-    curves = [load_curve(path, options) for path in paths]
+    curves, unit = load_curves(paths, options)
     if not any(len(curve.x) or curve.tails for curve in curves):
         where = ", ".join(map(str, paths)) + (f" up to x = {x_max:g}" if x_max else "")
         raise ValueError(f"there is no finished episode to plot in {where}")
     names = _short_names(paths) if given is None else list(map(str, given))
-    x_label = _x_label(x_axis, curves)
+    x_label = "wall time (hours)" if x_axis.startswith("walltime") else unit
+    y_label = {"r": "episode return", "l": "episode length"}.get(y_axis, y_axis)
 
     if task_name and task_name in pyplot.get_figlabels():
         figure = pyplot.figure(task_name)
@@ -97,7 +102,7 @@ def plot_results(
     legend = list(map(_default_label, names, curves)) if given is None else names
     lines = [_draw(axes, curve, label) for curve, label in zip(curves, legend, strict=True)]
     axes.legend(lines, legend, title=_bands(curves), title_fontsize="small")
-    axes.set(title=task_name, xlabel=x_label, ylabel=f"episode return (mean of last {window})")
+    axes.set(title=task_name, xlabel=x_label, ylabel=f"{y_label} (mean of last {window})")
     if x_max is not None:
         axes.set_xlim(0, x_max)
     axes.grid(alpha=0.3)
@@ -107,7 +112,8 @@ def plot_results(
         with pyplot.rc_context({"pdf.fonttype": 42}):  # Many publishers refuse Type 3 fonts.
             figure.savefig(picture, dpi=150)
     if csv_output is not None:
-        _write_csv(Path(csv_output), x_axis, names, curves)
+        x_name = "agent_steps" if unit == "agent steps" else x_axis
+        _write_csv(Path(csv_output), x_name, names, curves)
     return figure
 
 
@@ -130,23 +136,6 @@ def _draw(axes: Any, curve: Curve, label: str) -> Any:
     for tail in curve.tails:
         axes.plot(tail.x, tail.mean, color=color, linewidth=0.6, alpha=0.7)
     return line
-
-
-def _x_label(x_axis: str, curves: list[Curve]) -> str:
-    if x_axis != "timesteps":
-        return "wall time (hours)" if x_axis.startswith("walltime") else x_axis.replace("_", " ")
-    per_step = set().union(*(curve.lengths_per_step for curve in curves))
-    if per_step <= {1}:
-        return "timesteps"
-    if None not in per_step and 1 not in per_step:
-        return "emulator frames"
-    if {1} < per_step - {None}:
-        warnings.warn(
-            "some of these logs count emulator frames, and others agent steps. To compare them, "
-            "pass x_axis='agent_steps' (--x agent_steps)",
-            stacklevel=3,
-        )
-    return "timesteps as logged (emulator frames or agent steps)"
 
 
 def _bands(curves: list[Curve]) -> str | None:

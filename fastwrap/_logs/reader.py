@@ -76,12 +76,6 @@ def load_results(path: StrPath = UNSET, *, strict: bool = False, dir: StrPath = 
     return frame
 
 
-def load_until(path: StrPath, num_timesteps: float | None) -> Any:
-    """The episodes that had ended when the sum of ``l`` reached ``num_timesteps``."""
-    frame = load_results(path)
-    return frame if num_timesteps is None else frame[frame["l"].cumsum() <= num_timesteps]
-
-
 def ts2xy(data_frame: Any, x_axis: str) -> tuple[Array, Array]:
     """Place each episode on an axis, for plotting.
 

@@ -1,6 +1,7 @@
 """Writing monitor logs."""
 
 import csv
+import errno
 import io
 import itertools
 import json
@@ -9,10 +10,10 @@ import re
 import time
 import warnings
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 from fastwrap._logs.archive import archive_logs, archive_rows, archived_copies
 from fastwrap._logs.files import LockableFile
@@ -23,6 +24,7 @@ from fastwrap._logs.format import (
     LENGTH_PER_STEP,
     MAX_LINE_BYTES,
     SUFFIX,
+    as_scalar,
     env_named_in,
     read_progress,
     to_cell,
@@ -30,37 +32,39 @@ from fastwrap._logs.format import (
 from fastwrap._utils.saving import Saving
 from fastwrap._utils.types import Info, StrPath
 
-T = TypeVar("T")
-
 # A log is known by its length and so many of its last bytes, whose times no other has.
 _Mark = tuple[int, int] | None
 _MARK_BYTES = 4096
 
+
+class RunSettings(NamedTuple):
+    """What the logs of one run have in common."""
+
+    #: For how many seconds the clock of a resumed run has stood still. None for a new run.
+    paused: float | None = None
+    #: How much an agent step adds to ``l``.
+    length_per_step: int | None = None
+    #: The envs of the logs that are in the folder already. If there are any, no other may join.
+    env_ids: frozenset[str] = frozenset()
+
+
 # Monitors open their logs deep inside env factories, where no argument reaches.
-_paused: ContextVar[float | None] = ContextVar("paused", default=None)
-_length_per_step: ContextVar[int | None] = ContextVar("length_per_step", default=None)
-
-
-def resuming_logs(paused: float = 0.0) -> AbstractContextManager[None]:
-    """Logs that are opened inside this block are continued, and never overwritten.
-
-    They keep time with the run's other logs, whose clock has stood still for ``paused`` seconds.
-    """
-    return _setting(_paused, paused)
-
-
-def counting_frames(length_per_step: int | None) -> AbstractContextManager[None]:
-    """Logs that are opened inside this block note how much an agent step adds to ``l``."""
-    return _setting(_length_per_step, length_per_step)
+_run: ContextVar[RunSettings] = ContextVar("run", default=RunSettings())  # noqa: B039
 
 
 @contextmanager
-def _setting(variable: ContextVar[T], value: T) -> Iterator[None]:
-    token = variable.set(value)
+def opening_logs(**settings: Any) -> Iterator[None]:
+    """Logs that are opened inside this block have these RunSettings."""
+    token = _run.set(_run.get()._replace(**settings))
     try:
         yield
     finally:
-        variable.reset(token)
+        _run.reset(token)
+
+
+def resuming_logs(paused: float = 0.0) -> AbstractContextManager[None]:
+    """Logs that are opened inside this block are continued, and never overwritten."""
+    return opening_logs(paused=paused)
 
 
 class ResultsWriter:
@@ -104,8 +108,9 @@ class ResultsWriter:
         self.elapsed = 0.0
         #: Where the row that is being written starts and stops in the file.
         self._unfinished: tuple[int, int] | None = None
-        resume = self._is_resumed = _paused.get() is not None or not override_existing
+        resume = self._is_resumed = _run.get().paused is not None or not override_existing
         wanted = _log_path(filename)
+        self._check_env(os.path.dirname(wanted), _run.get().env_ids)
         self._open(wanted, resume=resume)
         try:
             if not resume and self.path == wanted:
@@ -115,6 +120,8 @@ class ResultsWriter:
                 self.file_handler.truncate(kept)
             if not kept:
                 self._append(preamble)
+            elif not self._ends_a_line():
+                self._append(b"\r\n")
         except BaseException:
             self.file_handler.close()
             raise
@@ -183,7 +190,9 @@ class ResultsWriter:
         beside = (f"{wanted.removesuffix(SUFFIX)}writer-{n}.{SUFFIX}" for n in itertools.count(2))
         for path in itertools.chain([wanted], beside):
             self.path = path
-            self.file_handler = LockableFile(path, "a+")
+            # A finished run can be loaded from a folder that is read-only.
+            is_final = resume and os.path.exists(path) and not os.access(path, os.W_OK)
+            self.file_handler = LockableFile(path, "r" if is_final else "a+")
             # Only the file that was asked for may be overwritten.
             if self.file_handler.try_lock(collect=path == wanted) and (
                 path == wanted or resume or not self._file_size()
@@ -199,6 +208,10 @@ class ResultsWriter:
 
     def _file_size(self) -> int:
         return self.file_handler.seek(0, os.SEEK_END)
+
+    def _ends_a_line(self) -> bool:
+        self.file_handler.seek(-1, os.SEEK_END)
+        return self.file_handler.read(1) in (b"\r", b"\n")
 
     def _resume(self) -> int:
         """Check the log and take up its time. Returns the length up to its last whole row."""
@@ -216,7 +229,7 @@ class ResultsWriter:
                 f"{self.path}: removed a last row that was cut short: {cut[:80]!r}", stacklevel=3
             )
         self._escape, self.elapsed = ESCAPE_FLAG in progress.header, progress.elapsed
-        if (paused := _paused.get()) is not None:
+        if (paused := _run.get().paused) is not None:
             self.elapsed = max(self.elapsed, time.time() - paused - progress.t_start)
         return progress.size
 
@@ -227,19 +240,23 @@ class ResultsWriter:
                 f"its columns are {columns.decode(errors='replace')}, and this run's are "
                 f"{wanted.decode()}. Pass the same info_keywords as before, or log to a new folder"
             )
-        before, now = header.get(LENGTH_PER_STEP), _length_per_step.get()
+        before, now = header.get(LENGTH_PER_STEP), _run.get().length_per_step
         if before and now and before != now:
             raise ValueError(f"an agent step added {before} to its lengths, and would add {now}")
-        if self._env_id and (env_id := env_named_in(header)) not in (None, self._env_id):
-            warnings.warn(
-                f"{self.path} is a log of {env_id}, and now goes on with episodes of "
-                f"{self._env_id}. To keep them apart, log to a new folder",
-                stacklevel=4,
+        self._check_env("it", set(filter(None, [env_named_in(header)])))
+
+    def _check_env(self, place: str, env_ids: Set[str]) -> None:
+        if self._env_id and env_ids and self._env_id not in env_ids:
+            raise ValueError(
+                f"{place} has episodes of {', '.join(sorted(env_ids))}, and those of "
+                f"{self._env_id} would be read as part of the same run. Log to a new folder"
             )
 
     def _append(self, data: bytes) -> None:
         if self.file_handler.closed:
             raise ValueError(f"cannot write to {self.path}: the log is closed")
+        if not self.file_handler.writable():
+            raise PermissionError(errno.EACCES, "The log is read-only", self.path)
         try:
             self._remove_cut_row()  # The last attempt at this may itself have failed.
             start = self._file_size()
@@ -327,7 +344,7 @@ def last_values(info: Info, info_keywords: Sequence[str]) -> Info:
                 f"the info keyword {key!r} is missing at the end of an episode; "
                 f"the info has {list(info)}"
             )
-    return {key: info.get(key) for key in info_keywords}
+    return {key: as_scalar(info.get(key)) for key in info_keywords}
 
 
 def keywords(names: Sequence[str]) -> tuple[str, ...]:
@@ -349,18 +366,14 @@ def _archive_siblings(path: str) -> None:
     folder, stem = os.path.split(path.removesuffix(SUFFIX))
     sibling = re.compile(rf"{re.escape(stem)}writer-\d+\.{re.escape(SUFFIX)}")
     names = filter(sibling.fullmatch, os.listdir(folder))
-    if target := archive_logs(os.path.join(folder, name) for name in names):
-        warnings.warn(
-            f"{path} starts anew, so the logs that were written beside it are now in {target}",
-            stacklevel=3,
-        )
+    archive_logs((os.path.join(folder, name) for name in names), f"{path} starts anew")
 
 
 def _header_line(given: Mapping[str, Any], *, escape: bool) -> bytes:
     header = {"t_start": time.time(), **given}
-    if paused := _paused.get():
+    if paused := _run.get().paused:
         header["t_start"] -= paused
-    if length_per_step := _length_per_step.get():
+    if length_per_step := _run.get().length_per_step:
         header[LENGTH_PER_STEP] = length_per_step
     if escape:
         header[ESCAPE_FLAG] = ESCAPE

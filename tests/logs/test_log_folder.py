@@ -5,6 +5,7 @@ import warnings
 from functools import partial
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
 
 import fastwrap
@@ -144,10 +145,32 @@ def test_overwriting_a_log_archives_the_dead_ones_beside_it():
     assert os.listdir("run/earlier-logs-1") == ["0.writer-2.monitor.csv"]
 
 
-def test_resuming_with_another_env_or_other_keywords():
-    resume = partial(fastwrap.make, log_dir="new", resume=True, n_workers=0)
-    resume("CartPole-v1").close()
-    with pytest.warns(UserWarning, match="log of CartPole-v1.* Acrobot-v1"):
-        resume("Acrobot-v1").close()
+def test_resuming_with_other_keywords_is_refused():
+    resume = partial(fastwrap.make, "CartPole-v1", log_dir="new", resume=True, n_workers=0)
+    resume().close()
     with pytest.raises(fastwrap.WorkerError, match=r"are r,l,t, .* r,l,t,won\. .*info_keywords"):
-        resume("CartPole-v1", info_keywords=["won"])
+        resume(info_keywords=["won"])
+
+
+@pytest.mark.parametrize("make", [fastwrap.make, fastwrap.vector.make])
+def test_another_env_cannot_join_the_logs_of_a_folder(make):
+    def refused(**options):
+        before = contents()
+        with pytest.raises(
+            (ValueError, fastwrap.WorkerError), match=r"of CartPole-v1.* Acrobot-v1"
+        ):
+            make("Acrobot-v1", 3, log_dir="new", n_workers=0, **options)
+        assert contents() == before
+
+    with fastwrap.make("CartPole-v1", log_dir="new", n_workers=0):
+        refused()
+    refused(resume=True)
+    with pytest.raises(ValueError, match=r"of CartPole-v1.* Acrobot-v1"):
+        fastwrap.Monitor(gym.make("Acrobot-v1"), "new/0", override_existing=False)
+
+
+def test_a_run_of_several_envs_resumes():
+    for _ in range(2):
+        ids = ["CartPole-v1", "CartPole-v0"]
+        fastwrap.make(ids, log_dir="new", resume=True, n_workers=0).close()
+    assert [header["env_id"] for header in fastwrap.load_results("new").headers] == ids

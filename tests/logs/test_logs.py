@@ -131,7 +131,15 @@ def test_baselines_spellings(text, expected):
 
 @pytest.mark.parametrize(
     ("existing", "kept"),
-    [(None, 0), ("", 0), (HEADER[:9], 0), (HEADER + "r,l", 0), (LOG, 3), (LOG + "4.0,40,3.", 3)],
+    [
+        (None, 0),
+        ("", 0),
+        (HEADER[:9], 0),
+        (HEADER + "r,l", 0),
+        (LOG, 3),
+        (LOG[:-2], 3),
+        (LOG + "4.0,40,3.", 3),
+    ],
 )
 @pytest.mark.filterwarnings("ignore:.*cut short")
 def test_resuming(existing, kept):
@@ -230,6 +238,7 @@ FORMS = {
     "title under the header": HEADER + "PPO on X\n" + BODY,
     "sep": "\ufeffsep=;\r\n" + HEADER + SEMICOLONS,
     "spaces": HEADER + BODY.replace(",", ", ").replace("10", '"10" '),
+    "no last line end": LOG[:-2],
     "tabs": HEADER + BODY.replace(",", "\t"),
     "json": HEADER[1:] + "".join(f'{{"r": {r}, "l": {n}, "t": {t}}}\n' for r, n, t in ROWS),
 }
@@ -273,6 +282,37 @@ def test_a_log_that_is_being_written(ending):
         assert rows() == ROWS
 
 
+@pytest.mark.parametrize(
+    ("last", "value"),
+    [
+        ("True", True),
+        ("0.5", 0.5),
+        ("é", "é"),
+        ('"a,b"', "a,b"),
+        ("Tr", None),
+        ("", None),
+        ('"a', None),
+    ],
+)
+def test_a_last_row_without_a_line_end_is_read_if_it_is_whole(last, value, recwarn):
+    put(f"{HEADER}r,l,t,k\r\n1,2,3,{last}")
+    assert load_results(".").get("k", np.zeros(0)).tolist() == [value] * (value is not None)
+    assert len(recwarn) == (value is None)
+
+
+def test_an_array_of_one_element_is_logged_as_that_element():
+    flags = iter([np.array([True]), False, np.array([[True]]), np.array(False)])
+
+    class Reaching(Counter):
+        def step(self, action):
+            *rest, info = super().step(action)
+            return *rest, {**info, "is_success": next(flags)}
+
+    play(Monitor(Reaching(1), "0", info_keywords=["is_success"]), 4)
+    for read in (load_results, sb3_monitor.load_results):
+        assert read(".")["is_success"].tolist() == [True, False, True, False]
+
+
 def test_a_comma_in_text_is_no_decimal_mark():
     put(HEADER + "r;l;t;k\n1.5;2;0.5;日本\n2.5;2;1.5;3,4\n")
     assert load_results(".")[["r", "k"]].to_numpy().tolist() == [[1.5, "日本"], [2.5, "3,4"]]
@@ -287,11 +327,11 @@ def test_short_text_is_read_in_each_encoding(text, encoding):
 
 @pytest.mark.filterwarnings("ignore:.*(damaged row|cut short)")
 def test_a_log_that_is_cut_at_any_byte_loads_and_resumes(caplog):
-    notes, ends = ["é日本", 'a\n"😀",\nb', "ü"], []
+    notes, ends = ["é", "a\n😀,\nb", "日"], []
     writer = ResultsWriter("whole/0", extra_keys=["note"])
     for t, note in enumerate(notes):
         writer.write_row({"r": 1.5, "l": 2, "t": t, "note": note})
-        ends.append(os.path.getsize(writer.path) - len("\n"))
+        ends.append(os.path.getsize(writer.path) - len("\r\n"))
     writer.close()
     whole = Path(writer.path).read_bytes()
     for size in [0, *range(whole.index(b"\n"), len(whole))]:

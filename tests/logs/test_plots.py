@@ -121,10 +121,9 @@ def test_the_axis_says_what_it_counts():
     assert drawn("frames").get_xlabel() == "emulator frames"
     assert drawn(["steps", "other"]).get_xlabel() == "timesteps"
     assert "frames or agent steps" in drawn("unsaid").get_xlabel()
-    with pytest.warns(UserWarning, match="--x agent_steps"):
-        drawn(["frames", "steps"])
-    with pytest.raises(ValueError, match=r"unsaid do not say.*--frame-skip"):
-        drawn("unsaid", x_axis="agent_steps")
+    for dirs, x_axis in [("unsaid", "agent_steps"), (["steps", "unsaid"], "timesteps")]:
+        with pytest.raises(ValueError, match=r"unsaid do not say.*--frame-skip"):
+            drawn(dirs, x_axis=x_axis)
     for dirs, frame_skip in [(["frames", "steps", "unsaid"], 4), (["frames", "other"], None)]:
         axes = drawn(dirs, x_axis="agent_steps", frame_skip=frame_skip)
         assert axes.get_xlabel() == "agent steps"
@@ -148,6 +147,30 @@ def test_the_command_names_the_file_that_it_wrote(given, written, start, capsys)
     assert capsys.readouterr().out == f"wrote {written}\n"
     assert Path(written).read_bytes().startswith(start)
     assert b"/Type3" not in Path(written).read_bytes()
+
+
+@pytest.mark.parametrize("plot", [plot_results, results_plotter.plot_results])
+def test_frames_and_steps_are_never_mixed(plot):
+    log("frames", [1] * 9, 400, env_id="ALE/Pong-v5", l_per_step=4)
+    log("steps", [1] * 9, 100, env_id="ALE/Pong-v5", l_per_step=1)
+    for dirs, unit in [(["frames"], "emulator frames"), (["frames", "steps"], "agent steps")]:
+        plot(dirs, 850, "timesteps", unit)
+        axes = pyplot.gca()
+        points = [x.get_xydata() for x in axes.lines] or [x.get_offsets() for x in axes.collections]
+        assert (axes.get_xlabel(), [each[-1, 0] for each in points]) == (unit, [800] * len(dirs))
+        assert len(points[0]) == (8 if len(dirs) == 2 else 2)
+
+
+def test_any_column_can_be_drawn(capsys):
+    rows = ["1,10,1,True,a", "1,30,2,False,b", "1,20,3,[ True],c", "1,20,4,,d", "1,20,5,0.0,e"]
+    Path("monitor.csv").write_text('#{"t_start": 0}\nr,l,t,is_success,note\n' + "\n".join(rows))
+    assert main(["plot", ".", "--y", "is_success", "--window", "2", "--csv", "c.csv"]) == 0
+    assert pandas.read_csv("c.csv")["mean"].tolist() == [1, 0.5, 0.5, 1, 0]
+    assert pyplot.gca().get_ylabel() == "is_success (mean of last 2)"
+    assert drawn(".", y_axis="l", window=1).lines[0].get_ydata().tolist() == [10, 30, 20, 20, 20]
+    for column, says in [("won", "only r, l, t, is_success, note"), ("note", "is not numbers")]:
+        assert main(["plot", ".", "--y", column]) == 1
+        assert says in capsys.readouterr().err
 
 
 def test_the_commands_options():
@@ -221,7 +244,7 @@ def test_a_seed_folder_without_logs_is_named(deeper):
 def test_a_stray_log_that_hides_the_seeds():
     for folder in ("a", "a/0", "a/1"):
         log(folder, [1])
-    with pytest.warns(UserWarning, match="logs of its own.* 0, 1 "):
+    with pytest.warns(UserWarning, match=" 0, 1 .*logs of its own"):
         assert legend(drawn("a")) == ["a"]
 
 
@@ -238,5 +261,5 @@ def test_seeds_of_different_envs():
         log(f"a/{seed}", [1], env_id=env_id)
     drawn("a")
     log("a/3", [1], env_id="B-v0")
-    with pytest.warns(UserWarning, match="different envs: .*0 has A-v0.*3 has B-v0"):
+    with pytest.raises(ValueError, match="not seeds of one env: .*0 has A-v0.*3 has B-v0"):
         drawn("a")
