@@ -20,7 +20,7 @@ torch.set_num_threads(1)  # The weights depend on it, and threads only slow so s
 
 def train(folder, learning_rate, seed):
     """Start, resume or load a run. Returns the model, and the statistics of its observations."""
-    with fastwrap.make(ENV_ID, 8, log_dir=folder, resume=True, snapshots=True) as venv:
+    with fastwrap.make(ENV_ID, 8, log_dir=folder, snapshots=True) as venv:
         model = PPO("MlpPolicy", venv, learning_rate, n_steps=64, batch_size=256, seed=1000 * seed)
         fastwrap.sb3.learn(model, STEPS, folder, every=5000)
         return model, venv.state_dict()

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from fastwrap._checkpoint.runs.outputs import restore_outputs, save_outputs
 from fastwrap._checkpoint.snapshots.identity import arguments_in
 from fastwrap._engine.settings import settings_behind
 from fastwrap._transforms.chains.normalizers import normalizers
@@ -44,11 +45,16 @@ CALLS: dict[str, Callable[..., Any]] = {
     "render": _render,
     "settings": settings_behind,
     "arguments": arguments_in,
+    "save_outputs": lambda env, is_last: save_outputs([env], is_last),
+    "restore_outputs": lambda env, saved, phase: restore_outputs([env], saved, phase),
 }
 
 #: The commands of snapshots, which the runner carries out. Each answers a refusal with text.
 SAVE, CHECK, RESTORE = SNAPSHOT_COMMANDS = "save", "check_snapshot", "restore"
 #: The command that gives an env the options for its automatic resets. The runner keeps those.
 SET_OPTIONS = "set_options"
+#: The command that makes an env keep the last frame of each episode. With the argument True, the
+#: env renders as that frame, until the command comes again.
+LAST_FRAME = "last_frame"
 #: The commands that a replacement is given again. The last argument of each is the value.
 SETTERS = ("set", "set_on_owner", "set_switch", SET_OPTIONS)

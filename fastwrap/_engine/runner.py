@@ -12,7 +12,15 @@ import gymnasium as gym
 from fastwrap import _core
 from fastwrap._checkpoint.snapshots import packing
 from fastwrap._engine import buffer_pools
-from fastwrap._engine.calls import CALLS, CHECK, SAVE, SET_OPTIONS, SETTERS, SNAPSHOT_COMMANDS
+from fastwrap._engine.calls import (
+    CALLS,
+    CHECK,
+    LAST_FRAME,
+    SAVE,
+    SET_OPTIONS,
+    SETTERS,
+    SNAPSHOT_COMMANDS,
+)
 from fastwrap._engine.messages import (
     Answered,
     Attach,
@@ -46,6 +54,7 @@ class Runner:
         self.env_fns, self.current = env_fns, current
         self._places = {env_id: place for place, env_id in enumerate(ids)}
         self.watch = ContextWatch(len(ids))
+        self._frames_shown: dict[int, Array] = {}
         current[0] = ids[0]
 
     def run(self, request: Request) -> Stepped | Answered:
@@ -103,6 +112,12 @@ class Runner:
         if command == SET_OPTIONS:
             (self._stepper.default_options[env_id],) = arguments
             return None
+        if command == LAST_FRAME:
+            frame, self._stepper.last_frames[env_id] = self._stepper.last_frames.get(env_id), None
+            self._frames_shown = {env_id: frame} if arguments[0] and frame is not None else {}
+            return bool(self._frames_shown)
+        if command == "render" and env_id in self._frames_shown:
+            return self._frames_shown[env_id]
         if command in SNAPSHOT_COMMANDS:
             try:
                 return self._for_snapshot(command, env_id, *arguments)

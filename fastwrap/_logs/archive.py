@@ -3,12 +3,14 @@
 import itertools
 import os
 import re
+import shutil
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fastwrap._logs.files import LockableFile
+from fastwrap._logs.format import preamble_of
 from fastwrap._logs.reader import get_monitor_files
 from fastwrap._utils.types import StrPath
 
@@ -52,6 +54,29 @@ def archived_copies(log: str) -> list[Path]:
     """The files of this name in the subfolders that logs and rows have been moved to."""
     folder, name = os.path.split(log)
     return [x / name for x in Path(folder).iterdir() if is_archive(x.name) and (x / name).exists()]
+
+
+def put_back(log: str, saved: bytes, *, keep_later_rows: bool) -> None:
+    """Make the monitor log ``log`` hold ``saved`` again, in place, as its writer has it open.
+
+    A copy that was archived when this job began is the same log, and goes. So do the rows after
+    ``saved``, unless ``keep_later_rows``. Any other episodes that the log held are archived.
+    """
+    path = Path(log)
+    if (now := path.read_bytes()) != saved:
+        if not (now.startswith(saved) or saved.startswith(now) or _has_no_episode(path)):
+            archive_rows(log, now)
+        path.write_bytes(saved)
+    later = now[len(saved) :] if now.startswith(saved) else b""
+    for copy in archived_copies(log):
+        with suppress(OSError):  # Other workers are emptying the same subfolder.
+            if (data := copy.read_bytes()).startswith(saved):
+                later = max(later, data[len(saved) :], key=len)
+                shutil.copystat(copy, log)
+                copy.unlink()
+                copy.parent.rmdir()
+    if later and keep_later_rows:
+        archive_rows(log, preamble_of(saved) + later)
 
 
 @contextmanager

@@ -60,7 +60,7 @@ def load_curves(paths: Sequence[StrPath], options: Options) -> tuple[list[Curve]
 
     Also returns the unit of the x axis.
     """
-    seeds = [find_runs(path) for path in paths]
+    seeds: list[Sequence[StrPath]] = [find_runs(path) for path in paths]
     every = [run for path, runs in zip(paths, seeds, strict=True) for run in runs or [path]]
     runs, unit = load_runs(every, options)
     left = iter(runs)

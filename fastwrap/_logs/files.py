@@ -1,5 +1,6 @@
 """Files that have one writer at a time, and files that are replaced whole or not at all."""
 
+import enum
 import gc
 import hashlib
 import io
@@ -13,6 +14,20 @@ from pathlib import Path
 from typing import IO
 
 from fastwrap._utils.types import StrPath
+
+#: By name, what a checkpoint holds of a log, a folder of events or a recorder's videos.
+Files = dict[str, bytes]
+
+
+class Phase(enum.Enum):
+    """How a run stands whose files are taken back to its checkpoint."""
+
+    #: What it wrote after the checkpoint is about to be written again.
+    INTERRUPTED = enum.auto()
+    #: It had finished, and now gets more steps. What was written later is something else's.
+    EXTENDED = enum.auto()
+    #: It had finished, and is only loaded.
+    FINISHED = enum.auto()
 
 
 class LockableFile(io.FileIO):

@@ -67,6 +67,12 @@ def env_named_in(header: Mapping[str, Any]) -> str | None:
     return None if env_id == "None" else env_id
 
 
+def preamble_of(log: bytes) -> bytes:
+    """The header and the columns' names."""
+    lines = io.BytesIO(log)
+    return lines.readline() + lines.readline()
+
+
 def row_at(lines: list[str], index: int, **dialect: Any) -> tuple[list[str], int]:
     """The cells of the row that starts at this line, and its number of lines. Raises ValueError."""
     is_open = lines[index].count('"') % 2 == 1

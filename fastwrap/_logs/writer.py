@@ -13,6 +13,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from fastwrap._logs.archive import archive_logs, archive_rows, archived_copies
@@ -26,10 +27,11 @@ from fastwrap._logs.format import (
     SUFFIX,
     as_scalar,
     env_named_in,
+    preamble_of,
     read_progress,
     to_cell,
 )
-from fastwrap._utils.saving import Saving
+from fastwrap._utils.saving import InexactError, Saving
 from fastwrap._utils.types import Info, StrPath
 
 # A log is known by its length and so many of its last bytes, whose times no other has.
@@ -156,33 +158,45 @@ class ResultsWriter:
         self.file_handler.seek(max(0, size - _MARK_BYTES))
         return size, zlib.crc32(self.file_handler.readall())
 
+    def _find(self, mark: _Mark) -> tuple[bytes, Path | None] | None:
+        """The text that has ``mark``, and the archived rows that it takes to get that far.
+
+        None if this log does not go back with a snapshot. Raises InexactError if it is another's.
+        """
+        if mark is None or not self._is_resumed or self.file_handler.closed:
+            return None
+        self.file_handler.seek(0)
+        data = self.file_handler.readall()
+        if _has_mark(data, mark):
+            return data, None
+        for copy in archived_copies(self.path):
+            if _has_mark(longer := data + copy.read_bytes().removeprefix(preamble_of(data)), mark):
+                return longer, copy
+        if data != preamble_of(data):
+            raise InexactError(
+                f"{self.path} is not the log that the snapshot was taken with, or has lost rows. "
+                "Log to a new folder, or move that log away"
+            )
+        return None
+
     def _go_back_to(self, mark: _Mark) -> None:
         """If the log was resumed, archive the rows that came after ``mark``.
 
         If an older snapshot has archived rows that came before it, those return.
         """
-        if mark is None or not self._is_resumed or self.file_handler.closed:
-            return
-        self.file_handler.seek(0)
-        data, (size, _) = self.file_handler.readall(), mark
-        preamble = b"".join(data.splitlines(keepends=True)[:2])
-        for kept in archived_copies(self.path) if len(data) < size else ():
-            if _has_mark(data + (rows := kept.read_bytes().removeprefix(preamble)), mark):
-                self._append(rows)
-                kept.unlink()
-                data += rows
-                break
-        if not _has_mark(data, mark):
-            warnings.warn(
-                f"{self.path} is not the log that the snapshot was taken with, or has lost rows. "
-                "It goes on from its end",
-                stacklevel=2,
-            )
-        elif size < len(data):
-            archive_rows(self.path, preamble + data[size:])
-            self.file_handler.truncate(size)
+        if mark and (found := self._find(mark)):
+            (data, copy), (size, _) = found, mark
+            if copy:
+                self._append(data[self._file_size() :])
+                copy.unlink()
+            if size < len(data):
+                archive_rows(self.path, preamble_of(data) + data[size:])
+                self.file_handler.truncate(size)
 
-    _saving = Saving(only=(), save=_mark, load=_go_back_to)
+    def _check_mark(self, mark: _Mark) -> None:
+        self._find(mark)
+
+    _saving = Saving(only=(), save=_mark, check=_check_mark, load=_go_back_to)
 
     def _open(self, wanted: str, *, resume: bool) -> None:
         """Open and lock ``wanted``, or else the first free name beside it."""
@@ -314,13 +328,21 @@ class EpisodeLog:
         writer = self.results_writer
         return writer._mark() if isinstance(writer, ResultsWriter) else None
 
+    def _check_log(self, mark: _Mark) -> None:
+        if isinstance(self.results_writer, ResultsWriter):
+            self.results_writer._find(mark)
+
     def _load_log(self, mark: _Mark) -> None:
         if isinstance(self.results_writer, ResultsWriter):
             self.results_writer._go_back_to(mark)
 
     # The restored pipeline may have a log where the first had none, or the other way round.
     _saving = Saving(
-        unsaved=("results_writer",), clocks={"t_start": time.time}, save=_save_log, load=_load_log
+        unsaved=("results_writer",),
+        clocks={"t_start": time.time},
+        save=_save_log,
+        check=_check_log,
+        load=_load_log,
     )
 
     def _close_log(self) -> None:

@@ -1,14 +1,18 @@
 """stable-retro, which allows one emulator in a process."""
 
+import os
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
+
+import gymnasium as gym
 
 from fastwrap._simulators.old_gym import as_gymnasium
 from fastwrap._simulators.source import Needs, Source, check_known
 from fastwrap._utils.checks import require
 from fastwrap._utils.saving import Saving
-from fastwrap._utils.types import Env
+from fastwrap._utils.types import Env, Info, Reset
 
 _ID = re.compile(
     r".+-(Genesis|Snes|Nes|Atari2600|GameBoy|GbAdvance|GbColor|PCEngine|GameGear|Sms|32x|SCD"
@@ -20,6 +24,26 @@ def _load(env: Any, state: bytes) -> None:
     env.em.set_state(state)
     env.data.reset()  # Rewards are differences, and the first must be from these values.
     env.data.update_ram()
+
+
+class SeparateMovies(gym.Wrapper[Any, Any, Any, Any]):
+    """Every env numbers the movies of ``record=`` from 0. Here each takes a number that is free."""
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> Reset:
+        game: Any = self.unwrapped
+        while game.movie_path is not None:
+            name = f"{game.gamename}-{Path(game.statename).stem}-{game.movie_id:06d}.bk2"
+            try:
+                Path(game.movie_path, name).touch(exist_ok=False)
+                break
+            except FileExistsError:
+                game.movie_id += 1
+        return self.env.reset(seed=seed, options=options)
+
+    def close(self) -> None:
+        game: Any = self.unwrapped
+        game.stop_record()  # Retro's own close leaves the last movie unwritten.
+        self.env.close()
 
 
 @dataclass(frozen=True)
@@ -51,4 +75,7 @@ class Retro(Source):
         for path in self.custom_paths:
             if path not in integrations.CUSTOM_ONLY.paths:
                 integrations.add_custom_path(path)
-        return as_gymnasium(retro.make(self.target, **{"render_mode": "rgb_array", **kwargs}))
+        if isinstance(kwargs.get("record"), str | os.PathLike):
+            os.makedirs(kwargs["record"], exist_ok=True)
+        env = as_gymnasium(retro.make(self.target, **{"render_mode": "rgb_array", **kwargs}))
+        return SeparateMovies(env) if kwargs.get("record") else env

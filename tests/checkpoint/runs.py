@@ -85,7 +85,7 @@ def make(name, env_id, seed, folder=None, workers=0):
         venv = vec_env.VecNormalize(env_util.make_vec_env(env_id, 2, seed), training=bool(folder))
         return fastwrap.VecMonitor(venv, folder and f"{folder}/", override_existing=False)
     limit = {"max_num_frames_per_episode": 300} if "ALE" in env_id else {"max_episode_steps": 30}
-    options = {"log_dir": folder, "resume": True} if folder else {"training": False}
+    options = {"log_dir": folder} if folder else {"training": False}
     return fastwrap.make(
         env_id, 2, seed=seed, n_workers=workers, env_kwargs=limit, snapshots=True, **options
     )

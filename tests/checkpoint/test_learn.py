@@ -3,16 +3,18 @@
 import shutil
 import signal
 import socket
-import zipfile
 from contextlib import closing
 from pathlib import Path
 
 import pytest
+import torch
+from sb3_contrib import ARS
 from stable_baselines3 import A2C, DQN
 from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback
 
 import fastwrap
 from fastwrap._checkpoint.runs.folder import RunFolder
+from fastwrap._checkpoint.snapshots import packing
 from fastwrap.sb3 import learn
 
 from envs import Counter
@@ -57,7 +59,7 @@ def model(algorithm=A2C, env_id="CartPole-v1", gamma_of_env=0.99, **options):
         ({"algorithm": DQN}, {}, "is of another run"),
         ({"gamma_of_env": 0.9}, {}, "env's gamma was 0.99, and is now 0.9"),
         ({"env_id": "CartPole-v0"}, {}, "was 500, and is now 200"),
-        ({}, {"total_timesteps": 40}, "total_timesteps was 20, and is now 40"),
+        ({}, {"total_timesteps": 10}, "total_timesteps was 20, and is now 10"),
         ({}, {"callback": CheckpointCallback(5, "models")}, "callback 1 was"),
     ],
 )
@@ -69,16 +71,17 @@ def test_a_checkpoint_of_other_settings_is_refused_and_kept(options, arguments, 
     assert Path("run/checkpoint.zip").read_bytes() == before
 
 
-def test_a_damaged_checkpoint_is_refused():
-    learn(model(DQN, buffer_size=50), 20, "run")
+def test_any_changed_byte_is_reported_as_damage():
+    learn(model(DQN, buffer_size=10, policy_kwargs={"net_arch": []}), 20, "run")
     path = Path("run/checkpoint.zip")
     data = path.read_bytes()
-    with zipfile.ZipFile(path) as archive:
-        place = archive.getinfo("replay_buffer.pkl").header_offset + 2000
-    for damaged in (data[:-100], data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :]):
-        path.write_bytes(damaged)
-        with pytest.raises(ValueError, match="cannot read the checkpoint"):
-            learn(model(DQN, buffer_size=50), 20, "run")
+    places = {*range(100), *range(0, len(data), 37), *range(len(data) - 400, len(data))}
+    changed = (data[:i] + bytes([data[i] ^ 1 << i % 8]) + data[i + 1 :] for i in places)
+    with closing(RunFolder("run")) as run:
+        for damaged in [b"", data[:-100], data + b"\n", *changed]:
+            path.write_bytes(damaged)
+            with pytest.raises(ValueError, match=r"checkpoint\.zip: it is damaged"):
+                run.read()
 
 
 class Connected(BaseCallback):
@@ -133,11 +136,33 @@ def test_what_a_callback_changes_in_the_model_is_resumed():
 
 
 @pytest.mark.parametrize("n_workers", [0, 1])
-def test_another_argument_of_the_users_own_wrapper_gives_a_warning(n_workers, recwarn):
+def test_another_argument_of_the_users_own_env_is_refused(n_workers):
     def train(tag):
         with fastwrap.make(Counter, env_kwargs={"tag": tag}, n_workers=n_workers) as venv:
             learn(A2C("MlpPolicy", venv, seed=0), 5, "run")
-        return [str(each.message) for each in recwarn if "not built as" in str(each.message)]
 
-    assert train(1) == train(1) == []
-    assert "Counter.tag was 1, and is now 2" in train(2)[0]
+    train(1), train(1)
+    with pytest.raises(ValueError, match=r"Counter\.tag was 1, and is now 2"):
+        train(2)
+
+
+def test_an_algorithm_with_its_own_loop_is_refused():
+    with pytest.raises(ValueError, match="ARS cannot be resumed exactly"):
+        learn(model(ARS), 20, "run")
+
+
+def test_a_checkpoint_from_a_gpu_opens_without_one(monkeypatch):
+    """Each tensor is made to say where it would have been."""
+    trained, save = learn(model(), 20, "run"), packing.dumps
+
+    def as_on_a_gpu(root):
+        with monkeypatch.context() as patch:
+            patch.setattr(torch.Tensor, "device", "cuda:7", raising=False)
+            return save(root)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(packing, "dumps", as_on_a_gpu)
+        learn(model(), 20, "gpu")
+    ours, theirs = (learn(model(), 40, folder).policy for folder in ("run", "gpu"))
+    assert ours.parameters_to_vector().tolist() == theirs.parameters_to_vector().tolist()
+    assert ours.parameters_to_vector().tolist() != trained.policy.parameters_to_vector().tolist()

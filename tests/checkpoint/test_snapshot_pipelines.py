@@ -368,7 +368,7 @@ def test_another_runs_log_is_left_whole():
         play(venv, actions_for(venv, 60))
     before = rows("theirs")
     venv = cartpoles(count=1, log_dir="theirs", resume=True)
-    with venv, pytest.warns(UserWarning, match="is not the log that the snapshot was taken with"):
+    with venv, pytest.raises(ValueError, match="is not the log that the snapshot was taken with"):
         fastwrap.restore(venv, data)
     assert rows("theirs") == before
 

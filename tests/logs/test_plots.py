@@ -244,7 +244,7 @@ def test_a_seed_folder_without_logs_is_named(deeper):
 def test_a_stray_log_that_hides_the_seeds():
     for folder in ("a", "a/0", "a/1"):
         log(folder, [1])
-    with pytest.warns(UserWarning, match=" 0, 1 .*logs of its own"):
+    with pytest.warns(UserWarning, match=r" 0, 1 .*logs of its own"):
         assert legend(drawn("a")) == ["a"]
 
 
@@ -261,5 +261,5 @@ def test_seeds_of_different_envs():
         log(f"a/{seed}", [1], env_id=env_id)
     drawn("a")
     log("a/3", [1], env_id="B-v0")
-    with pytest.raises(ValueError, match="not seeds of one env: .*0 has A-v0.*3 has B-v0"):
+    with pytest.raises(ValueError, match=r"not seeds of one env: .*0 has A-v0.*3 has B-v0"):
         drawn("a")

@@ -9,6 +9,7 @@ import imageio_ffmpeg
 import numpy as np
 import pytest
 import supersuit
+from gymnasium.wrappers import TransformObservation
 from mpe2 import simple_spread_v4
 from PIL import Image
 from stable_baselines3.common import env_util as sb3_env_util
@@ -54,8 +55,36 @@ def test_an_episode_trigger_a_gif_per_env_and_every_other_frame():
     names = record(20, episode_trigger=lambda n: n == 1, video_format="gif", tile=False, every=2)
     assert names == [f"rl-video-episode-1-env-{index}.gif" for index in (0, 1)]
     with Image.open(f"films/{names[1]}") as gif:
-        assert (gif.n_frames, gif.size) == (3, (21, 15))
-    assert levels(f"films/{names[1]}") == [0, 2, 4]
+        assert (gif.n_frames, gif.size) == (4, (21, 15))
+    assert levels(f"films/{names[1]}") == [0, 2, 4, 0]  # Only env 0 shows how it ended.
+    assert levels(f"films/{names[0]}") == [0, 2, 4, 6]
+
+
+@pytest.mark.parametrize(
+    "batch", [fastwrap.DummyVecEnv, partial(fastwrap.SubprocVecEnv, start_method="fork")]
+)
+def test_an_episodes_video_has_its_last_frame(batch):
+    base = batch([partial(Counter, 4, render_mode="rgb_array")] * 2)
+    names = record(9, base, episode_trigger=lambda n: n < 2)
+    assert [levels(f"films/{name}") for name in names] == [[0, 1, 2, 3, 4]] * 2
+
+
+def test_an_episodes_video_has_its_last_observation():
+    def make():
+        env = Counter(4, render_mode="rgb_array")
+        return TransformObservation(env, lambda _: env.render(), image_space(15, 21, 3))
+
+    base = fastwrap.DummyVecEnv([make] * 2)
+    (name,) = record(5, base, episode_trigger=lambda n: n == 0, record_obs=True)
+    assert levels(f"films/{name}") == [0, 1, 2, 3, 4]
+
+
+def test_a_second_run_keeps_the_videos_of_the_first():
+    for steps in (1, 2, 3):
+        names = record(steps, record_video_trigger=lambda step: step == 0)
+    runs = ["-run-2", "-run-3", ""]
+    assert names == [f"rl-video{run}-step-0-to-step-200.mp4" for run in runs]
+    assert [len(frames_of(f"films/{name}")) for name in names] == [3, 4, 2]
 
 
 def test_recording_what_the_agent_sees():
@@ -160,8 +189,10 @@ class Redrawn(fastwrap.VecCheckNan):
         lambda frame: frame + 40,
         lambda frame: np.dstack([frame + 40, np.zeros_like(frame[..., 0])]),
         lambda frame: frame[..., 0] + 40,
+        lambda frame: (frame + 40) / 255,
+        lambda frame: frame + 40.0,
     ],
-    ids=["rgb", "rgba", "gray"],
+    ids=["rgb", "rgba", "gray", "floats to 1", "floats to 255"],
 )
 def test_it_records_what_render_gives(draw):
     (name,) = record(2, Redrawn(draw), record_video_trigger=lambda step: step == 0)
@@ -242,7 +273,9 @@ def test_an_atari_video_runs_the_whole_game(make):
         while venv.recording:
             lives.append(venv.step([1])[3][0]["lives"])
     assert (lives[0], lives[-2:], venv.episode_id) == (5, [1, 0], 1)
-    assert len(frames_of(venv.video_path)) == len(lives)
+    assert len(frames_of(venv.video_path)) == len(lives) + (
+        "fastwrap" in type(venv.unwrapped).__module__
+    )
 
 
 def test_tensorboard_without_torch():

@@ -4,10 +4,9 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from tensorboardX import SummaryWriter
 
 import fastwrap
-from fastwrap._logs.tensorboard import last_step
+from fastwrap._logs.tensorboard import EventWriter, last_step
 
 from envs import Counter
 
@@ -16,7 +15,7 @@ TAG = "episode/return"
 
 def write(number, steps, tag=TAG, folder="board"):
     """Write an event file, whose name sorts by ``number``, and return its path."""
-    with closing(SummaryWriter("draft")) as writer:
+    with closing(EventWriter("draft")) as writer:
         for step in steps:
             writer.add_scalar(tag, 1.0, step)
     Path(folder).mkdir(exist_ok=True)
@@ -76,9 +75,11 @@ def test_a_damaged_record_is_not_believed():
     assert last_step("board", TAG) == 30
 
 
-def test_a_remote_folder_is_not_silently_taken_for_empty():
-    with pytest.warns(UserWarning, match="s3://bucket/run.*start at 0"):
-        assert last_step("s3://bucket/run", TAG) == 0
+def test_a_folder_that_is_given_as_a_url_goes_on_too():
+    url = Path("board").absolute().as_uri()
+    assert last_step(url, TAG) == 0
+    write(0, [10])
+    assert last_step(url, TAG) == 10
 
 
 @pytest.mark.parametrize("resume", [True, False])

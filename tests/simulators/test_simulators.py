@@ -1,7 +1,9 @@
 """Retro, ViZDoom, MuJoCo, football and multi-agent games, each on the real simulator."""
 
 import gc
+import zipfile
 from functools import partial
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -50,6 +52,16 @@ def test_retro_factories():
         assert list(np.array(env.unwrapped.buttons)[env.action(5) == 1]) == ["B", "DOWN"]
         with pytest.raises(ValueError, match="no button 'JUMP'"):
             fastwrap.Discretizer(game, [["JUMP"]])
+
+
+def test_retro_keeps_a_movie_of_every_episode():
+    with fastwrap.make(RETRO, 2, max_episode_steps=3, env_kwargs={"record": "movies"}) as venv:
+        venv.reset()
+        for _ in range(7):
+            venv.step(np.zeros((2, 12), int))
+    movies = [zipfile.Path(path, "Input Log.txt").read_text() for path in Path("movies").iterdir()]
+    frames = sorted(movie.count("\n|") for movie in movies)
+    assert frames == [frames[0]] * 2 + [frames[0] + 8] * 4
 
 
 def test_retro_gets_a_process_per_env():

@@ -1,8 +1,5 @@
 """VecEnv wrappers that record episodes."""
 
-import numbers
-import os
-import time
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -13,13 +10,13 @@ from fastwrap._api.env.monitor import Monitor
 from fastwrap._api.vec_env.adapter import StatefulVecEnvWrapper, VecEnvAdapter
 from fastwrap._api.vec_env.multi_agent import check_has_one_reward
 from fastwrap._api.vec_env.scores import Scores
-from fastwrap._logs.tensorboard import last_step
-from fastwrap._logs.writer import EpisodeLog
+from fastwrap._logs.tensorboard import EventWriter, last_step
+from fastwrap._logs.writer import EpisodeLog, last_values
 from fastwrap._transforms.chains.scores import (
     check_recorder,
 )
 from fastwrap._transforms.episodes import EpisodeTracker
-from fastwrap._utils.checks import Fallback, alias, array_alias, require, whole_number
+from fastwrap._utils.checks import Fallback, alias, array_alias, whole_number
 from fastwrap._utils.layers import assembly_of, env_id_of
 from fastwrap._utils.saving import Saving
 from fastwrap._utils.traits import Trait
@@ -144,11 +141,8 @@ class VecTensorboardMonitor(StatefulVecEnvWrapper, EpisodeLog):
         self._scores = Scores(venv)
         if resume is None:
             resume = getattr(assembly_of(venv), "resumes", False)
-        self.num_steps = last_step(logdir, "episode/return") if resume else 0
-        # A file is named by the second, so a quick restart would overwrite the one before.
-        self.writer = require("tensorboardX", "tensorboard").SummaryWriter(
-            os.fspath(logdir), filename_suffix=f".{time.time_ns()}"
-        )
+        self.num_steps = last_step(logdir) if resume else 0
+        self.writer = EventWriter(logdir)
 
     def _after_reset(self, observations: Any) -> Any:
         self._scores.restart()
@@ -159,15 +153,9 @@ class VecTensorboardMonitor(StatefulVecEnvWrapper, EpisodeLog):
     ) -> VecStep:
         self.num_steps += self.num_envs
         for row, score in self._scores.step(rewards, dones, infos).items():
-            self._write(self._log_episode(score["r"], score["l"], infos[row]))
+            keywords = last_values(infos[row], self.info_keywords)
+            self.writer.add_episode(score["r"], score["l"], keywords, self.num_steps)
         return observations, rewards, dones, infos
 
     def close_extras(self) -> None:
         self.writer.close()
-
-    def _write(self, record: Info) -> None:
-        keywords = {key: record[key] for key in self.info_keywords if record[key] is not None}
-        for name, value in {"return": record["r"], "length": record["l"], **keywords}.items():
-            if not isinstance(value, numbers.Real | np.bool_):
-                raise TypeError(f"TensorBoard needs a number for {name!r}; got {value!r}")
-            self.writer.add_scalar(f"episode/{name}", float(value), self.num_steps)

@@ -4,15 +4,15 @@ import os
 import warnings
 from collections import deque
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from fastwrap._api.env.monitor import Monitor
 from fastwrap._api.vec_env.base import VecEnvWrapper
-from fastwrap._logs.video import FORMATS, VideoFile, as_picture, ffmpeg_path, tile_images
-from fastwrap._transforms.chains.reading import has_lives
+from fastwrap._logs.video import FORMATS, Recording, as_picture, tile_images
+from fastwrap._transforms.chains.reading import has_lives, schedule_of
 from fastwrap._utils.checks import alias, not_negative, one_of, positive, whole_number
 from fastwrap._utils.layers import layers
 from fastwrap._utils.saving import Saving
@@ -38,7 +38,7 @@ class VecVideoRecorder(VecEnvWrapper):
     video_length
         The most steps in a video. It may be ``math.inf``.
     name_prefix
-        How the files' names begin.
+        How the files' names begin. If the folder has an earlier run's, ``-run-2`` follows.
     episode_trigger
         In place of ``record_video_trigger``. It gets the number of the episode that env 0 begins,
         and its video also ends with that episode. On Atari that is a whole game, not one life.
@@ -64,12 +64,9 @@ class VecVideoRecorder(VecEnvWrapper):
         keys={"observations": "_observations"},
         unsaved=(
             "video_folder",
-            "_files",
-            "_began",
-            "_written",
+            "_recording",
             "_latest",
             "_every",
-            "_format",
             "_leaf",
             "_record_obs",
             "_tile",
@@ -101,37 +98,34 @@ class VecVideoRecorder(VecEnvWrapper):
                 f"the envs must have render_mode='rgb_array', not {self.render_mode!r}; "
                 "or pass record_obs=True"
             )
-        ffmpeg_path()  # Fail now, and not hours into the run.
         self.record_video_trigger, self.episode_trigger = record_video_trigger, episode_trigger
         self.video_length = not_negative("video_length", video_length)
         self.video_folder, self.name_prefix = os.path.abspath(video_folder), name_prefix
         self.frames_per_sec = positive("fps", fps or _render_fps(venv) or 30)
-        self._format = one_of("video_format", video_format, *FORMATS)
         self._tile, self._every, self._record_obs = tile, whole_number("every", every), record_obs
-        os.makedirs(self.video_folder, exist_ok=True)
+        stem = os.path.join(self.video_folder, name_prefix)
+        self._recording = Recording(stem, one_of("video_format", video_format, *FORMATS))
         self.paths: list[str] = []
         self.step_id, self.episode_id = 0, -1
-        self._files: list[VideoFile] = []
-        self._began = self._written = 0
-        self._latest: deque[Array] = deque()
+        self._latest: deque[Array] = deque(maxlen=0)
         self._observations: Any = None
 
     @property
     def recording(self) -> bool:
         """Whether a video is under way. Assigning to it starts or finishes one."""
-        return bool(self._files)
+        return bool(self._recording.files)
 
     @recording.setter
     def recording(self, wanted: bool) -> None:
         if not wanted:
             self.close_video_recorder()
-        elif not self._files:
+        elif not self.recording:
             self.start_video_recorder()
 
     @property
     def recorded_frames(self) -> list[Array | None]:
         """The frames of the video under way. Those before its last 64 MiB are None."""
-        return [*[None] * (self._written - len(self._latest)), *self._latest]
+        return [*[None] * (self._recording.written - len(self._latest)), *self._latest]
 
     def reset(self) -> Any:
         self._observations = self.venv.reset()
@@ -140,14 +134,21 @@ class VecVideoRecorder(VecEnvWrapper):
             self._maybe_start(new_episode=True)
         return self._observations
 
+    def step_async(self, actions: Any) -> None:
+        if self._recording.files and self.episode_trigger:
+            self._show_last_frame(False)
+        super().step_async(actions)
+
     def step_wait(self) -> VecStep:
         self._observations, rewards, dones, infos = self.venv.step_wait()
         self.step_id += 1
         new_episode = bool(dones[0]) and not self._lost_only_a_life(infos[0])
+        age = self.step_id - self._recording.began
         if new_episode:
+            if self.recording and self.episode_trigger and age % self._every == 0:
+                self._write_last_frame(infos[0])
             self._begin_episode()
         if self.recording:
-            age = self.step_id - self._began
             if age % self._every == 0:
                 self._write(self._frames())
             if age >= self.video_length:
@@ -163,11 +164,8 @@ class VecVideoRecorder(VecEnvWrapper):
 
     def close_video_recorder(self) -> None:
         """Finish any video under way. The envs stay open."""
-        self._written = 0
         self._latest.clear()
-        with ExitStack() as stack:
-            while self._files:
-                stack.callback(self._files.pop().close)
+        self._recording.finish()
 
     def close_extras(self) -> None:
         self.close_video_recorder()
@@ -197,22 +195,39 @@ class VecVideoRecorder(VecEnvWrapper):
             self._start(f"episode-{self.episode_id}")
 
     def _start(self, name: str) -> None:
-        frames, self._began = self._frames(), self.step_id
-        for index, frame in enumerate(frames):
-            env = "" if self._tile else f"-env-{index}"
-            self.video_name = f"{self.name_prefix}-{name}{env}.{self._format}"
-            self.video_path = os.path.join(self.video_folder, self.video_name)
-            self._files.append(VideoFile(self.video_path, frame.shape, self.frames_per_sec))
-            self.paths.append(self.video_path)
+        frames = self._frames()
+        names = [name if self._tile else f"{name}-env-{index}" for index in range(len(frames))]
+        self._recording.stem = os.path.join(self.video_folder, self.name_prefix)
+        self._recording.start(names, frames, self.frames_per_sec, self.step_id)
+        for file in self._recording.files:
+            self.video_path, self.video_name = file.path, os.path.basename(file.path)
+            self.paths.append(file.path)
         if frames:
             self._latest = deque(maxlen=_KEPT_BYTES // frames[0].nbytes)
         self._write(frames)
 
-    def _frames(self) -> list[Array]:
+    def _write_last_frame(self, info: Info) -> None:
+        """Env 0 has been reset by now. Only our own batches can still show how it ended."""
+        if self._record_obs and "terminal_observation" in info:
+            self._write(self._frames(info["terminal_observation"]))
+        elif self._show_last_frame(True):
+            self._write(self._frames())
+            self._show_last_frame(False)
+
+    def _show_last_frame(self, show: bool) -> bool:
+        """Have env 0 keep the last frame of its episode, and say whether it now renders that."""
+        *_, base = layers(self.venv)
+        schedule = None if self._record_obs else schedule_of(base)
+        return bool(schedule and schedule.call("last_frame", [0], show)[0])
+
+    def _frames(self, last_observation: Any = None) -> list[Array]:
         """A frame for each file, or none if the envs show nothing."""
         frames: list[Any]
         if self._record_obs:
-            batch = Tree(self.observation_space).flatten(self._observations)[self._leaf]
+            flatten = Tree(self.observation_space).flatten
+            batch = list(flatten(self._observations)[self._leaf])
+            if last_observation is not None:
+                batch[0] = flatten(last_observation)[self._leaf]
             frames = [as_picture(observation) for observation in batch]
         elif self._tile and not _draws_with_get_images(self.venv):
             picture = self.venv.render()
@@ -226,9 +241,7 @@ class VecVideoRecorder(VecEnvWrapper):
             warnings.warn("the video stops here, as render() gave None", stacklevel=3)
             self.close_video_recorder()
             return
-        for file, frame in zip(self._files, frames, strict=True):
-            file.write(frame)
-        self._written += 1
+        self._recording.write(frames)
         self._latest.append(frames[0])
 
 

@@ -1,12 +1,14 @@
 """What makes a run the run that it is, as text, so that another's checkpoint can be refused."""
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fastwrap._checkpoint.runs.folder import Checkpoint
 from fastwrap._checkpoint.snapshots.classes import ATOMS, form_of
-from fastwrap._checkpoint.snapshots.identity import arguments_in, arguments_of
+from fastwrap._checkpoint.snapshots.identity import arguments_in, arguments_of, difference
 from fastwrap._transforms.chains.reading import local_envs, schedule_of
 from fastwrap._utils.layers import layers
 
@@ -14,6 +16,7 @@ from fastwrap._utils.layers import layers
 _FREE = {"self", "env", "eval_env", "policy", "verbose", "tensorboard_log", "device"}
 _SCHEDULES = ("learning_rate", "clip_range", "clip_range_vf")
 _NORMALIZER = ("norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon")
+_COUNTERS = ("n_calls", "num_timesteps", "verbose")
 _CHILDREN = ("callback", "callback_on_new_best")
 
 
@@ -34,10 +37,44 @@ def settings_of(model: Any, total_timesteps: int, callback: Any) -> dict[str, st
         settings["action_noise"] = getattr(noise, "base_noise", noise)
     if (normalizer := model.get_vec_normalize_env()) is not None:
         settings |= {f"env's {name}": getattr(normalizer, name, None) for name in _NORMALIZER}
-    for place, each in enumerate(_callbacks(callback), 1):
-        own = {k: x for k, x in _arguments(each).items() if isinstance(x, int | float)}
-        settings[f"callback {place}"] = f"{type(each).__name__} with {own}"
+    for place, each in enumerate(
+        (x for x in _callbacks(callback) if not hasattr(x, "callbacks")), 1
+    ):
+        settings[f"callback {place}"] = f"{type(each).__name__} with {_numeric_arguments(each)}"
     return {name: _as_text(value) for name, value in settings.items()}
+
+
+def check_same_run(
+    path: Path, saved: Checkpoint, settings: dict[str, str], arguments: dict[str, str]
+) -> None:
+    """A run may get longer, and one that a callback has stopped may get other callbacks."""
+
+    def compared(each: dict[str, str]) -> dict[str, str]:
+        return {
+            k: x for k, x in each.items() if not (saved.was_stopped and k.startswith("callback "))
+        }
+
+    total = max(saved.total_timesteps, int(settings["total_timesteps"]))
+    before = saved.settings | {"total_timesteps": str(total)}
+    if differs := difference(compared(before), compared(settings)):
+        raise ValueError(f"{path} is of another run: {differs}. Use a new folder")
+    if saved.env_arguments and (differs := difference(saved.env_arguments, arguments)):
+        raise ValueError(
+            f"the env is not built as that of {path} was: {differs}. Build it as before, or use a "
+            "new folder. If it draws that value as it is built, give the value or seed the draw"
+        )
+
+
+def callbacks_by_key(callback: Any) -> dict[str, Any]:
+    """Each callback in a tree of them, by what it is. Call it before training."""
+    found: dict[str, Any] = {}
+    for each in _callbacks(callback):
+        counts = {k: x for k, x in vars(each).items() if isinstance(x, int) and k not in _COUNTERS}
+        key = f"{type(each).__name__} with {_as_text(counts | _numeric_arguments(each))}"
+        while key in found:
+            key += " again"
+        found[key] = each
+    return found
 
 
 def env_arguments(venv: Any) -> dict[str, str]:
@@ -58,9 +95,13 @@ def _arguments(obj: Any) -> dict[str, Any]:
     return {name: value for name, value in arguments_of(obj).items() if name not in _FREE}
 
 
+def _numeric_arguments(callback: Any) -> dict[str, Any]:
+    return {k: x for k, x in _arguments(callback).items() if isinstance(x, int | float)}
+
+
 def _callbacks(callback: Any) -> Iterator[Any]:
     if hasattr(callback, "on_step"):
-        if not hasattr(callback, "callbacks"):
+        if type(callback).__name__ != "CallbackList":  # That has no state.
             yield callback
         children = [getattr(callback, name, None) for name in _CHILDREN]
         for child in [*getattr(callback, "callbacks", ()), *children]:

@@ -27,6 +27,7 @@ _DERIVED = {
     "fastwrap:StackedObservations": ("_num_envs",),
     "fastwrap:VecEnvAdapter": ("_bounds",),
     "fastwrap:VecMap": ("_apply",),
+    "fastwrap:VecVideoRecorder": ("_format",),
 }
 
 _Parts = dict[str, Any]

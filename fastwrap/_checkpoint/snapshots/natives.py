@@ -50,7 +50,9 @@ def _new_tensor(state: dict[str, Any]) -> Any:
 
     dtype, data = getattr(torch, state["dtype"]), bytearray(state["bytes"])
     flat = torch.frombuffer(data, dtype=dtype) if data else torch.empty(0, dtype=dtype)
-    tensor = flat.reshape(state["shape"]).to(state["device"], copy=True)
+    kind, _, index = state["device"].partition(":")
+    exists = kind == "cpu" or int(index or 0) < getattr(torch, kind).device_count()
+    tensor = flat.reshape(state["shape"]).to(state["device"] if exists else "cpu", copy=True)
     tensor = torch.nn.Parameter(tensor, False) if state["is_parameter"] else tensor
     return tensor.requires_grad_(state["requires_grad"])
 

@@ -26,9 +26,18 @@ def dumps(root: Any) -> bytes:
     return _MAGIC + _HEAD.pack(FORMAT, zlib.crc32(body)) + body
 
 
-def prepare(root: Any, data: bytes) -> tuple[Callable[[], None], list[str]]:
-    """The function that restores ``root``, and what will still differ. Raises InexactError."""
+def prepare(
+    root: Any, data: bytes, without: Iterable[str] = ()
+) -> tuple[Callable[[], None], list[str]]:
+    """The function that restores ``root``, and what will still differ. Raises InexactError.
+
+    Where ``root`` is a dict, ``without`` names the snapshot's keys to leave out.
+    """
     contents = _contents(data)
+    for key in without:
+        parts = contents["state"][1]
+        place = parts["keys"].index(key)
+        del parts["keys"][place], parts["items"][place]
     commit, differences = propose(contents["state"], root)
     return commit, differences + platform.differences(contents["platform"], platform.describe())
 

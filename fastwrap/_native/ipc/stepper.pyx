@@ -33,6 +33,8 @@ cdef class Stepper:
     cdef dict seeds
     #: By id, the options of each reset that is given none.
     cdef readonly dict default_options
+    #: By id, how each env that is being filmed looked just before its latest same-step reset.
+    cdef readonly dict last_frames
     #: Where a row goes besides the buffers, if its request names a slot.
     cdef readonly list writers
 
@@ -49,7 +51,7 @@ cdef class Stepper:
         self.observations, self.rewards = buffers.observations, buffers.rewards
         self.terminated, self.truncated = buffers.terminated, buffers.truncated
         self.lost, self.unready, self.seeds, self.default_options = set(), set(), {}, {}
-        self.writers = []
+        self.writers, self.last_frames = [], {}
         if min(ids) < 0 or (max(ids) + 1) * self.width > len(self.rewards):
             raise ValueError(f"the envs {ids} do not fit in {len(self.rewards)} rows")
         self.ids, self.places = list(ids), np.full(len(self.rewards), -1, np.intp)
@@ -95,6 +97,8 @@ cdef class Stepper:
             if is_retired:
                 retired.append(env_id)
             if self.mode == SAME_STEP:
+                if env_id in self.last_frames and not was_lost:
+                    self.last_frames[env_id] = copy.copy(env.render())
                 reset_info = {} if is_retired else self.begin(env_id, {})
                 endings[env_id], finals = (self.as_given(finals), reset_info), []
             self.publish(slot, index, self.mode == SAME_STEP)
