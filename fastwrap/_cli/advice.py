@@ -15,7 +15,6 @@ from fastwrap._cli.timing import (
     stepping,
     without_spinning,
 )
-from fastwrap._pipelines import catalog
 from fastwrap._simulators.source import Source
 
 _PLAY_SECONDS, _RESETS = 1.0, 3
@@ -24,10 +23,10 @@ _RESET_SHARE, _RESET_SECONDS = 0.1, 1e-3
 _CLEAR_GAIN = 1.1
 
 
-def measure_resets(source: Source) -> dict[str, Any]:
+def measure_resets(source: Source, env_kwargs: dict[str, Any] | None = None) -> dict[str, Any]:
     """The seconds of one bare reset, and their share of random play, if any episode ended."""
     resets: list[float] = []
-    with source.make(**catalog.usual(source).env_kwargs(source, 0)) as env:
+    with source.make(**env_kwargs or {}) as env:
 
         def reset() -> None:
             began = time.perf_counter()
@@ -47,12 +46,14 @@ def measure_resets(source: Source) -> dict[str, Any]:
     return {"seconds": round(seconds, 6), "share": share, "spares_would_help": helps}
 
 
-def measure_batch_size(env_id: str, num_envs: int, rounds: int) -> dict[str, Any]:
+def measure_batch_size(env_id: str, num_envs: int, rounds: int, **options: Any) -> dict[str, Any]:
     """The speed of stepping half of the envs against lock step, each beside a learner."""
     half = num_envs // 2
     with (
-        closing(fastwrap.vector.make(env_id, num_envs, seed=0, batch_size=half)) as partial,
-        closing(fastwrap.vector.make(env_id, num_envs, seed=0)) as whole,
+        closing(
+            fastwrap.vector.make(env_id, num_envs, seed=0, batch_size=half, **options)
+        ) as partial,
+        closing(fastwrap.vector.make(env_id, num_envs, seed=0, **options)) as whole,
     ):
         steps = [after_learner(stepping(env)) for env in (partial, whole)]
         rates = [[settled_rate(step) for step in steps] for _ in range(rounds)]
@@ -61,14 +62,14 @@ def measure_batch_size(env_id: str, num_envs: int, rounds: int) -> dict[str, Any
 
 
 def measure_main_process(
-    env_id: str, num_envs: int, n_workers: Any, rounds: int
+    env_id: str, num_envs: int, n_workers: Any, rounds: int, **options: Any
 ) -> dict[str, Any] | None:
     """This thread's CPU time for one env's step, with every env in a worker.
 
     No core can share that work, so its inverse is a rate that no number of cores would pass. The
     answer is None if the system's clock is too coarse to tell.
     """
-    with fastwrap.make(env_id, num_envs, seed=0, n_workers=n_workers) as venv:
+    with fastwrap.make(env_id, num_envs, seed=0, n_workers=n_workers, **options) as venv:
         step = stepping(without_spinning(venv))
         seconds = statistics.mean(main_process_seconds(step) for _ in range(rounds)) / num_envs
     if not seconds:
@@ -76,9 +77,9 @@ def measure_main_process(
     return {"microseconds": round(1e6 * seconds, 2), "most_steps_per_second": round(1 / seconds)}
 
 
-def as_text(report: dict[str, Any]) -> list[str]:
-    lines, reset, overlap = [], report["reset"], report["overlap"]
-    if (main := report["main_process"]) is not None:
+def as_text(reset: Any, overlap: Any, main: Any = None) -> list[str]:
+    lines = []
+    if main is not None:
         lines.append(
             f"With every env in a worker, the main process spends {main['microseconds']:g} us on "
             f"each env's step, which caps it at about {main['most_steps_per_second']:,} steps/s on "

@@ -6,6 +6,7 @@ import statistics
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from functools import partial
 from typing import Any
 
 import fastwrap
@@ -13,6 +14,7 @@ from fastwrap._cli import advice, peers
 from fastwrap._cli.timing import race, ratio, stepping
 from fastwrap._engine.system import usable_cores
 from fastwrap._pipelines import catalog
+from fastwrap._pipelines.recipes import Raw
 from fastwrap._pipelines.sources import resolve
 from fastwrap._simulators.ale import plain_actions
 from fastwrap._simulators.source import Source
@@ -24,22 +26,40 @@ _SIMULATOR, _DEFAULT = "simulator", "n_workers='auto'"
 _CLEAR_LEAD = 1.05
 
 
-def bench(env_id: str, num_envs: int, rounds: int, as_json: bool) -> None:
-    source = resolve(env_id)
+def bench(
+    env_id: str,
+    num_envs: int,
+    rounds: int,
+    as_json: bool,
+    pipeline: str,
+    env_kwargs: Any,
+    **options: Any,
+) -> None:
+    """``options`` are the recipe's. The peers have the usual pipeline, so any rules them out."""
+    source, kwargs = resolve(env_id), env_kwargs or {}
+    if not isinstance(kwargs, dict):
+        raise TypeError("bench takes one dict of --env-kwargs for all envs")
+    usual = source.usual_recipe(kwargs)
+    recipe = catalog.choose(pipeline, usual, options, vector=False)
+    others = {} if options or recipe.name != usual else peers.available(source, num_envs, kwargs)
+    chosen = {"pipeline": pipeline} if pipeline != "auto" else {}
+    given: dict[str, Any] = chosen | ({"env_kwargs": kwargs} if kwargs else {}) | options
+    make = partial(fastwrap.make, env_id, num_envs, seed=0, **given)
+    bare_kwargs = recipe.env_kwargs(source, 0) | kwargs
     layouts = _layouts(source, num_envs)
     with ExitStack() as stack:
         contenders, descriptions = {}, {}
         for name, n_workers in layouts.items():
-            venv = stack.enter_context(fastwrap.make(env_id, num_envs, seed=0, n_workers=n_workers))
+            venv = stack.enter_context(make(n_workers=n_workers))
             contenders[name], descriptions[name] = stepping(venv), venv.unwrapped._describe()[0]
-        for name, build in peers.available(source, num_envs).items():
+        for name, build in others.items():
             if num_envs <= _MAX_PROCESSES or not name.endswith(("SubprocVecEnv", "Async")):
                 try:
                     contenders[name] = stepping(stack.enter_context(closing(build())))
                 except Exception as error:
                     warnings.warn(f"{name} is left out, as it failed: {error!r}", stacklevel=1)
         if not source.is_batched:
-            contenders[_SIMULATOR] = bare_simulator(source, stack)
+            contenders[_SIMULATOR] = bare_simulator(source, stack, recipe, kwargs)
         rates = race(contenders, rounds)
 
     bare = rates.pop(_SIMULATOR, None)
@@ -50,13 +70,14 @@ def bench(env_id: str, num_envs: int, rounds: int, as_json: bool) -> None:
     # Against the one-process layout; for a simulator that rules that out, against busy cores.
     serial = "n_workers=0" if "n_workers=0" in layouts else best
     busy = 1 if serial == "n_workers=0" else min(usable_cores(), num_envs)
-    can_halve = num_envs > 1 and not source.is_batched
+    in_vector = catalog.defaults(catalog.available(vector=True)[recipe.name], vector=True)
+    can_halve = num_envs > 1 and not source.is_batched and options.keys() <= in_vector.keys()
     # The main process's time grows with its workers. A simulator may need one for each env.
     workers = min(usable_cores(), num_envs) if len(layouts) > 1 else None
     main = (
         None
         if source.is_batched
-        else advice.measure_main_process(env_id, num_envs, workers, rounds)
+        else advice.measure_main_process(env_id, num_envs, workers, rounds, **given)
     )
     report = {
         "env_id": env_id,
@@ -75,17 +96,21 @@ def bench(env_id: str, num_envs: int, rounds: int, as_json: bool) -> None:
         "simulator_share": bare
         and round(min(1, ratio(rates[serial], bare).median * num_envs / busy), 3),
         "main_process": main,
-        "reset": None if source.is_batched else advice.measure_resets(source),
-        "overlap": advice.measure_batch_size(env_id, num_envs, rounds) if can_halve else None,
-        "recommended": {"n_workers": layouts[best]},
+        "reset": None if source.is_batched else advice.measure_resets(source, bare_kwargs),
+        "overlap": advice.measure_batch_size(env_id, num_envs, rounds, **given)
+        if can_halve
+        else None,
+        "recommended": {**given, "n_workers": layouts[best]},
     }
     print(json.dumps(report, indent=2) if as_json else _as_text(report))
 
 
-def bare_simulator(source: Source, stack: ExitStack) -> Callable[[], None]:
+def bare_simulator(
+    source: Source, stack: ExitStack, recipe: Raw | None = None, env_kwargs: Any = None
+) -> Callable[[], None]:
     """One agent step's worth of one bare env, with its resets."""
-    recipe = catalog.usual(source)
-    env: Any = stack.enter_context(source.make(**recipe.env_kwargs(source, 0)))
+    recipe = recipe or catalog.usual(source)
+    env: Any = stack.enter_context(source.make(**recipe.env_kwargs(source, 0) | (env_kwargs or {})))
     env.reset(seed=0)
     actions = itertools.cycle([env.action_space.sample() for _ in range(997)])
     frames = range(getattr(recipe, "frame_skip", 1))
@@ -129,6 +154,7 @@ def _as_text(report: dict[str, Any]) -> str:
         lines.append(
             f"The simulator takes {report['simulator_share']:.0%} of a step in one process."
         )
-    lines += advice.as_text(report)
-    call = "{env_id!r}, {num_envs}, n_workers={recommended[n_workers]!r}".format(**report)
+    lines += advice.as_text(report["reset"], report["overlap"], report["main_process"])
+    keywords = (f"{name}={value!r}" for name, value in report["recommended"].items())
+    call = ", ".join([repr(report["env_id"]), str(report["num_envs"]), *keywords])
     return "\n".join([*lines, f"Recommended: fastwrap.make({call})"])

@@ -1,12 +1,13 @@
 """The command line: its arguments, and how it fails."""
 
 import argparse
+import ast
 import json
 import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any, NoReturn
 
@@ -23,9 +24,14 @@ _EXAMPLES = {
         "CartPole-v1",
         "BreakoutNoFrameskip-v4 --num-envs 8 --steps 20000 --seed 0 --log-dir runs/random",
         """Pendulum-v1 --env-kwargs '{"g": 1.62}' --workers 2""",
+        "ALE/Pong-v5 --frame-stack 2 --clip-reward false",
         "ALE/Pong-v5 --steps 2000 --video pong.mp4 --preview pong.png",
     ],
-    "bench": ["HalfCheetah-v5 --num-envs 16", "my_package:MyEnv-v0 --json"],
+    "bench": [
+        "HalfCheetah-v5 --num-envs 16",
+        "ALE/Pong-v5 --screen-size 64",
+        "my_package:MyEnv-v0 --json",
+    ],
     "check": ["HalfCheetah-v5", "my_package:MyEnv-v0 --steps 10000"],
     "plot": [
         "runs/a runs/b -o curves.png",
@@ -113,8 +119,9 @@ def _parser() -> argparse.ArgumentParser:
         examples = [f"{name} {example}" for example in _EXAMPLES[name]]
         command = commands.add_parser(name, help=summary, **_help(summary, examples))
         command.set_defaults(command=function)
+        if name in ("run", "bench", "check"):
+            _add_env(command)
         if name in ("run", "bench"):
-            command.add_argument("env_id", metavar="ENV_ID", help="an env's id, or module:id")
             command.add_argument("--num-envs", type=_at_least(1), default=8, help="default: 8")
         return command.add_argument
 
@@ -125,7 +132,6 @@ def _parser() -> argparse.ArgumentParser:
     option("--seed", type=_at_least(0), help="for the envs and the actions")
     option("--log-dir", metavar="DIR", help="write monitor logs here")
     option("--resume", action="store_true", help="continue the logs that are in --log-dir")
-    option("--env-kwargs", metavar="JSON", type=_env_kwargs, help="the env's arguments")
     option(
         "--workers",
         type=_workers,
@@ -138,7 +144,6 @@ def _parser() -> argparse.ArgumentParser:
         type=_at_least(1),
         help="step the first K envs that are ready, through vector.make; default: all together",
     )
-    option("--pipeline", choices=catalog.names(), default="auto", help="default: auto")
     option("--video", metavar="FILE", help="record the run, as .mp4 or .gif")
     option("--preview", metavar="FILE.png", help="draw a raw frame beside what the agent gets")
 
@@ -147,11 +152,8 @@ def _parser() -> argparse.ArgumentParser:
     option("--json", dest="as_json", action="store_true", help="print JSON for scripts")
 
     option = add("check", _check, "Test whether snapshots of an env restore it exactly.")
-    option("env_id", metavar="ENV_ID", help="an env's id, or module:id")
     option("--steps", type=_at_least(1), default=3000, help="the most to play; default: 3000")
     option("--seed", type=_at_least(0), default=0, help="for the env and the actions; default: 0")
-    option("--env-kwargs", metavar="JSON", type=_env_kwargs, help="the env's arguments")
-    option("--pipeline", choices=catalog.names(), default="auto", help="default: auto")
 
     option = add("plot", _plot, "Draw learning curves from monitor logs.")
     option("dirs", metavar="DIR", nargs="+", help="a run's logs, or a folder of one for each seed")
@@ -194,6 +196,32 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _add_env(command: argparse.ArgumentParser) -> None:
+    """The arguments of ``make`` that say what the env and its pipeline are."""
+    command.add_argument("env_id", metavar="ENV_ID", help="an env's id, or module:id")
+    group = command.add_argument_group(
+        "the env and its pipeline",
+        "A VALUE is written as in Python or JSON. An option without one is true.",
+    )
+    group.add_argument("--env-kwargs", metavar="JSON", type=_env_kwargs, help="the env's arguments")
+    group.add_argument("--pipeline", choices=catalog.names(), default="auto", help="default: auto")
+    recipes: dict[str, set[str]] = {}
+    for vector in (False, True):
+        for name, recipe in catalog.available(vector=vector).items():
+            for option in catalog.defaults(recipe, vector=vector):
+                recipes.setdefault(option, set()).add(name)
+    for option, names in sorted(recipes.items()):
+        group.add_argument(
+            f"--{option.replace('_', '-')}",
+            metavar="VALUE",
+            type=_value,
+            nargs="?",
+            const=True,
+            default=argparse.SUPPRESS,
+            help=f"for {', '.join(sorted(names))}",
+        )
+
+
 def _help(description: str, examples: list[str]) -> dict[str, Any]:
     return {
         "description": description,
@@ -208,11 +236,18 @@ def _workers(text: str) -> int | str:
     return text if text == "auto" else int(text)
 
 
+def _value(text: str) -> Any:
+    """What is neither JSON nor a literal of Python's is a word."""
+    for read in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError):
+            return read(text)
+    return float("inf") if text == "inf" else text
+
+
 def _env_kwargs(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(f'expected JSON, such as {{"g": 1.62}}: {error}') from None
+    if not isinstance(value := _value(text), dict | list):
+        raise argparse.ArgumentTypeError(f'expected JSON, such as {{"g": 1.62}}; got {text!r}')
+    return value
 
 
 def _at_least(minimum: int) -> Callable[[str], int]:

@@ -16,19 +16,28 @@ from fastwrap._simulators.source import Source
 _ATARI_FRAME_LIMIT = 108_000
 
 
-def available(source: Source, num_envs: int) -> dict[str, Callable[[], Any]]:
+def available(
+    source: Source, num_envs: int, env_kwargs: Any = None
+) -> dict[str, Callable[[], Any]]:
     """By name, a function that builds each installed peer that has a pipeline for this env."""
     if type(source) not in (Atari, Mujoco, Source):
         return {}
     has, is_atari = importlib.util.find_spec, isinstance(source, Atari)
+    if env_kwargs and is_atari:  # Each peer has its own names for an emulator's settings.
+        return {}
+    given = env_kwargs or {}
     can_wrap = not is_atari or has("cv2")
     peers: dict[str, Callable[[], Any]] = {}
     if can_wrap and has("stable_baselines3"):
-        peers["SB3 DummyVecEnv"] = partial(sb3, source, num_envs, "DummyVecEnv")
-        peers["SB3 SubprocVecEnv"] = partial(sb3, source, num_envs, "SubprocVecEnv")
+        peers["SB3 DummyVecEnv"] = partial(sb3, source, num_envs, "DummyVecEnv", **given)
+        peers["SB3 SubprocVecEnv"] = partial(sb3, source, num_envs, "SubprocVecEnv", **given)
     if can_wrap:
-        peers["Gymnasium Sync"] = partial(gymnasium, source, num_envs, gym.vector.SyncVectorEnv)
-        peers["Gymnasium Async"] = partial(gymnasium, source, num_envs, gym.vector.AsyncVectorEnv)
+        peers["Gymnasium Sync"] = partial(
+            gymnasium, source, num_envs, gym.vector.SyncVectorEnv, **given
+        )
+        peers["Gymnasium Async"] = partial(
+            gymnasium, source, num_envs, gym.vector.AsyncVectorEnv, **given
+        )
     if is_atari:
         peers["ALE AtariVectorEnv"] = partial(ale_vector, source, num_envs)
     if is_atari and has("envpool"):
@@ -36,11 +45,11 @@ def available(source: Source, num_envs: int) -> dict[str, Callable[[], Any]]:
     return peers
 
 
-def sb3(source: Source, num_envs: int, class_name: str) -> Any:
+def sb3(source: Source, num_envs: int, class_name: str, /, **env_kwargs: Any) -> Any:
     factories = importlib.import_module("stable_baselines3.common.env_util")
     vec = importlib.import_module("stable_baselines3.common.vec_env")
     options = {"seed": 0, "vec_env_cls": getattr(vec, class_name)}
-    make = partial(gym.make, source.target)
+    make = partial(gym.make, source.target, **env_kwargs)
     if isinstance(source, Atari):
         venv = factories.make_atari_env(partial(make, frameskip=1), num_envs, **options)
         return vec.VecTransposeImage(vec.VecFrameStack(venv, 4))
@@ -48,9 +57,9 @@ def sb3(source: Source, num_envs: int, class_name: str) -> Any:
     return vec.VecNormalize(venv) if _is_flat(venv.observation_space) else venv
 
 
-def gymnasium(source: Source, num_envs: int, vector_class: Any) -> Any:
+def gymnasium(source: Source, num_envs: int, vector_class: Any, /, **env_kwargs: Any) -> Any:
     make = _gymnasium_atari if isinstance(source, Atari) else gym.make
-    env = vector_class([partial(make, source.target)] * num_envs)
+    env = vector_class([partial(make, source.target, **env_kwargs)] * num_envs)
     env = gym.wrappers.vector.RecordEpisodeStatistics(env)
     if _is_flat(env.single_observation_space):
         env = gym.wrappers.vector.NormalizeReward(gym.wrappers.vector.NormalizeObservation(env))

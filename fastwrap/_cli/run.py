@@ -28,29 +28,20 @@ def run(
     num_envs: int,
     steps: int,
     seed: int | None,
-    log_dir: str | None,
-    resume: bool,
-    env_kwargs: Any,
     workers: int | str,
-    pipeline: str,
     video: str | None,
     preview: str | None,
     batch_size: int | None,
+    **options: Any,
 ) -> None:
+    """``options`` are those of ``make``."""
     if batch_size and (video or preview):
         raise ValueError("--video and --preview show every env, so they rule out --batch-size")
     _check_outputs(video, preview)
     size = batch_size or num_envs
     returns: list[float] = []
     batches = -(-steps // size)
-    options: dict[str, Any] = {
-        "seed": seed,
-        "log_dir": log_dir,
-        "resume": resume,
-        "env_kwargs": env_kwargs,
-        "n_workers": workers,
-        "pipeline": pipeline,
-    }
+    options |= {"seed": seed, "n_workers": workers}
     with ExitStack() as stack:
         if batch_size:
             env = fastwrap.vector.make(env_id, num_envs, batch_size=batch_size, **options)

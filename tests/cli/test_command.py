@@ -1,9 +1,11 @@
 """The command, on envs that need no extra."""
 
+import json
 import time
 from functools import partial
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
 
 import fastwrap
@@ -92,7 +94,28 @@ def test_bench_says_when_spares_would_help():
 def test_bench_gives_the_rate_at_which_the_main_process_caps():
     cost = advice.measure_main_process("CartPole-v1", 4, 1, rounds=1)
     assert cost["microseconds"] * cost["most_steps_per_second"] == pytest.approx(1e6, rel=0.05)
-    assert (
-        "on any number of cores"
-        in advice.as_text({"main_process": cost, "reset": None, "overlap": None})[0]
-    )
+    assert "on any number of cores" in advice.as_text(None, None, cost)[0]
+
+
+def test_run_takes_the_recipes_options(capsys):
+    options = "--steps 8 --frame-stack 3 --norm-obs --norm-reward false --clip-obs inf"
+    assert main(["run", "CartPole-v1", *options.split()]) == 0
+    out = capsys.readouterr().out
+    assert "VecNormalize" in out and "(12,)" in out
+    for mistake, says in [("--noop-max 1", "no option 'noop_max'"), ("--frame-stack a", "'a'")]:
+        assert main(["run", "CartPole-v1", *mistake.split()]) == 1
+        assert says in capsys.readouterr().err
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("options", [[], ["--frame-stack", "2"]])
+def test_bench_takes_env_kwargs_and_the_recipes_options(options, capsys):
+    gym.register("Needy-v0", lambda length, **_: Counter(length))
+    sizes = ["--num-envs", "2", "--rounds", "1", "--json"]
+    assert main(["bench", "Needy-v0", "--env-kwargs", "{'length': 5}", *sizes, *options]) == 0
+    out, err = capsys.readouterr()
+    report = json.loads(out)
+    assert report["recommended"]["env_kwargs"] == {"length": 5}
+    assert report["recommended"].get("frame_stack") == (2 if options else None)
+    assert ("Gymnasium Sync" in out) == (not options)
+    assert "Gymnasium Sync is left out" not in err
