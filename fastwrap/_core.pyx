@@ -6,6 +6,7 @@ cimport numpy as cnp
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
 from cpython.exc cimport PyErr_CheckSignals, PyErr_SetFromErrno
 from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.pyport cimport PY_SSIZE_T_MAX
 from cpython.pystate cimport PyThreadState
 from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.sequence cimport PySequence_GetItem
@@ -17,6 +18,7 @@ from libc.stdlib cimport free, malloc, realloc
 from libc.string cimport memchr, memcmp, memcpy, memmove, memset
 
 import copy
+import ctypes
 import enum
 import functools
 import os
@@ -43,6 +45,7 @@ include "_native/replay/frame_store.pyx"
 include "_native/kernels/moments.pyx"
 include "_native/kernels/episodes.pyx"
 include "_native/kernels/atari.pyx"
+include "_native/kernels/mujoco.pyx"
 include "_native/ipc/codec.pyx"
 include "_native/ipc/packing.pyx"
 include "_native/ipc/infos.pyx"

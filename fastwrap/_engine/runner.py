@@ -37,6 +37,7 @@ from fastwrap._engine.messages import (
 from fastwrap._engine.sharing import ContextWatch, watching_variables
 from fastwrap._logs.writer import resuming_logs
 from fastwrap._simulators.games.game import Game, agents_of
+from fastwrap._simulators.mujoco_step import fused_step, printed
 from fastwrap._simulators.old_gym import as_gymnasium
 from fastwrap._transforms.chains.reading import chain_in_env
 from fastwrap._utils.layers import layers
@@ -78,6 +79,9 @@ class Runner:
                 self._stepper = _core.Stepper(
                     self.envs, ids, buffers, convention, self.current, Stepped
                 )
+                for env_id, env in zip(ids, self.envs, strict=True):
+                    if (step := fused_step(env)) is not None:
+                        self._stepper.fused_steps[env_id] = step
             case Publish(leaf):
                 buffers, _, file = self._attach
                 assert file is not None
@@ -159,7 +163,7 @@ def _describe(env: Env, variables: dict[str, str]) -> Description:
         getattr(env.unwrapped.spec, "id", None),
         type(env.unwrapped).__module__,
         env.has_wrapper_attr("has_reset"),
-        str(env),
+        printed(env),
         chain_in_env(env),
         tuple(variables.items()),
         agents,

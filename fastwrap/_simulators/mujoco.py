@@ -13,7 +13,7 @@ from fastwrap._utils.saving import KEPT, Saving
 
 # Assets, which are large and stay as they were compiled, and the solver's scratch space.
 _LEFT_OUT = ("mesh_", "tex_", "skin_", "bvh_", "oct_", "efc_", "iefc_", "island_", "map_", "_")
-_WHOLE_NUMBERS = ("geom_type", "geom_contype", "geom_conaffinity", "geom_condim")
+_WHOLE_NUMBERS = ("geom_type", "geom_contype", "geom_conaffinity", "geom_condim", "eq_active")
 
 
 def _arrays(struct: Any) -> dict[str, bytes]:
@@ -53,13 +53,18 @@ def _load_model(model: Any, state: dict[str, Any]) -> None:
 
 
 def _save_data(data: Any) -> dict[str, Any]:
-    return {"arrays": _arrays(data), "time": data.time, "eq_active": data.eq_active.copy()}
+    return {"arrays": _arrays(data), "time": data.time, "eq_active": _eq_active(data).copy()}
+
+
+def _eq_active(data: Any) -> Any:
+    """Before MuJoCo 3, the model has these switches."""
+    return getattr(data, "eq_active", np.zeros(0))
 
 
 def _load_data(data: Any, state: dict[str, Any]) -> None:
     """``mj_forward`` would bring the derived arrays up to date, and so change the next reward."""
     _set_arrays(data, state["arrays"])
-    data.time, data.eq_active[:] = state["time"], state["eq_active"]
+    data.time, _eq_active(data)[:] = state["time"], state["eq_active"]
 
 
 class Mujoco(Source):

@@ -37,6 +37,8 @@ cdef class Stepper:
     cdef readonly dict last_frames
     #: Where a row goes besides the buffers, if its request names a slot.
     cdef readonly list writers
+    #: By id, the MujocoStep of each env that has one.
+    cdef readonly dict fused_steps
 
     def __init__(self, list envs, ids, buffers, convention, cnp.ndarray current, stepped_type):
         self.envs, self.current, self.stepped_type = envs, current, stepped_type
@@ -51,7 +53,7 @@ cdef class Stepper:
         self.observations, self.rewards = buffers.observations, buffers.rewards
         self.terminated, self.truncated = buffers.terminated, buffers.truncated
         self.lost, self.unready, self.seeds, self.default_options = set(), set(), {}, {}
-        self.writers, self.last_frames = [], {}
+        self.writers, self.last_frames, self.fused_steps = [], {}, {}
         if min(ids) < 0 or (max(ids) + 1) * self.width > len(self.rewards):
             raise ValueError(f"the envs {ids} do not fit in {len(self.rewards)} rows")
         self.ids, self.places = list(ids), np.full(len(self.rewards), -1, np.intp)
@@ -67,9 +69,18 @@ cdef class Stepper:
 
     def step(self, list ids, actions, int slot):
         """Give each env its action. Returns a ``stepped_type``."""
+        cdef bint is_paused = len(self.fused_steps) > 0 and pause_mujoco_profiler()
+        try:
+            return self.step_each(ids, actions, slot)
+        finally:
+            if is_paused:
+                resume_mujoco_profiler()
+
+    cdef object step_each(self, list ids, actions, int slot):
         cdef list infos = [], retired = [], finals = []
         cdef dict endings = {}, reward_arrays = {}
         cdef Py_ssize_t i, index, row
+        cdef MujocoStep fused
         cdef bint was_lost, is_array = cnp.PyArray_CheckExact(actions)
         for i in range(len(ids)):
             env_id = ids[i]
@@ -85,7 +96,9 @@ cdef class Stepper:
                 self.lost.remove(env_id)
                 result = self.cut_short(index)
             else:
-                result = env.step(PySequence_GetItem(actions, i) if is_array else actions[i])
+                action = PySequence_GetItem(actions, i) if is_array else actions[i]
+                fused = self.fused_steps.get(env_id) if self.fused_steps else None
+                result = env.step(action) if fused is None else fused.step_inside(env, action)
             if self.are_games:
                 infos.append(self.take_rows(row, result, finals))
             else:
