@@ -114,10 +114,11 @@ class Engine(_core.Dispatcher):
         )
         self.buffers, self.tree = buffers, buffers.tree
         self._tell_shards(Attach(buffers, convention, shards.leasable_file))
+        self.slots.batch_size = layout.batch_size or self.num_envs
         for leaf, column in enumerate(buffers.observations):
-            # With overlap, which envs make up a batch is not known when they are sent.
-            if buffer_pools.is_worth_leasing(column) and not layout.overlaps:
-                self._add_pool(leaf, column)
+            # With spares, which envs make up a batch is not known when they are sent.
+            if buffer_pools.is_worth_leasing(column[: layout.batch_size]) and not layout.spares:
+                self._add_pool(leaf, column[0])
         if shards.may_miss_settings:
             call = self.send_call("settings", [shards.farthest_env], [()])
             settings.warn_of_differences(self.results_of(call)[0])
@@ -125,33 +126,37 @@ class Engine(_core.Dispatcher):
         if first.must_reset_first and not convention.raw_errors:
             self.mark(self.all, NEW)
 
-    def stack_in_workers(self, ring: _core.FrameRing, frames: Array) -> None:
+    def stack_in_workers(self, ring: _core.FrameRing, frames: Array | None) -> None:
         """Have the envs propose stacks to ``ring``, if ``frames`` is a batch that was just leased.
 
-        The first ring to ask for a leaf keeps it. Any other goes on stacking in the main process.
+        None stands for the first leaf that fits. The first ring to ask for a leaf keeps it. Any
+        other goes on stacking in the main process.
         """
-        leaf = self.slots.leaf_of(frames) if type(frames) is np.ndarray else None
-        if leaf is None or leaf in self.slots.rings or ring in self.slots.rings.values():
+        slots = self.slots
+        if ring in slots.rings.values():
             return
-        if ring.fits(self.buffers.observations[leaf]):
-            self._add_pool(leaf, ring.like_stacks(), ring)
+        leased = slots.leaf_of(frames) if type(frames) is np.ndarray else None
+        for leaf in sorted(slots.frames.keys() - slots.rings.keys()):
+            if (frames is None or leaf == leased) and ring.fits(self.buffers.observations[leaf]):
+                self._add_pool(leaf, ring.like_stack(), ring)
+                return
 
-    def _add_pool(self, leaf: int, like: Array, ring: _core.FrameRing | None = None) -> None:
+    def _add_pool(self, leaf: int, row: Array, ring: _core.FrameRing | None = None) -> None:
         if (file := self.shards.leasable_file) is None:
             return
+        rows = len(self.buffers.rewards)
+        like = np.broadcast_to(row, (self.slots.batch_size * self.buffers.rows_per_env, *row.shape))
         try:
-            request = buffer_pools.reserve(file, leaf, like, ring)
+            request = buffer_pools.reserve(file, leaf, like, rows, ring)
         except OSError:  # The batches are then copied.
             return
         self._tell_shards(request)
+        pool = buffer_pools.open_pool(file, request, like, rows)
         if ring is None:
-            self.slots.frames[leaf] = buffer_pools.open_pool(file, request, like)
+            self.slots.frames[leaf] = pool
             return
-        ring.move_to(buffer_pools.ring_memory(file, request, ring))
-        self.slots.stacks[leaf], self.slots.rings[leaf] = (
-            buffer_pools.open_pool(file, request, like),
-            ring,
-        )
+        ring.move_to(buffer_pools.ring_memory(file, request, ring, rows))
+        self.slots.stacks[leaf], self.slots.rings[leaf] = pool, ring
 
     def describe(self) -> list[str]:
         """The layout, and the first env with its wrappers."""

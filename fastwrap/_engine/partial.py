@@ -18,6 +18,7 @@ from fastwrap._utils.saving import Saving
 from fastwrap._utils.types import EnvFactory, Info
 
 # A reply is for a whole request. More requests give finer turns, but each costs some microseconds.
+# So a batch has at most about this many, and fewer if it has fewer workers to draw on.
 _REQUESTS_PER_BATCH = 8
 
 
@@ -51,7 +52,8 @@ class PartialBatches(Schedule):
         self.size, self._ordered = check_batch_size(size, len(env_fns), ordered=ordered), ordered
         super().__init__(Engine(env_fns, layout, convention))
         share = max(len(ids) for _, ids in self.engine.shards.shares)
-        self._per_request = 0 if ordered else max(1, min(share, self.size // _REQUESTS_PER_BATCH))
+        most = max(1, self.size // _REQUESTS_PER_BATCH, share * self.size // len(env_fns))
+        self._per_request = 0 if ordered else min(share, most)
         self._groups_sent: deque[list[int]] = deque()
         #: The ids of the batch that was returned last.
         self.latest: list[int] = []
@@ -120,9 +122,14 @@ class PartialBatches(Schedule):
     def finish(self, *, copy: bool = True) -> Batch:
         """The next batch. Its ids are then in ``latest``."""
         self.wait()
-        first_come = itertools.islice(self.engine.arrived, self.size)
-        self.latest = self._groups_sent.popleft() if self._ordered else sorted(first_come)
+        self.latest = self._groups_sent.popleft() if self._ordered else self._first_come()
         return self.engine.take(self.latest)
+
+    def _first_come(self) -> list[int]:
+        """The env that has waited longest comes with those of its slot, if they are all ready."""
+        arrived = self.engine.arrived
+        together = self.engine.slots.filled_with(next(iter(arrived)), arrived)
+        return together or sorted(itertools.islice(arrived, self.size))
 
     def _replies_needed(self) -> int:
         engine = self.engine

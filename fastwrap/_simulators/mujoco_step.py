@@ -74,7 +74,7 @@ def _has_checked_versions() -> bool:
 
 @functools.lru_cache(64)
 def _checksum(*members: Any) -> int | None:
-    functions = [member.fget if type(member) is property else member for member in members]
+    functions = [getattr(member, "fget", member) for member in members]
     try:  # By way of its code, a decorator cannot pass for the function that it wraps.
         sources = [inspect.getsource(function.__code__) for function in functions]
     except (AttributeError, OSError):

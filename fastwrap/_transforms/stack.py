@@ -84,17 +84,19 @@ class Stacker(Transform):
         parts = zip(self.rings, self.entries.take(batch), strict=True)
         return self.entries.put(batch, [ring.push(x, starts, fresh, rows) for ring, x in parts])
 
-    def delegate(self, batch: Any, offer: Callable[[_core.FrameRing, Array], None] | None) -> None:
+    def delegate(self, batch: Any, offer: Callable[[_core.FrameRing, Any], None] | None) -> None:
         """Offer each ring, with its part of ``batch``, to workers who may do its stacking.
 
-        With None, whatever they propose from now on is passed over.
+        ``batch`` may be None, if there has been none. With no ``offer``, whatever workers propose
+        from now on is passed over.
         """
-        for ring, part in zip(self.rings, self.entries.take(batch), strict=True):
+        parts = [None] * len(self.rings) if batch is None else self.entries.take(batch)
+        for ring, part in zip(self.rings, parts, strict=True):
             ring.trusts_workers = offer is not None
             if offer is not None:
                 offer(ring, part)
 
-    def delegate_later(self, offer: Callable[[_core.FrameRing, Array], None] | None) -> None:
+    def delegate_later(self, offer: Callable[[_core.FrameRing, Any], None] | None) -> None:
         """``delegate`` after the next ``push``, for a restored run, which has no reset to do it."""
 
         def push_and_delegate(batch: Any, *arguments: Any) -> Any:

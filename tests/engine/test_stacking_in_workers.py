@@ -179,3 +179,57 @@ def test_a_step_that_was_given_up_leaves_no_trace(stacks):
         stacks[0].step_async(ACTIONS)
         assert_same(*(each.reset() for each in stacks))
         assert_same(last, kept)
+
+
+def halves(ordered, mode="NextStep"):
+    """Two batches of the same six envs: in halves over two workers, and each alone."""
+    options = {"frame_stack": 3, "pipeline": "raw", "autoreset_mode": mode}
+    parts = {"batch_size": 3, "ordered": ordered, "n_workers": 2, "start_method": "fresh"}
+
+    alone = [vector.make(fn, n_workers=0, **options) for fn in FNS * 2]
+    return vector.make(FNS * 2, **parts, **options), alone
+
+
+def assert_each_as_alone(step, alone, is_reset):
+    for stack, env_id in zip(step[0], step[4]["env_id"], strict=True):
+        env = alone[env_id]
+        expected = env.reset() if is_reset[env_id] else env.step([0])
+        is_reset[env_id] = False
+        assert_same(stack, expected[0][0])
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+@pytest.mark.parametrize("ordered", [True, False])
+def test_partial_batches_are_stacked_there(ordered, mode):
+    ours, alone = halves(ordered, mode)
+    leased, kept = [], []
+    with ours:
+        for _ in range(2):  # The second reset gives up steps that are under way.
+            ours.async_reset()
+            is_reset = [True] * 6
+            for turn in range(30):
+                step = ours.recv()
+                assert_each_as_alone(step, alone, is_reset)
+                leased.append(is_from_workers(step[0]))
+                kept += [(step[0], step[0].copy())] * (len(leased) == 9)
+                ours.send(ACTIONS, step[4]["env_id"][:: -1 if turn % 2 else 1])
+                ours.unwrapped.get_attr("spec")  # Both halves are then ready.
+    assert leased[6:30] + leased[36:] == [_core.CAN_LEASE] * 48
+    assert_same(*zip(*kept, strict=True))
+
+
+def test_envs_that_come_back_in_other_company_are_copied():
+    ours, alone = halves(ordered=False)
+    rng, idle, is_reset = np.random.default_rng(0), [], [True] * 6
+    with ours:
+        ours.async_reset()
+        for _ in range(300):
+            if len(idle) < 3 or (len(idle) == 3 and rng.random() < 0.5):
+                step = ours.recv()
+                assert_each_as_alone(step, alone, is_reset)
+                idle += step[4]["env_id"].tolist()
+            else:
+                rng.shuffle(idle)
+                count = rng.choice([1, 3, 3, 3])
+                ours.send(ACTIONS[:count], idle[:count])
+                del idle[:count]

@@ -136,6 +136,7 @@ class FrameStackObservation(GuardedAdapter):
             lambda space: gymnasium_stacker(space, env.num_envs, stack_size, padding_type, keys),
         )
         self.stack_size, self.padding_type = stack_size, padding_type
+        self._delegate_partial_batches()
 
     _transform: Stacker
     update_running_mean = alias("training")
@@ -145,6 +146,15 @@ class FrameStackObservation(GuardedAdapter):
         stacks = super()._after_reset(observations, mask)
         self._transform.delegate(observations, workers_under(self, "env"))
         return stacks
+
+    def _forget(self, mask: Mask) -> None:
+        super()._forget(mask)
+        self._delegate_partial_batches()
+
+    def _delegate_partial_batches(self) -> None:
+        """Workers are enlisted before any step, as later that would wait for the slowest env."""
+        if self.batch_size:
+            self._transform.delegate(None, workers_under(self, "env"))
 
 
 class NormalizeObservation(

@@ -13,7 +13,8 @@ class State(enum.IntEnum):
     INTERRUPTED = 5
 
 
-cdef object ENV_IDLE = State.IDLE, ENV_INTERRUPTED = State.INTERRUPTED
+cdef object ENV_IDLE = State.IDLE, ENV_RESETTING = State.RESETTING
+cdef object ENV_INTERRUPTED = State.INTERRUPTED
 
 # The longest that the engine waits for its counter before it polls the shards again.
 cdef double HEALTH_CHECK_INTERVAL = 0.05
@@ -166,11 +167,12 @@ cdef class Dispatcher:
         """Submit ``kind(envs, *columns, slot)``, cut up by shard. The envs go into ``state``."""
         cdef BroadcastFutex broadcast = self.broadcast
         cdef cnp.ndarray actions = columns[0] if is_one_block(columns) else None
-        cdef int slot
+        cdef int slot = NO_SLOT
         try:
-            self.slots.claimed = NO_SLOT
-            slot = self.slots.claim() if envs is self.all else NO_SLOT
             set_states(self.states, envs, state)
+            # Behind any reset there may be a step that was given up, and is yet to write.
+            if envs is self.all or not count_states(self.states, ENV_RESETTING):
+                slot = self.slots.claim(envs, envs is self.all)
             # A call through the class does not look for an override first.
             for shard, ids, places in Dispatcher.route(self, envs, most):
                 if actions is not None and self.post(shard, ids, actions, places, slot):
@@ -190,7 +192,7 @@ cdef class Dispatcher:
     def drop(self, list envs):
         """Give up what is outstanding from these envs. Others in their requests are INTERRUPTED."""
         cdef set chosen = set(envs)
-        self.slots.claimed = NO_SLOT
+        self.slots.claims.clear()
         for request_id, moving in list(self.moves.items()):
             if not chosen.isdisjoint(moving):
                 set_states(self.states, self.moves.pop(request_id), ENV_INTERRUPTED)
@@ -239,12 +241,12 @@ cdef class Dispatcher:
         buffers = self.buffers
         rows = None if envs is self.all else as_indices(envs, self.num_agents or 1)
         cdef Batch batch = Batch.__new__(Batch)
+        cdef Claim claim = self.slots.settle(envs)
         batch.observations = []
         for leaf, column in enumerate(buffers.observations):
-            if (array := self.slots.lease(leaf) if rows is None else None) is None:
+            if (array := self.slots.lease(claim, leaf)) is None:
                 array = rows_of(column, rows) if copy else column
             batch.observations.append(array)
-        self.slots.claimed = NO_SLOT
         batch.rewards = rows_of(buffers.rewards, rows)
         batch.terminated = rows_of(buffers.terminated, rows)
         batch.truncated = rows_of(buffers.truncated, rows)

@@ -68,7 +68,7 @@ cdef class Lease:
     cdef Region region
     # If the array holds frames that workers have stacked: the stacks, and what they are valid for.
     cdef cnp.ndarray stacks
-    cdef object proposal
+    cdef list proposal
 
     def __dealloc__(self):
         if self.region is not None:

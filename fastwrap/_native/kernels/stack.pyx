@@ -76,8 +76,8 @@ cdef class FrameRing:
     cdef Py_ssize_t count, depth, size, piece
     #: Whether the frames that ``push`` is given are known not to have been written to on the way.
     cdef public bint trusts_workers
-    # It stands for the proposal that is under way or waiting, if the ring has not changed since.
-    cdef object proposal
+    # By env, the proposal that is under way or waiting, if its history has not changed since.
+    cdef list proposals
 
     def __init__(self, Py_ssize_t count, Py_ssize_t depth, shape, dtype, str axis, padding):
         self.blank = np.zeros(shape, np.dtype(dtype).newbyteorder("="))
@@ -102,7 +102,7 @@ cdef class FrameRing:
         if self.frames is None or shape_of(self.frames) != shape:  # Workers may share the old.
             self.histories = np.empty((self.count, len(history)), np.int32)
             self.frames = np.zeros(shape, np.uint8)
-        self.histories[:], self.proposal = history, None
+        self.histories[:], self.proposals = history, [None] * self.count
         return 0
 
     def __reduce__(self):
@@ -148,7 +148,7 @@ cdef class FrameRing:
         frames = np.ndarray(shape_of(self.frames), np.uint8, memory, histories.nbytes)
         if copy:
             histories[:], frames[:] = self.histories, self.frames
-        self.histories, self.frames, self.proposal = histories, frames, None
+        self.histories, self.frames, self.proposals = histories, frames, [None] * self.count
 
     cpdef bint fits(self, cnp.ndarray column) except -1:
         """Whether ``column`` has one frame for each env, but for its shape."""
@@ -158,9 +158,9 @@ cdef class FrameRing:
             and cnp.PyArray_NBYTES(column) == self.count * self.size
         )
 
-    def like_stacks(self):
-        """An array with the shape and the dtype of every env's stacks, which takes no memory."""
-        return np.broadcast_to(self.blank.dtype.type(), (self.count, *self.dims[1:]))
+    def like_stack(self):
+        """An array with the shape and the dtype of one env's stack, which takes no memory."""
+        return np.broadcast_to(self.blank.dtype.type(), tuple(self.dims[1:]))
 
     cdef cnp.ndarray checked(self, value, bint batch, Py_ssize_t count=1):
         cdef cnp.ndarray array = as_array(value, cnp.PyArray_TYPE(self.blank))
@@ -194,15 +194,15 @@ cdef class FrameRing:
         cdef cnp.ndarray start_mask = as_mask(starts, count), fresh_mask = as_mask(fresh, count)
         cdef const uint8_t* is_start = flags_of(start_mask)
         cdef const uint8_t* is_fresh = flags_of(fresh_mask)
-        cdef cnp.ndarray out
-        proposal, self.proposal = self.proposal, None
-        if proposal is not None and chosen is None and is_fresh == NULL:
-            if (out := self.commit(proposal, batch, is_start)) is not None:
-                return out
+        cdef cnp.ndarray out = self.commit(batch, row_of, is_start) if is_fresh == NULL else None
+        cdef Py_ssize_t i, row, size = self.size, depth = self.depth
+        for i in range(count):
+            self.proposals[i if row_of == NULL else row_of[i]] = None
+        if out is not None:
+            return out
         out = self.empty_stacks(True, count)
         cdef const uint8_t* frame = bytes_of(batch)
         cdef uint8_t* dst = bytes_of(out)
-        cdef Py_ssize_t i, row, size = self.size, depth = self.depth
         cdef const uint8_t** planes = <const uint8_t**>allocate(depth * sizeof(uint8_t*))
         memory = self.frames, self.histories  # Another thread may call ``move_to`` meanwhile.
         cdef PyThreadState* state = release_gil_for(count * depth * size)
@@ -230,10 +230,17 @@ cdef class FrameRing:
         free(planes)
         return out
 
-    cdef object call_for_proposal(self):
-        """Workers are about to overwrite the spare entries. Returns the token of their proposal."""
-        self.proposal = object()
-        return self.proposal
+    @cython.boundscheck(True)
+    cdef list call_for_proposal(self, list rows):
+        """Workers are about to overwrite the spare entries of these envs, or of all.
+
+        Returns a new list of those envs, which stands for the proposal.
+        """
+        cdef list proposal = list(range(self.count) if rows is None else rows)
+        cdef Py_ssize_t row
+        for row in proposal:
+            self.proposals[row] = proposal
+        return proposal
 
     cdef int propose(
         self, Py_ssize_t row, const uint8_t* frame, bint is_start, uint8_t* dst
@@ -245,16 +252,21 @@ cdef class FrameRing:
         free(planes)
         return 0
 
-    cdef cnp.ndarray commit(self, proposal, cnp.ndarray batch, const uint8_t* is_start):
+    cdef cnp.ndarray commit(
+        self, cnp.ndarray batch, const cnp.npy_intp* row_of, const uint8_t* is_start
+    ):
         """The workers' stacks, if they are what pushing ``batch`` would give. Otherwise None."""
-        cdef Lease lease = lease_behind(batch)
-        cdef Py_ssize_t row
-        if not self.trusts_workers or lease is None or lease.proposal is not proposal:
+        cdef Lease lease = lease_behind(batch) if self.trusts_workers else None
+        cdef Py_ssize_t i, row
+        if lease is None or lease.proposal is None or len(lease.proposal) != len(batch):
             return None
-        for row in range(self.count):
-            if self.history(row).proposed_start != (is_start != NULL and is_start[row]):
+        for i in range(len(batch)):
+            row = i if row_of == NULL else row_of[i]
+            if self.proposals[row] is not lease.proposal or <Py_ssize_t>lease.proposal[i] != row:
                 return None
-        for row in range(self.count):
+            if self.history(row).proposed_start != (is_start != NULL and is_start[i]):
+                return None
+        for row in lease.proposal:
             self.advance(row, self.depth + 1, self.history(row).proposed_start)
         stacks, lease.stacks = lease.stacks, None
         return stacks

@@ -6,10 +6,9 @@ from typing import Any
 from fastwrap import _core
 from fastwrap._transforms.chains.reading import schedule_of
 from fastwrap._utils.layers import layers, own_attribute
-from fastwrap._utils.types import Array
 
 
-def workers_under(stack: Any, inward: str) -> Callable[[_core.FrameRing, Array], None] | None:
+def workers_under(stack: Any, inward: str) -> Callable[[_core.FrameRing, Any], None] | None:
     """The engine's ``stack_in_workers``, unless a layer from ``stack`` down may write to frames.
 
     A layer that returns other frames does no harm, as the ring then sees that they are not the
@@ -21,6 +20,6 @@ def workers_under(stack: Any, inward: str) -> Callable[[_core.FrameRing, Array],
 
 
 def _is_ours(layer: Any) -> bool:
-    methods = (own_attribute(layer, name) for name in ("step", "step_wait"))
+    methods = (own_attribute(layer, name) for name in ("step", "step_wait", "recv"))
     modules = (getattr(each, "__module__", None) for each in (type(layer), *filter(None, methods)))
     return all(str(module).partition(".")[0] == "fastwrap" for module in modules)
