@@ -51,7 +51,8 @@ def choose(pipeline: str, usual: str, options: dict[str, Any], *, vector: bool) 
         raise TypeError(
             f"the {name!r} pipeline has no option {unknown[0]!r}; it has {', '.join(sorted(known))}"
         )
-    check_options(options, may_be_none=["screen_size"] * (recipe is recipes.Pixels))
+    may_be_none = [option for option, default in known.items() if default is None]
+    check_options(options, may_be_none + ["screen_size"] * (recipe is recipes.Pixels))
     return recipe(**options)
 
 

@@ -281,12 +281,14 @@ class Retro(_Game):
 class Doom(_Game):
     """The screen alone, warped to uint8 so that SB3 takes it for an image."""
 
+    #: The tics in a step. None means the env's own ``frame_skip`` if it has one, and otherwise 4.
+    frame_skip: int | None = None  # type: ignore[assignment]
     clip_reward: bool = False
 
     name, needs = "doom", doom.Doom.needs
 
     def stages(self) -> Iterator[Stage]:
-        yield each_env(SkipWrapper, repeat_count=self.frame_skip - 1)
+        yield each_env(_skip_tics, tics=self.frame_skip)
         yield each_env(ExtractDictObs, key=doom.Doom.screen_key)
         yield from [*self._warp_and_monitor(), *self._clip(), *self._stack()]
 
@@ -301,6 +303,18 @@ def _flatten_dict(env: Env) -> Env:
             stacklevel=1,
         )
     return FlattenObservation(env)
+
+
+def _skip_tics(env: Env, tics: int | None) -> Env:
+    own = getattr(env.unwrapped, "frame_skip", 1)
+    if own == 1:
+        return SkipWrapper(env, (tics or _Game.frame_skip) - 1)
+    if tics not in (None, 1, own):
+        raise ValueError(
+            f"frame_skip={tics} is the number of tics in a step, but the env has frame_skip={own} "
+            "of its own; give only one of them"
+        )
+    return SkipWrapper(env, 0)
 
 
 def _fire_if_it_can(env: Env) -> Env:

@@ -27,7 +27,9 @@ class Doom(Source):
         )
     }
 
-    record = staticmethod(journal.record)
+    @staticmethod
+    def record(env: Any) -> None:
+        journal.record(env, has_skip=True)
 
     @classmethod
     def find(cls, module: str, name: str) -> None:

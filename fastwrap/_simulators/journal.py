@@ -28,10 +28,12 @@ _IMMUTABLE = frozenset({int, np.int64})
 class Journal:
     """Stands in for one env's ``reset`` and ``step``, and notes all that they depend on.
 
-    Wrappers share the env's generator. Where one has drawn from it, a step notes its state.
+    Wrappers share the env's generator. Where one has drawn from it, a step notes its state. If
+    ``has_skip``, they may also change the env's ``frame_skip``, so each step notes that.
     """
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, has_skip: bool) -> None:
+        self.skips: list[int] | None = [] if has_skip else None
         self._env, self._reset, self._step = env, env.reset, env.step
         #: The env's settings and generator before the episode's reset, and that reset's keywords.
         self.start: tuple[Info, Info, Info] | None = None
@@ -48,6 +50,7 @@ class Journal:
         start = settings, env.np_random.bit_generator.state, copy.deepcopy(keywords)
         result: Reset = self._reset(**keywords)
         self.start, self.actions, self.draws = start, [], {}  # Only now, as a reset may step.
+        self.skips = None if self.skips is None else []
         self._watch(None)
         return result
 
@@ -61,10 +64,16 @@ class Journal:
         if type(action) not in _IMMUTABLE:
             action = action.copy() if type(action) is np.ndarray else copy.deepcopy(action)
         self.actions.append(action)
+        if self.skips is not None:
+            self.skips.append(env.frame_skip)
         return result
 
     def play(
-        self, start: tuple[Info, Info, Info], actions: list[Any], draws: dict[int, Info]
+        self,
+        start: tuple[Info, Info, Info],
+        actions: list[Any],
+        draws: dict[int, Info],
+        skips: list[int] | None = None,
     ) -> None:
         env, (settings, state, keywords) = self._env, start
         vars(env).update(settings)
@@ -73,7 +82,11 @@ class Journal:
         for count, action in enumerate(actions):
             if count in draws:
                 env._np_random = _generator_in(draws[count])
+            if skips:
+                env.frame_skip = skips[count]
             self.step(action)
+        if skips:
+            env.frame_skip = settings["frame_skip"]
 
     def _watch(self, generator: Any) -> None:
         """Reading a generator's ``state`` would cost 3% of a LunarLander step.
@@ -94,9 +107,9 @@ def _generator_in(state: Info) -> np.random.Generator:
     return np.random.Generator(bits)
 
 
-def record(env: Any) -> None:
+def record(env: Any, *, has_skip: bool = False) -> None:
     if own_attribute(env, "_journal") is None:
-        Journal(env)
+        Journal(env, has_skip)
 
 
 def by_replay(handles: tuple[str, ...], summary: Callable[[Any], Any]) -> Saving:
@@ -119,7 +132,8 @@ def _save(summary: Callable[[Any], Any], env: Any) -> dict[str, Any]:
     journal, now = _journal_of(env), summary(env)
     if journal.start is None and now is not None:
         raise InexactError(UNRECORDED)
-    return {"episode": (journal.start, journal.actions, journal.draws), "summary": now}
+    episode = journal.start, journal.actions, journal.draws, journal.skips
+    return {"episode": episode, "summary": now}
 
 
 def _load(summary: Callable[[Any], Any], env: Any, state: dict[str, Any]) -> None:

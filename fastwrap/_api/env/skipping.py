@@ -11,6 +11,7 @@ from gymnasium.vector.utils import batch_space
 from fastwrap import _core
 from fastwrap._api.env.base import Wrapper, frame_count, is_wrapped
 from fastwrap._api.env.emulator import FusedStep, find_emulator, resume_fused
+from fastwrap._simulators.repeats import Repeat, find_repeat, repeat
 from fastwrap._utils.checks import fraction, whole_number
 from fastwrap._utils.errors import ActionsError
 from fastwrap._utils.keys import Entries, Keys, subscripts
@@ -160,10 +161,29 @@ class MaxAndSkipObservation(MaxAndSkipEnv, theirs.MaxAndSkipObservation[Any, Any
         super().__init__(env, frame_count("skip", skip, 2), keys=keys)
 
 
-class SkipWrapper(Wrapper):
+class _Repeating(Wrapper):
+    """Takes several actions in a step. It prints as ``[fused]`` if it knows a quicker way."""
+
+    _repeat: Repeat = staticmethod(repeat)
+    _saving = Saving(unsaved=("_repeat",), after=lambda self: self._choose_repeat())
+
+    def reset(self, **kwargs: Any) -> Reset:
+        self._choose_repeat()
+        return self.env.reset(**kwargs)
+
+    def __str__(self) -> str:
+        is_fused = find_repeat(self.env) is not repeat
+        return f"<{type(self).__name__}{'[fused]' * is_fused}{self.env}>"
+
+    def _choose_repeat(self) -> None:
+        self._repeat = find_repeat(self.env)
+
+
+class SkipWrapper(_Repeating):
     """Repeats each action and sums the rewards. The observation is the last frame.
 
-    ``info["skip.stepcount"]`` counts the inner steps of the episode.
+    ``info["skip.stepcount"]`` counts the inner steps of the episode. Directly over Doom, Retro or
+    a robot's camera, it draws only the last frame, and prints as ``SkipWrapper[fused]``.
 
     Parameters
     ----------
@@ -187,17 +207,17 @@ class SkipWrapper(Wrapper):
 
     def reset(self, **kwargs: Any) -> Reset:
         self.stepcount = 0
-        return self.env.reset(**kwargs)
+        return super().reset(**kwargs)
 
     def step(self, action: Any) -> Step:
-        count, observation, total, terminated, truncated, info = _repeat(
+        count, observation, total, terminated, truncated, info = self._repeat(
             self.env, [action] * (self.repeat_count + 1)
         )
         self.stepcount += count
         return observation, total, terminated, truncated, {**info, "skip.stepcount": self.stepcount}
 
 
-class ActionChunk(Wrapper):
+class ActionChunk(_Repeating):
     """Takes ``n`` actions as one step, as a policy that predicts chunks of actions gives them.
 
     The rewards are summed, and the observation and the info are the last step's. If the episode
@@ -232,14 +252,15 @@ class ActionChunk(Wrapper):
             if space.shape is not None and tuple(np.shape(part)) != space.shape:
                 name = f"actions{subscripts(path)}"
                 raise ActionsError(f"expected {name} of shape {space.shape}; got {np.shape(part)}")
-        return _repeat(self.env, [self._tree.build(list(x)) for x in zip(*parts, strict=True)])[1:]
+        actions = [self._tree.build(list(each)) for each in zip(*parts, strict=True)]
+        return self._repeat(self.env, actions)[1:]
 
 
-class StochasticFrameSkip(Wrapper):
+class StochasticFrameSkip(_Repeating):
     """Repeats each action, but sometimes holds the previous one for the first frame.
 
-    ``reset(seed=...)`` seeds that choice. Directly over a Retro emulator, it reads only the last
-    frame's screen, and prints as ``StochasticFrameSkip[fused]``.
+    ``reset(seed=...)`` seeds that choice. Like ``SkipWrapper``, it draws only the last frame
+    where it can.
 
     Parameters
     ----------
@@ -263,19 +284,14 @@ class StochasticFrameSkip(Wrapper):
         if kwargs.get("seed") is not None:  # A stream apart from the one that the env draws from.
             self.rng = np.random.default_rng([kwargs["seed"], 1])
         self._previous = None
-        return self.env.reset(**kwargs)
+        return super().reset(**kwargs)
 
     def step(self, action: Any) -> Step:
         actions = [action] * self.n
         if self._previous is not None and self.rng.random() < self.stickprob:
             actions[0] = self._previous
         self._previous = copy.copy(actions[-1])
-        if _is_bare_retro(self.env) and self.env.img is not None:  # type: ignore[attr-defined]
-            return _repeat_on_retro(self.env, actions)
-        return _repeat(self.env, actions)[1:]
-
-    def __str__(self) -> str:
-        return f"<{type(self).__name__}{'[fused]' * _is_bare_retro(self.env)}{self.env}>"
+        return self._repeat(self.env, actions)[1:]
 
 
 def time_limit(env: Env, max_episode_steps: int | None) -> Env:
@@ -283,40 +299,3 @@ def time_limit(env: Env, max_episode_steps: int | None) -> Env:
     if max_episode_steps is None:
         return env
     return theirs.TimeLimit(env, whole_number("max_episode_steps", max_episode_steps))
-
-
-def _repeat(env: Env, actions: list[Any]) -> tuple[int, Any, float, bool, bool, dict[str, Any]]:
-    """Take the actions until the episode ends. Returns how many were taken, and their step."""
-    count, total = 0, 0.0
-    for action in actions:
-        observation, reward, terminated, truncated, info = env.step(action)
-        count, total = count + 1, total + float(reward)
-        if terminated or truncated:
-            break
-    return count, observation, total, terminated, truncated, info
-
-
-def _is_bare_retro(env: Any) -> bool:
-    """Whether ``env`` is Retro's own class, with nothing that needs to see every frame."""
-    return (
-        (type(env).__module__, type(env).__name__) == ("stable_retro.retro_env", "RetroEnv")
-        and "step" not in vars(env)
-        and env.players == 1
-        and not env.movie
-        and env.render_mode != "human"
-    )
-
-
-def _repeat_on_retro(retro: Any, actions: list[Any]) -> Step:
-    emulator, data, total, held = retro.em, retro.data, 0.0, None
-    for action in actions:
-        if action is not held:
-            held, buttons = action, retro.action_to_array(action)[0]
-        emulator.set_button_mask(buttons, 0)
-        emulator.step()
-        data.update_ram()
-        total += data.current_reward()
-        done = bool(data.is_done())
-        if done:
-            break
-    return retro._update_obs(), total, done, False, dict(data.lookup_all())
