@@ -14,6 +14,7 @@ from fastwrap import _core
 from fastwrap._api.vec_env.base import VecEnv
 from fastwrap._cli.timing import random_actions
 from fastwrap._logs.video import FORMATS, VideoFile, as_picture, ffmpeg_path, tile_images
+from fastwrap._pipelines.sources import resolve
 from fastwrap._transforms.chains.scores import is_record
 from fastwrap._utils.checks import one_of, require
 from fastwrap._utils.spaces import Tree
@@ -42,6 +43,8 @@ def run(
     returns: list[float] = []
     batches = -(-steps // size)
     options |= {"seed": seed, "n_workers": workers}
+    if video or preview:
+        options["env_kwargs"] = resolve(env_id).render_kwargs() | (options.get("env_kwargs") or {})
     with ExitStack() as stack:
         if batch_size:
             env = fastwrap.vector.make(env_id, num_envs, batch_size=batch_size, **options)

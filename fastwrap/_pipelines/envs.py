@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import gymnasium as gym
+
 from fastwrap._pipelines.api import log_name
 from fastwrap._pipelines.games import GameMaker
 from fastwrap._pipelines.sources import EnvId, resolve
@@ -106,6 +108,8 @@ class EnvMaker:
     def _make_bare(self) -> Any:
         if callable(self.source.target):
             return self.source.target(**self.kwargs)
+        if not self.source.renders_for_free:
+            return gym.make(self.source.target, **self.kwargs)
         if self.seed is not None and isinstance(self.source, Atari):
             return self.source.make_for_seed(self.seed + self.index, self.kwargs)
         return self.source.make(**self.kwargs)

@@ -153,6 +153,9 @@ class Pixels(Standard):
         yield each_env(Cameras, screen_size=self.screen_size, grayscale=self.grayscale)
         yield from super().stages()
 
+    def env_kwargs(self, source: Source, index: int) -> dict[str, Any]:
+        return source.settings() | (source.render_kwargs() if self.render else {})
+
 
 @dataclass(frozen=True)
 class _Game(Raw):

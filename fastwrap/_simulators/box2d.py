@@ -30,3 +30,8 @@ class Box2D(Source):
     }
 
     record = staticmethod(journal.record)
+
+    @property
+    def renders_for_free(self) -> bool:
+        """With any ``render_mode``, LunarLander simulates the particles of its exhaust."""
+        return "lunar_lander" not in str(self.target.entry_point)

@@ -44,7 +44,7 @@ def repeat(env: Env, actions: Iterable[Any]) -> Repeated:
 
 def find_repeat(env: Env) -> Repeat:
     """The quickest function that does for ``env`` what ``repeat`` does. Ask anew at each reset."""
-    passed = []
+    passed: list[Any] = []
     for layer in layers(env, "env"):
         find = _FINDERS.get(_name_of(type(layer)))
         if (find is None and type(layer) not in (*_CHECKERS, *_COUNTERS)) or _is_patched(layer):

@@ -1,5 +1,6 @@
 """The base of the simulators, which stands for every plain Gymnasium env."""
 
+import inspect
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from fastwrap._simulators.old_gym import as_gymnasium
 from fastwrap._utils.saving import Saving
@@ -78,6 +79,23 @@ class Source:
     def is_gymnasiums(self) -> bool:
         """Whether the env is one of Gymnasium's own."""
         return str(getattr(self.target, "entry_point", "")).startswith("gymnasium.envs.")
+
+    @property
+    def renders_for_free(self) -> bool:
+        """Whether a ``render_mode`` is known to cost nothing until the env is asked to render."""
+        return self.is_gymnasiums or self.name is not None
+
+    def render_kwargs(self) -> dict[str, Any]:
+        """The ``env_kwargs`` that ask for pictures, if the env needs any and can take them."""
+        spec = self.target
+        if self.renders_for_free or not isinstance(spec, EnvSpec) or "render_mode" in spec.kwargs:
+            return {}
+        entry = spec.entry_point
+        creator = load_env_creator(entry) if isinstance(entry, str) else entry
+        modes = (getattr(creator, "metadata", None) or {}).get("render_modes", ["rgb_array"])
+        parameters = inspect.signature(creator).parameters.values()  # type: ignore[arg-type]
+        takes_it = any(x.name == "render_mode" or x.kind is x.VAR_KEYWORD for x in parameters)
+        return {"render_mode": "rgb_array"} if takes_it and "rgb_array" in modes else {}
 
     def usual_recipe(self, env_kwargs: Mapping[str, Any]) -> str:
         """What ``pipeline="auto"`` picks."""

@@ -130,7 +130,7 @@ class EngineVecEnv(VecEnv):
     def get_images(self) -> Sequence[Array | None]:
         if self.render_mode != "rgb_array":
             message = f"images need render_mode='rgb_array'; the envs have {self.render_mode!r}"
-            warnings.warn(message, stacklevel=2)
+            warnings.warn(f"{message}. Pass it to make in env_kwargs", stacklevel=2)
             return [None] * self.num_envs
         return self._schedule.call("render", self._get_indices(None))
 

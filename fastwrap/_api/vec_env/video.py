@@ -96,7 +96,7 @@ class VecVideoRecorder(VecEnvWrapper):
         elif self.render_mode != "rgb_array":
             raise ValueError(
                 f"the envs must have render_mode='rgb_array', not {self.render_mode!r}; "
-                "or pass record_obs=True"
+                "pass it to make in env_kwargs, or pass record_obs=True"
             )
         self.record_video_trigger, self.episode_trigger = record_video_trigger, episode_trigger
         self.video_length = not_negative("video_length", video_length)
