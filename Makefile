@@ -7,7 +7,7 @@ export PATH := $(BIN):$(PATH)
 NATIVE := setup.py fastwrap/_core.pyx $(wildcard fastwrap/_native/*/*.* fastwrap/_native/kernels/simd/*)
 BENCHMARKS := wrappers engine atari overlap main_process cameras games chains footprint simulators training replay logs soak snapshots cluster
 
-.PHONY: demo test sweep coverage lint docs sanitize bench clean
+.PHONY: demo test sweep cluster coverage lint docs sanitize bench clean
 
 demo: $(VENV)/.atari
 	$(BIN)/fastwrap run BreakoutNoFrameskip-v4 --num-envs 8 --steps 20000 --seed 0 --workers 2
@@ -17,6 +17,9 @@ test: $(VENV)/.dev
 
 sweep: $(VENV)/.dev
 	$(BIN)/pytest -q -rfEs -n 3 --dist worksteal -m sweep
+
+cluster: $(VENV)/.dev
+	for suite in openmpi5 openmpi4 slurm; do .ci/cluster $$suite || exit; done
 
 coverage: $(VENV)/.dev
 	rm -rf build/coverage

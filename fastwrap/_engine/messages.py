@@ -53,6 +53,8 @@ class Description(NamedTuple):
     variables: tuple[tuple[str, str], ...] = ()
     #: If it is a game, the agent of each of its rows.
     agents: tuple[Agent, ...] = ()
+    #: The files that its monitors write.
+    logs: tuple[str, ...] = ()
 
 
 class Build(NamedTuple):

@@ -40,7 +40,7 @@ from fastwrap._simulators.games.game import Game, agents_of
 from fastwrap._simulators.mujoco_step import fused_step, printed
 from fastwrap._simulators.old_gym import as_gymnasium
 from fastwrap._transforms.chains.reading import chain_in_env
-from fastwrap._utils.layers import layers
+from fastwrap._utils.layers import layers, own_attribute
 from fastwrap._utils.saving import InexactError
 from fastwrap._utils.types import Array, Env, EnvFactory, Info
 
@@ -155,6 +155,7 @@ class Runner:
 
 def _describe(env: Env, variables: dict[str, str]) -> Description:
     agents = agents_of(env)
+    writers = (own_attribute(layer, "results_writer") for layer in layers(env, "env"))
     return Description(
         env.row_space if isinstance(env, Game) else env.observation_space,
         agents[0].action_space if agents else env.action_space,
@@ -167,6 +168,7 @@ def _describe(env: Env, variables: dict[str, str]) -> Description:
         chain_in_env(env),
         tuple(variables.items()),
         agents,
+        tuple(each.file_handler.name for each in writers if hasattr(each, "file_handler")),
     )
 
 

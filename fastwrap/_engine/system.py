@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-_MPI_PREFIXES = ("OMPI_", "PMI_", "PMIX_")
+# Slurm's other variables describe the job, and envs may well read them.
+_SLURM_RANK_NAMES = "PROCID LOCALID NODEID GTIDS NTASKS NPROCS STEPID STEP_ID STEP_NUM_ SRUN_ PMI"
+_MPI_PREFIXES = ("OMPI_", "PMI_", "PMIX_", *(f"SLURM_{name}" for name in _SLURM_RANK_NAMES.split()))
 
 
 def portable_only() -> bool:
@@ -56,7 +58,7 @@ def child_pids() -> set[int]:
 
 @contextmanager
 def clear_mpi_env_vars() -> Iterator[None]:
-    """Hide MPI's variables for a while. A child that saw them would take itself for a rank."""
+    """Hide the variables of MPI and Slurm by which a child would take itself for a rank."""
     hidden = {
         name: os.environ.pop(name) for name in list(os.environ) if name.startswith(_MPI_PREFIXES)
     }

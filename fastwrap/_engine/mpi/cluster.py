@@ -3,7 +3,6 @@
 import itertools
 import os
 import time
-import warnings
 from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
@@ -46,6 +45,8 @@ class Cluster(Machines):
     ------
     RuntimeError
         On entry, if there is only one rank, or if the ranks' versions differ.
+    TimeoutError
+        On leaving, if a rank no longer answers.
 
     Examples
     --------
@@ -135,10 +136,8 @@ class Cluster(Machines):
                 hosts.abort_at_exit()
         if waiting:
             names = ", ".join(map(str, waiting))
-            message = f"{names} did not answer, so the job is aborted when this process exits"
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
-        else:
-            self._comm.Free()
+            raise TimeoutError(f"{names} did not answer, so the job aborts as this process exits")
+        self._comm.Free()
 
 
 def _stop_servers(links: dict[hosts.Host, Link]) -> None:

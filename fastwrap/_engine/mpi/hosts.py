@@ -9,6 +9,11 @@ from typing import Any, NamedTuple
 from fastwrap._engine.system import cgroup_quota, usable_cores
 from fastwrap._utils.checks import require
 
+_SRUN_ADVICE = (
+    "the tasks that srun started cannot find each other. Pass srun `--mpi=pmi2` for MPICH, or "
+    "`--mpi=pmix` for Open MPI; `srun --mpi=list` shows what your cluster has"
+)
+
 
 class Host(NamedTuple):
     rank: int
@@ -26,6 +31,10 @@ class Host(NamedTuple):
 def duplicate_communicator(comm: Any) -> Any:
     """A copy of ``comm``, or of the world, which keeps the program's messages apart from ours."""
     require("lz4.block", "mpi")
+    is_under_srun = int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1
+    has_pmi = any("PMI" in name for name in os.environ)
+    if is_under_srun and not has_pmi and "mpi4py.MPI" not in sys.modules:
+        raise RuntimeError(_SRUN_ADVICE)  # Before the import, in which Open MPI 4 would abort.
     try:
         mpi = require("mpi4py.MPI", "mpi")
     except RuntimeError as error:
@@ -35,6 +44,8 @@ def duplicate_communicator(comm: Any) -> Any:
     comm = mpi.COMM_WORLD if comm is None else comm
     if not isinstance(comm, mpi.Intracomm):
         raise TypeError(f"comm must be an mpi4py intracommunicator; got {comm!r}")
+    if is_under_srun and mpi.COMM_WORLD.size < 2:
+        raise RuntimeError(_SRUN_ADVICE)
     if comm.size < 2:
         raise RuntimeError(
             "a cluster needs two or more MPI ranks, and this is the only one. Start the program "

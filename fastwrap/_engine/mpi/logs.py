@@ -1,13 +1,19 @@
-"""Copying the monitor logs of remote envs to rank 0, with no shared file system.
+"""Getting the monitor logs of remote envs to rank 0, with or without a shared file system.
 
-A remote env writes its log in a temporary folder on its own machine. That file starts as a copy of
-the real log, and its changes are sent back with the replies.
+A serving rank sends the changes to its envs' logs with its replies, and rank 0 applies them.
+
+The logs of ``make`` are redirected to a temporary folder, where each starts as a copy of the real
+one. A monitor in the user's factory opens whatever path it was given, which may be the very file
+that rank 0 would write. So the serving rank puts a marker file beside such a log while the batch
+starts, and rank 0 leaves the log alone if it can see the marker.
 """
 
 import os
+import secrets
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, TypeAlias, runtime_checkable
 
@@ -15,7 +21,7 @@ from fastwrap._logs.archive import archive_rows
 from fastwrap._logs.files import LockableFile
 from fastwrap._utils.types import Env, EnvFactory
 
-#: A log's name, an offset, and the log's bytes from there to its end.
+#: A log's path on rank 0, an offset, and the log's bytes from there to its end.
 LogChange: TypeAlias = tuple[str, int, bytes]
 
 
@@ -30,77 +36,113 @@ class _Logging(Protocol):
 
 
 class MainLogs:
-    """On rank 0, the real logs of these factories' envs."""
+    """On rank 0, the real logs of one rank's envs."""
 
-    def __init__(self, env_fns: Iterable[EnvFactory]) -> None:
+    def __init__(self) -> None:
+        self.marker_suffix, self._folder = f".{secrets.token_hex(8)}", Path.cwd()
+        #: None for a log that the env writes itself, through a shared file system.
+        self._files: dict[str, LockableFile | None] = {}
+
+    def contents(self, env_fns: Iterable[EnvFactory]) -> dict[str, bytes]:
+        """By path, what the logs that can be redirected hold already."""
         paths = (env_fn.log_path for env_fn in env_fns if isinstance(env_fn, _Logging))
-        self._paths = {os.path.basename(path): Path(path) for path in paths if path}
-        self._files: dict[str, LockableFile] = {}
-
-    def contents(self) -> dict[str, bytes]:
-        return {name: path.read_bytes() for name, path in self._paths.items() if path.exists()}
+        return {path: Path(path).read_bytes() for path in paths if path and os.path.exists(path)}
 
     def write(self, changes: Sequence[LogChange]) -> None:
         """Apply the changes. Applying them twice, as after Ctrl-C, gives the same files."""
         for name, start, data in changes:
-            file = self._files.get(name) or self._open(name)
-            file.seek(start)
-            while data:
-                data = data[file.write(data) :]
-            end = file.tell()
-            if b"\n" in (undone := file.read()):  # The env has gone back to a snapshot.
-                file.seek(0)
-                archive_rows(str(file.name), file.readline() + file.readline() + undone)
-            if undone:
-                file.truncate(end)
+            if name not in self._files:
+                self._files[name] = self._open(self._folder / name)
+            if file := self._files[name]:
+                _replace_from(file, start, data)
 
     def close(self) -> None:
         while self._files:
-            self._files.popitem()[1].close()
+            if file := self._files.popitem()[1]:
+                file.close()
 
-    def _open(self, name: str) -> LockableFile:
-        path = self._paths[name]
+    def _open(self, path: Path) -> LockableFile | None:
+        if os.path.exists(f"{path}{self.marker_suffix}"):
+            return None
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
         file = LockableFile(path, "r+")
         if not file.try_lock():
             file.close()
             raise FileExistsError(f"another monitor is writing to {path}; use another log_dir")
-        return self._files.setdefault(name, file)
+        return file
+
+
+def _replace_from(file: LockableFile, start: int, data: bytes) -> None:
+    """Rows that this removes are archived: those after a snapshot, or those of an earlier run."""
+    file.seek(start)
+    old = file.read()
+    if not data.startswith(old[: old.rfind(b"\n") + 1]):
+        file.seek(0)
+        header = file.readline() + file.readline() if start else b""
+        archive_rows(str(file.name), header + old)
+    file.seek(start)
+    while data:
+        data = data[file.write(data) :]
+    if old:
+        file.truncate()
+
+
+@dataclass
+class _Log:
+    #: Its path on rank 0.
+    name: str
+    path: Path
+    #: How many bytes rank 0 has, or None if it has not heard of this log.
+    sent: int | None = None
 
 
 class LogCopies:
-    """On a serving rank, the copies that the envs write to."""
+    """On a serving rank, the files that the envs write."""
 
-    def __init__(self) -> None:
+    def __init__(self, marker_suffix: str) -> None:
+        self._marker_suffix, self._markers = marker_suffix, list[Path]()
         self._folder: tempfile.TemporaryDirectory[str] | None = None
-        self._paths: dict[int, Path] = {}  # By env.
-        self._sent: dict[int, int] = {}
+        self._logs: dict[int, list[_Log]] = {}  # By env.
 
     def redirect(self, env: int, env_fn: EnvFactory, contents: Mapping[str, bytes]) -> EnvFactory:
-        """A factory whose env logs here, if it logs at all. ``contents`` are the real logs'."""
-        if not (isinstance(env_fn, _Logging) and env_fn.log_path):
+        """A factory whose env logs in a temporary folder, if this one can be told to."""
+        if not (isinstance(env_fn, _Logging) and (name := env_fn.log_path)):
             return env_fn
         self._folder = self._folder or tempfile.TemporaryDirectory(prefix="fastwrap-")
-        path = self._paths[env] = Path(self._folder.name, os.path.basename(env_fn.log_path))
-        if path.name in contents:
-            path.write_bytes(contents[path.name])
+        path = Path(self._folder.name, os.path.basename(name)).resolve()
+        if name in contents:
+            path.write_bytes(contents[name])
+        self._logs[env] = [_Log(name, path)]
         return env_fn.logging_in(self._folder.name)
+
+    def follow(self, env: int, paths: Iterable[str]) -> None:
+        """Add the logs that an env has opened. Those in the working folder go to rank 0's."""
+        known, folder = {log.path for log in self._logs.get(env, ())}, Path.cwd()
+        for path in {Path(path).resolve() for path in paths} - known:
+            name = path.relative_to(folder) if path.is_relative_to(folder) else path
+            self._logs.setdefault(env, []).append(_Log(str(name), path))
+            self._markers.append(Path(f"{path}{self._marker_suffix}"))
+            self._markers[-1].touch()
+
+    def remove_markers(self) -> None:
+        while self._markers:
+            self._markers.pop().unlink(missing_ok=True)
 
     def changes(self, envs: Iterable[int]) -> list[LogChange]:
         """How the logs of these envs have grown or been cut since the last time."""
         changes = []
-        for env in self._paths.keys() & envs if self._paths else ():
-            path, sent = self._paths[env], self._sent.get(env, 0)
+        for log in (log for env in envs for log in self._logs.get(env, ())) if self._logs else ():
             with suppress(FileNotFoundError):  # The env is not made yet, or is a game.
-                if (size := os.path.getsize(path)) == sent:
+                if (size := os.path.getsize(log.path)) == log.sent:
                     continue
-                with path.open("rb") as file:
-                    start = file.seek(min(sent, size))
-                    changes.append((path.name, start, file.read()))
-                    self._sent[env] = file.tell()
+                with log.path.open("rb") as file:
+                    start = file.seek(min(log.sent or 0, size))
+                    changes.append((log.name, start, file.read()))
+                    log.sent = file.tell()
         return changes
 
     def close(self) -> None:
+        self.remove_markers()
         if self._folder:
             self._folder.cleanup()

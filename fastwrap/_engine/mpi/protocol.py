@@ -22,6 +22,12 @@ SHUTDOWN_TAG = 0
 CLOSE_ID = -1
 #: How often a relay with a pending request sends an empty message, to show that it is alive.
 HEARTBEAT_SECONDS = 0.5
+#: A little less than LZ4's block format and the counts of MPI 3 allow.
+MAX_MESSAGE_BYTES = 2 * 10**9
+
+
+class MessageTooLargeError(ValueError):
+    """Nothing was sent."""
 
 
 class Message(NamedTuple):
@@ -45,8 +51,10 @@ class RemoteBuild(NamedTuple):
     variables: list[dict[str, str]]
     factories: bytes
     specs: bytes
-    #: By name, what the envs' logs hold already.
+    #: By path, what the logs that ``make`` writes hold already.
     logs: dict[str, bytes]
+    #: What ends the name of a marker file; see ``logs.py``.
+    marker_suffix: str
     #: The script's working folder, relative to the one in which the cluster opened.
     folder: str
 
@@ -77,6 +85,11 @@ class Endpoint:
 
     def send(self, message: Message) -> None:
         fields = self.policy.used - self._their_restarts, *message
+        if (size := len(message.body) + len(message.rows)) > MAX_MESSAGE_BYTES:
+            raise MessageTooLargeError(
+                f"a message between ranks can hold {MAX_MESSAGE_BYTES:,} bytes, and this one has "
+                f"{size:,}. Move the data in parts or through a file, or use more ranks"
+            )
         self._link.send(self._tag, self._lz4.compress(_core.encode(fields, pickle.dumps)))
 
     def read(self, data: bytearray) -> Message:

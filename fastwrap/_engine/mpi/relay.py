@@ -11,6 +11,7 @@ from fastwrap import _core
 from fastwrap._engine import failure
 from fastwrap._engine.group import Group
 from fastwrap._engine.messages import (
+    Answered,
     Attach,
     Build,
     Failed,
@@ -27,6 +28,7 @@ from fastwrap._engine.mpi.protocol import (
     HEARTBEAT_SECONDS,
     Endpoint,
     Message,
+    MessageTooLargeError,
     RemoteBuild,
     RemoteFailure,
 )
@@ -47,7 +49,7 @@ class Relay:
         self._endpoint, self._warnings = Endpoint(link, tag, RestartPolicy(0)), warnings
         self._ids, self._is_lock_step = range(1), False
         self._shards: Shards | None = None
-        self._group, self._logs = Group([], None), LogCopies()
+        self._group, self._logs = Group([], None), LogCopies("")
         self._pending: dict[int, Request] = {}
         self._completions, self._last_sent = 0, time.monotonic()
         self.is_closing = self.has_closed = False
@@ -98,22 +100,18 @@ class Relay:
             return Build()
         if type(request) is MapBuffers:
             assert self._shards
+            self._logs.remove_markers()
             self._buffers = request.buffers(self._shards.allocate)
             self._encoder = _core.DeltaEncoder(self._buffers)
             return Attach(self._buffers, request.convention)
         return request
 
     def _start(self, build: RemoteBuild) -> None:
-        ids, layout, variables, factories, specs, logs, script_folder = build
-        try:
-            os.chdir(self._folder / script_folder)
-        except OSError as error:
-            os.chdir(self._folder)
-            self._warnings.append(
-                f"the envs work in {self._folder}, as they cannot follow the script to its new "
-                f"folder ({error})"
-            )
+        ids, layout, variables, factories, specs, logs, marker_suffix, script_folder = build
         self._ids, self._is_lock_step = ids, not layout.overlaps
+        (self._folder / script_folder).mkdir(parents=True, exist_ok=True)
+        os.chdir(self._folder / script_folder)
+        self._logs = LogCopies(marker_suffix)
         given = zip(ids, self._endpoint.pickling.loads_first(factories), strict=True)
         env_fns = {env: self._logs.redirect(env, env_fn, logs) for env, env_fn in given}
         shards = self._shards = Shards([ids], replace(layout, worker_env=variables.__getitem__))
@@ -129,6 +127,9 @@ class Relay:
             elif isinstance(request, Step | Reset):
                 self._send(self._with_rows(request_id, request, reply))
             else:
+                if type(request) is Build and type(reply) is Answered:
+                    for env, description in zip(self._ids, reply.results, strict=True):
+                        self._logs.follow(env, description.logs)
                 body = self._endpoint.codec.encode(reply)
                 self._send(Message(request_id, body, logs=self._logs.changes(self._ids)))
         except _core.Unsendable as error:
@@ -158,8 +159,14 @@ class Relay:
             self._pending.clear()
 
     def _send(self, message: Message) -> None:
-        self._endpoint.send(
-            message._replace(warnings=self._warnings) if self._warnings else message
-        )
+        if self._warnings:
+            message = message._replace(warnings=self._warnings)
+        try:
+            self._endpoint.send(message)
+        except MessageTooLargeError as error:
+            # Later rows are encoded against these, so without them the batch cannot go on.
+            failed = RemoteFailure(failure.wrap(error, self._ids[0]), bool(message.rows), None)
+            body = self._endpoint.codec.encode(failed)
+            self._endpoint.send(message._replace(body=body, rows=b""))
         self._warnings.clear()
         self._last_sent = time.monotonic()

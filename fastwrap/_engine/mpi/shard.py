@@ -76,14 +76,15 @@ class RemoteShard:
         self.worker_shares, _ = layout.shares_of(ids)
         workers = range(len(self.worker_shares))
         variables = [batch.variables | batch.layout.variables_of(index) for index in workers]
-        self._logs = MainLogs(env_fns)
+        self._logs = MainLogs()
         self._build: RemoteBuild | None = RemoteBuild(
             ids,
             layout,
             variables,
             self._pickled(env_fns),
             batch.specs,
-            self._logs.contents(),
+            self._logs.contents(env_fns),
+            self._logs.marker_suffix,
             batch.folder,
         )
 

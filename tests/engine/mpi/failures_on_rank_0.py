@@ -15,6 +15,7 @@ from gymnasium.wrappers import TransformObservation
 
 import fastwrap
 from fastwrap import SubprocVecEnv, WorkerError, WorkerTimeoutError
+from fastwrap._engine.mpi import protocol
 
 from envs import Random, image_space
 from placed import Placed
@@ -50,6 +51,14 @@ def test_a_module_that_only_the_learner_has_is_named(cluster, monkeypatch):
         SubprocVecEnv([partial(Placed, threading.Lock())], cluster=cluster)
     with pytest.raises(ValueError, match="caller_steps"):
         faulty(cluster, None, caller_steps=True)
+
+
+def test_arguments_that_no_message_can_hold_are_refused(cluster, monkeypatch):
+    with faulty(cluster, None) as venv:
+        monkeypatch.setattr(protocol, "MAX_MESSAGE_BYTES", 1000)
+        with pytest.raises(ValueError, match="a message between ranks can hold 1,000 bytes"):
+            venv.env_method("echo", bytes(1000))
+        assert venv.env_method("folder") == ["rank1", "rank2"]
 
 
 def test_a_hung_worker_is_timed_out(cluster):

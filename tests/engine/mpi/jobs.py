@@ -6,36 +6,66 @@ As a script, this is a rank. Rank 0 runs the tests in a file, with the cluster a
 import os
 import subprocess
 import sys
+import sysconfig
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 import pytest
 
-from support import script_environment, wait_for, write_script
+from support import TESTS, script_environment, wait_for, write_script
 
-# Without these, ranks on one machine talk through shared memory.
-TCP = {
-    "MPIR_CVAR_NOLOCAL": "1",
-    "MPIR_CVAR_CH4_NETMOD": "ofi",
-    "FI_PROVIDER": "tcp",
-    "FI_TCP_IFACE": "lo",
+
+class Mpi(NamedTuple):
+    launcher: list
+    #: They choose the library, and make ranks on one machine use TCP in place of shared memory.
+    variables: dict
+
+
+OPEN_MPI_5 = TESTS.parent / "build/cluster/openmpi5"
+OPEN_MPI_OPTIONS = ["--allow-run-as-root", "--oversubscribe"]
+OPEN_MPI_TCP = {
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,tcp",
+    "OMPI_MCA_btl_tcp_if_include": "lo",
 }
+LIBRARIES = {
+    "mpich": Mpi(
+        [Path(sys.executable).with_name("mpiexec"), "-hosts", "127.0.0.1", "-iface", "lo"],
+        {
+            "MPIR_CVAR_NOLOCAL": "1",
+            "MPIR_CVAR_CH4_NETMOD": "ofi",
+            "FI_PROVIDER": "tcp",
+            "FI_TCP_IFACE": "lo",
+        },
+    ),
+    # .ci/cluster provides these two.
+    "openmpi5": Mpi(
+        [OPEN_MPI_5 / "bin/mpiexec", *OPEN_MPI_OPTIONS],
+        OPEN_MPI_TCP | {"MPI4PY_LIBMPI": str(OPEN_MPI_5 / "lib/libmpi.so.40")},
+    ),
+    "openmpi4": Mpi(
+        ["mpiexec.openmpi", *OPEN_MPI_OPTIONS],
+        OPEN_MPI_TCP
+        | {"MPI4PY_LIBMPI": f"/usr/lib/{sysconfig.get_config_var('MULTIARCH')}/libmpi.so.40"},
+    ),
+}
+LIBRARY = os.environ.get("FASTWRAP_TEST_MPI", "mpich")
 EXEC = ["-m", "fastwrap", "exec", "--mpi"]
 
 
 @contextmanager
-def job(*arguments, ranks=2, options=()):
+def job(*arguments, ranks=2, bind_to="none"):
     """Start Python on each rank. When the block ends, nothing of the job may be left."""
-    command = [Path(sys.executable).with_name("mpiexec"), "-hosts", "127.0.0.1", "-iface", "lo"]
-    command += options
+    command = [*LIBRARIES[LIBRARY].launcher, "--bind-to", bind_to]
     for rank in range(ranks):
         folder = Path(f"rank{rank}").absolute()
         folder.mkdir(exist_ok=True)
         command += [*[":"][:rank], "-n", "1", "-wdir", folder, sys.executable, *arguments]
     Path("tmp").mkdir(exist_ok=True)
     mark = str(Path("tmp").absolute())
-    environment = script_environment() | TCP | {"TMPDIR": mark}
+    environment = script_environment() | LIBRARIES[LIBRARY].variables | {"TMPDIR": mark}
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(command, env=environment, text=True, **pipes) as launcher:
         try:

@@ -82,14 +82,11 @@ def test_calls_reach_each_env_where_it_runs_while_other_batches_are_open(cluster
     wait_for(lambda: all(map(is_gone, pids)))
 
 
-def test_envs_follow_the_script_to_another_folder_where_they_can(cluster, monkeypatch):
-    for folder in (Path.cwd(), Path(tempfile.gettempdir()).with_name("rank1")):
-        (folder / "outputs").mkdir()
+def test_envs_follow_the_script_to_another_folder(cluster, monkeypatch):
+    Path("outputs").mkdir()
     monkeypatch.chdir("outputs")
-    with pytest.warns(RuntimeWarning, match=r"rank 2.*cannot follow the script"):
-        venv = fastwrap.SubprocVecEnv([Placed] * 3, "spawn", cluster=cluster)
-    with venv:
-        assert venv.env_method("folder") == ["outputs", "outputs", "rank2"]
+    with fastwrap.SubprocVecEnv([Placed] * 3, "spawn", cluster=cluster) as venv:
+        assert venv.env_method("folder") == ["outputs"] * 3
         assert venv._engine.shards._pool.start_method == "fresh"  # As the remote ones start.
 
 
@@ -174,3 +171,24 @@ def test_logs_are_written_here_and_go_back_with_a_snapshot(cluster):
         assert [a + b for a, b in zip(early, undone, strict=True)] == whole
         assert_same(walk(ours), expected, ignore=["t"])
     assert logged("ours") == whole
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_monitor_in_the_factory_logs_here(cluster, is_shared):
+    """Each rank has a folder of its own, so only an absolute path leads to one file."""
+
+    def play_in(folder, **options):
+        def make(env):
+            return fastwrap.Monitor(gym.make("CartPole-v1"), f"{folder}/{env}.monitor.csv")
+
+        with fastwrap.SubprocVecEnv([partial(make, env) for env in range(3)], **options) as venv:
+            venv.seed(0)
+            play(venv, 100)
+            return logged(folder)
+
+    folder = Path("own").absolute() if is_shared else Path("own")
+    expected = play_in("ref", n_workers=1)
+    assert all(expected)
+    assert play_in(folder, cluster=cluster) == expected
+    assert play_in(folder, cluster=cluster) == expected  # It overwrites, as on one machine.
+    assert not list(Path(tempfile.gettempdir()).parent.rglob("*.monitor.csv.*"))

@@ -42,6 +42,7 @@ def test_the_job_ends_with_the_status_of_the_script(ending, expected, text):
     assert Path("rank1/closed").exists()
 
 
+@pytest.mark.skipif(jobs.LIBRARY != "mpich", reason="Open MPI does not pass Ctrl-C on")
 def test_ctrl_c_reaches_the_script_alone_and_ends_even_a_hung_env():
     ending = "envs.step_async([0, 3]); open('hung', 'w'); envs.step_wait()"
     with jobs.job(*jobs.EXEC, jobs.script(ENDING.format(ending=ending))) as launcher:
@@ -50,6 +51,56 @@ def test_ctrl_c_reaches_the_script_alone_and_ends_even_a_hung_env():
         output, _ = launcher.communicate(timeout=120)
     assert (launcher.returncode, output.count("KeyboardInterrupt")) == (130, 1), output
     assert Path("rank1/closed").exists()
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGUSR1"])
+def test_a_signal_to_the_launcher_does_what_the_docs_say(name):
+    source = """
+        import signal, sys, time
+        import fastwrap
+        from placed import Placed
+
+        def handle(number, _):
+            venv.step([0])
+            open(signal.Signals(number).name, "w")
+            time.sleep(3)
+            sys.exit(9)
+
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+            signal.signal(number, handle)
+        venv = fastwrap.make(lambda: Placed(closed_mark="closed"), n_workers=1)
+        venv.reset()
+        open("ready", "w")
+        time.sleep(100)
+    """
+    with jobs.job(*jobs.EXEC, "--no-local-envs", jobs.script(source)) as launcher:
+        wait_for(Path("rank0/ready").exists, 120)
+        launcher.send_signal(getattr(signal, name))
+        output, _ = launcher.communicate(timeout=120)
+    if jobs.LIBRARY == "mpich" or name == "SIGUSR1":
+        assert (launcher.returncode, Path("rank0", name).exists()) == (9, True), output
+    else:  # It is killed too soon for a test to count on its handler.
+        assert (launcher.returncode, Path("rank0/SIGINT").exists()) == (1, False), output
+    assert Path("rank1/closed").exists()
+
+
+@pytest.mark.sweep
+def test_a_reply_of_over_2_gb_is_refused_and_the_envs_go_on():
+    source = """
+        import fastwrap, pytest
+        from placed import Placed
+
+        class Large(Placed):
+            def table(self):
+                return bytes(2**31 + 1)
+
+        with fastwrap.make(Large, n_workers=1) as venv:
+            with pytest.raises(fastwrap.WorkerError, match="rank 1.*between ranks can hold"):
+                venv.env_method("table")
+            print("went on in", *venv.env_method("folder"))
+    """
+    status, output = jobs.run(*jobs.EXEC, "--no-local-envs", jobs.script(source))
+    assert (status, "went on in rank1" in output) == (0, True), output
 
 
 def test_a_rank_that_has_stopped_cannot_keep_the_job_from_ending():
@@ -63,7 +114,7 @@ def test_a_rank_that_has_stopped_cannot_keep_the_job_from_ending():
         os.kill(relay, signal.SIGSTOP)
     """
     arguments = *jobs.EXEC, "--no-local-envs", jobs.script(source)
-    status, output = jobs.run(*arguments, options=["-bind-to", "hwthread"])
+    status, output = jobs.run(*arguments, bind_to="hwthread")
     assert (status, "(rank 1) did not answer" in output) == (1, True), output
     assert ("(rank 1) to one core" in output) == (len(os.sched_getaffinity(0)) > 1)
 
