@@ -2,7 +2,6 @@
 
 import math
 import threading
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -35,13 +34,6 @@ _ATTRIBUTES = {
     *("optimize_memory_usage", "handle_timeout_termination", "n_steps", "gamma", "pos", "full"),
     *("_device", "_layouts", "_lock", "_stores", "_tree"),
 }
-
-
-class _Default(float):
-    """A default that shows as its number, and can still be told from one that the caller gave."""
-
-
-_DEFAULT_GAMMA = _Default(0.99)
 
 
 class ReplayBufferSamples(NamedTuple):
@@ -87,9 +79,9 @@ class ReplayBuffer(Twin):
         Leave ends that have ``infos[i]["TimeLimit.truncated"]`` out of the sampled ``dones``.
     n_steps : int
         Above 1, sample n-step returns and their ``discounts``, as SB3's ``NStepReplayBuffer``.
-    gamma : float
-        The discount factor of n-step returns. Give it the algorithm's, which SB3 does not pass
-        on: ``n_steps`` without it warns.
+    gamma : float, optional
+        The discount factor of n-step returns, which ``n_steps`` above 1 requires. Give it the
+        algorithm's, which SB3 does not pass on.
     """
 
     _sb3_class = ("common.buffers", "ReplayBuffer")
@@ -105,7 +97,7 @@ class ReplayBuffer(Twin):
         handle_timeout_termination: bool = True,
         *,
         n_steps: int = 1,
-        gamma: float = _DEFAULT_GAMMA,
+        gamma: float | None = None,
     ) -> None:
         self.observation_space = modernize(observation_space)
         self.action_space = modernize(action_space)
@@ -116,14 +108,12 @@ class ReplayBuffer(Twin):
         self.optimize_memory_usage = optimize_memory_usage
         self.handle_timeout_termination = handle_timeout_termination
         self.n_steps = whole_number("n_steps", n_steps)
-        self.gamma = float(fraction("gamma", gamma))
-        if self.n_steps > 1 and gamma is _DEFAULT_GAMMA:
-            warnings.warn(
-                f"n_steps={n_steps} was given without gamma, so returns are discounted by {gamma}, "
-                "whatever the algorithm's gamma is. Give the buffer that too, as in "
-                f'replay_buffer_kwargs={{"n_steps": {n_steps}, "gamma": ...}}',
-                stacklevel=2,
+        if self.n_steps > 1 and gamma is None:
+            raise ValueError(
+                f"n_steps={n_steps} needs the algorithm's gamma, which SB3 does not pass on. "
+                f'Give both, as in replay_buffer_kwargs={{"n_steps": {n_steps}, "gamma": 0.99}}'
             )
+        self.gamma = 0.99 if gamma is None else float(fraction("gamma", gamma))
         leaves = self._tree.leaves
         self.obs_shape = self._tree.build([stored_shape(leaf) for leaf in leaves])
         self.action_dim = math.prod(shape_of(self.action_space))

@@ -219,16 +219,14 @@ def test_pos_may_be_moved(added, moved, n_steps):
 
 
 @pytest.mark.filterwarnings("error")
-def test_n_steps_without_gamma_warns():
+def test_n_steps_without_gamma_is_refused():
     def buffer_of(**kwargs):
         options = {"replay_buffer_class": ReplayBuffer, "replay_buffer_kwargs": kwargs}
         return SAC("MlpPolicy", "Pendulum-v1", buffer_size=9, gamma=0.9, **options).replay_buffer
 
-    with pytest.warns(UserWarning, match=r"n_steps=3 was given without gamma.*0\.99"):
-        buffer = buffer_of(n_steps=3)
-    assert type(buffer.gamma) is float
-    assert pickle.loads(pickle.dumps(buffer)).gamma == 0.99
-    buffer_of(n_steps=3, gamma=0.99)
+    with pytest.raises(ValueError, match=r"n_steps=3 needs the algorithm's gamma"):
+        buffer_of(n_steps=3)
+    assert pickle.loads(pickle.dumps(buffer_of(n_steps=3, gamma=0.9))).gamma == 0.9
     buffer_of(n_steps=1)
 
 
