@@ -104,6 +104,14 @@ def test_a_tensor_alone_keeps_a_batch(pair):
     assert held.equal(right)
 
 
+def test_a_batch_can_be_made_read_only_and_writeable_again(pair):
+    given, _ = pair.step()
+    given.flags.writeable = False
+    given.flags.writeable = True
+    given[...] = 7
+    assert np.all(given == 7)
+
+
 def test_writing_to_a_batch_changes_nothing_else(pair):
     kept = pair.step()[0]
     kept[...] = 7

@@ -75,6 +75,12 @@ cdef class Lease:
             self.region.is_leased = False
             LEASED_REGIONS.discard(self.region)
 
+    def __getbuffer__(self, Py_buffer* buffer, int flags):
+        # NumPy makes an array writeable again only if its base offers a writeable buffer.
+        if self.region is None:
+            raise BufferError("nothing is leased")
+        PyBuffer_FillInfo(buffer, self, self.region.data, self.region.size, 0, flags)
+
 
 cdef Lease lease_behind(cnp.ndarray array):
     """None unless ``array`` is all of a leased one, in the same order. Its shape may differ."""
