@@ -22,6 +22,7 @@ nav:
       - docs/how-to/evaluate.md
       - docs/how-to/curriculum.md
       - docs/how-to/pytorch.md
+      - docs/how-to/jax.md
       - docs/how-to/gymnasium.md
       - docs/how-to/multi-agent.md
       - docs/how-to/supersuit.md

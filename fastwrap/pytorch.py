@@ -1,4 +1,4 @@
-"""VecEnvs that give and take torch tensors. Every tensor returned is new."""
+"""Batches that give and take torch tensors. No later step changes a tensor that they returned."""
 
 import os
 from functools import partial
@@ -6,28 +6,137 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector import AutoresetMode
 
 from fastwrap import _core
+from fastwrap._api.conversions.tensors import dense_final_obs
 from fastwrap._api.env.base import frame_count
 from fastwrap._api.vec_env.adapter import StatefulVecEnvWrapper
 from fastwrap._api.vec_env.base import VecEnv, VecEnvWrapper, map_terminals
 from fastwrap._api.vec_env.envs import DummyVecEnv, SubprocVecEnv
 from fastwrap._api.vec_env.normalize import VecNormalize
+from fastwrap._api.vector.base import AnyVectorEnv, VectorAdapter
 from fastwrap._pipelines import torch_envs
 from fastwrap._pipelines.sources import resolve
+from fastwrap._transforms.base import Masks, Transform
 from fastwrap._transforms.stack import stacked_space
 from fastwrap._utils.checks import env_count, fraction, number, require
 from fastwrap._utils.keys import Entries, Keys
 from fastwrap._utils.saving import Saving
 from fastwrap._utils.spaces import is_array, shape_of
-from fastwrap._utils.types import Array, Info, StrPath, VecEnvLike, VecStep
+from fastwrap._utils.tensors import to_numpy
+from fastwrap._utils.types import (
+    Array,
+    Info,
+    Reset,
+    Space,
+    StrPath,
+    VecEnvLike,
+    VecStep,
+    VectorStep,
+)
 
 if TYPE_CHECKING:
     import torch
 else:
     torch = require("torch", "torch")
 
-__all__ = ["VecPyTorch", "VecPyTorchFrameStack", "make_vec_envs"]
+__all__ = ["TensorEnv", "VecPyTorch", "VecPyTorchFrameStack", "make_vec_envs"]
+
+
+def _as_tensor(values: Any, device: torch.device, *, copy: bool = False) -> torch.Tensor:
+    """Floats become float32. On the CPU any other array is shared, unless ``copy`` is set."""
+    array = np.asarray(values)
+    if array.dtype.kind == "f" and array.itemsize != 4:
+        array = array.astype(np.float32)
+    elif copy or not (array.flags.carray or (array.flags.writeable and min(array.strides) >= 0)):
+        array = array.copy()  # torch has no read-only tensors, and no negative strides.
+    tensor = torch.from_numpy(array)
+    if device.type == "cuda":
+        # Each call pins a block of its own, which torch reuses only after the transfer has ended.
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor if device.type == "cpu" else tensor.to(device)
+
+
+class _Tensors(Transform):
+    """Turns the arrays of an observation into tensors."""
+
+    def __init__(self, space: Space, device: torch.device, copy: bool) -> None:
+        self.convert = partial(_as_tensor, device=device, copy=copy)
+        self.fit(space)
+
+    def fit(self, space: Space) -> None:
+        self.entries = Entries(space, default=is_array)
+        self.space = self.entries.space_with(self.entries.plan(_with_float32))
+
+    def observe(self, observations: Any) -> Any:
+        return self.entries.map(self.convert, observations)
+
+
+def _with_float32(space: Space) -> Space:
+    if not isinstance(space, spaces.Box) or space.low.dtype.kind != "f":
+        return space
+    with np.errstate(over="ignore"):  # A bound beyond float32's range becomes infinite.
+        return spaces.Box(space.low.astype(np.float32), space.high.astype(np.float32))
+
+
+class TensorEnv(VectorAdapter):
+    """Gives a vector env's results as tensors on a device, and takes its actions as tensors.
+
+    Rewards and float observations are float32, flags are bool, and other entries keep their dtype,
+    so images stay uint8. Entries that are no arrays, such as Text, stay as they are.
+
+    In same-step mode every step has ``infos["final_obs"]``, which nests as the observations do and
+    holds, for every env, the observation that its action led to. The other infos stay in NumPy.
+
+    Parameters
+    ----------
+    env : VectorEnv
+        The batch to wrap, which may be fastwrap's or another library's, and have a ``batch_size``.
+    device : torch.device or str
+        Where the tensors are put. To CUDA they are copied through pinned memory, without blocking.
+
+    Examples
+    --------
+    >>> import fastwrap.vector
+    >>> with TensorEnv(fastwrap.vector.make("CartPole-v1", 2, pipeline="raw"), "cpu") as env:
+    ...     _ = env.reset(seed=0)
+    ...     env.step(torch.tensor([0, 1]))[1]
+    tensor([1., 1.])
+    """
+
+    _transform: _Tensors
+
+    def __init__(self, env: AnyVectorEnv, device: "torch.device | str" = "cpu") -> None:
+        self.device = torch.device(device)
+        # With copy=False, a vector env writes each step into the same arrays.
+        reuses_arrays = getattr(getattr(env, "unwrapped", None), "copy", True) is False
+        super().__init__(env, partial(_Tensors, device=self.device, copy=reuses_arrays))
+
+    def reset(self, *, seed: Any = None, options: Info | None = None) -> Reset:
+        if options and "reset_mask" in options:
+            options = {**options, "reset_mask": to_numpy(options["reset_mask"])}
+        return super().reset(seed=seed, options=options)
+
+    def step(self, actions: Any, env_id: Any = None) -> Any:
+        return super().step(to_numpy(actions), env_id if env_id is None else to_numpy(env_id))
+
+    def send(self, actions: Any, env_id: Any = None) -> None:
+        super().send(to_numpy(actions), to_numpy(env_id))
+
+    def _after_step(self, step: VectorStep, masks: Masks) -> Any:
+        observations, rewards, terminated, truncated, infos = step
+        transform, convert = self._transform, self._transform.convert
+        tensors = transform.observe(observations)
+        if self.autoreset_mode is AutoresetMode.SAME_STEP:
+            if masks.restarted or self.device.type == "cpu":
+                dense = dense_final_obs(self._tree, observations, infos, masks.restarted)
+                finals = transform.observe(dense)
+            else:  # They need not cross to the device twice.
+                finals = transform.entries.map(torch.clone, tensors)
+            infos = {**infos, "final_obs": finals, "_final_obs": masks.dones.copy()}
+        rewards = np.asarray(rewards, np.float32)
+        return tensors, convert(rewards), convert(terminated), convert(truncated), infos
 
 
 class VecPyTorch(VecEnvWrapper):
@@ -56,8 +165,7 @@ class VecPyTorch(VecEnvWrapper):
         return self._tensors(self.venv.reset())
 
     def step_async(self, actions: Any) -> None:
-        if isinstance(actions, torch.Tensor):
-            actions = actions.detach().cpu().numpy()
+        actions = to_numpy(actions)
         if isinstance(self.action_space, spaces.Discrete):
             actions = np.reshape(actions, -1)
         self.venv.step_async(actions)
@@ -73,9 +181,7 @@ class VecPyTorch(VecEnvWrapper):
     _observe_again = _tensors
 
     def _tensor(self, values: Any) -> torch.Tensor:
-        array = np.asarray(values)  # A last observation is the env's own, and may be a number.
-        array = np.array(array, np.float32 if array.dtype == np.float64 else None)
-        return torch.from_numpy(array).to(self.device).float()
+        return _as_tensor(values, self.device, copy=True).float()
 
 
 class VecPyTorchFrameStack(StatefulVecEnvWrapper):

@@ -7,7 +7,8 @@ import pytest
 import torch
 
 import fastwrap
-from fastwrap.pytorch import VecPyTorch, VecPyTorchFrameStack
+import fastwrap.vector
+from fastwrap.pytorch import TensorEnv, VecPyTorch, VecPyTorchFrameStack
 from fastwrap.replay import ReplayBuffer
 
 from envs import Random, image_space, vector_space
@@ -34,6 +35,22 @@ def test_steps_and_stacks(space):
                 stack, rewards, dones, infos = venv.step(torch.ones((3, 1), device=device).long())
                 finals = [infos[row]["terminal_observation"] for row in np.flatnonzero(dones)]
                 tensors += [stack, rewards, *finals]
+        return tensors
+
+    assert_moved(play("cuda"), play("cpu"))
+
+
+@pytest.mark.parametrize("space", SPACES)
+def test_a_tensor_env(space):
+    def play(device):
+        base = fastwrap.vector.SyncVectorEnv(
+            [partial(Random, space)] * 3, autoreset_mode="SameStep"
+        )
+        with TensorEnv(base, device) as env:
+            tensors = [env.reset(seed=0)[0]]
+            for _ in range(30):
+                *results, infos = env.step(torch.ones(3, device=device).long())
+                tensors += [*results, infos["final_obs"]]
         return tensors
 
     assert_moved(play("cuda"), play("cpu"))

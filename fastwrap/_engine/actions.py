@@ -11,6 +11,7 @@ from gymnasium.vector.utils import batch_space
 from fastwrap._engine.messages import Convention, Description
 from fastwrap._utils.errors import ActionsError
 from fastwrap._utils.spaces import Tree, is_array, shape_of
+from fastwrap._utils.tensors import as_array, is_tensor, to_numpy, without_bfloat16
 from fastwrap._utils.types import Space
 
 _NUMBERS = {int, float, bool}
@@ -39,7 +40,7 @@ class ActionSplitter:
         """
         shape = self._shape
         if type(actions) is np.ndarray and shape is not None and actions.shape == (count, *shape):
-            return actions.copy()
+            return actions.copy() if actions.dtype.isbuiltin == 1 else as_array(actions).copy()
         tree = self._tree
         if tree.is_leaf:
             return self._column(actions, tree.space, count)
@@ -61,9 +62,9 @@ class ActionSplitter:
                 return list(actions)
             if len(actions) == count and all(np.shape(action) == shape[1:] for action in actions):
                 return [self._private(action) for action in actions]
-            batch = np.array([_as_array(action) for action in actions])
+            batch = np.array(to_numpy(list(actions)))
         else:
-            batch = self._private(actions) if _is_tensor(actions) else np.array(actions)
+            batch = self._private(actions) if is_tensor(actions) else as_array(actions).copy()
         # Axes of length 1 may come or go, as learners give (N, 1) for a Discrete space.
         given = tuple(batch.shape)
         if given[:1] != shape[:1] or [n for n in given if n != 1] != [n for n in shape if n != 1]:
@@ -74,9 +75,9 @@ class ActionSplitter:
         return batch.reshape(shape)
 
     def _private(self, value: Any) -> Any:
-        if not _is_tensor(value):
-            return copy.copy(value)
-        return value.clone() if self._keep_tensors else _as_array(value)
+        if is_tensor(value) and self._keep_tensors:
+            return without_bfloat16(value).clone()
+        return copy.copy(to_numpy(value))
 
 
 def _in_batched_order(space: Space) -> Space:
@@ -87,14 +88,6 @@ def _in_batched_order(space: Space) -> Space:
     if isinstance(space, spaces.Tuple):
         return spaces.Tuple([_in_batched_order(part) for part in space.spaces])
     return space
-
-
-def _is_tensor(value: object) -> bool:
-    return hasattr(value, "detach")
-
-
-def _as_array(value: Any) -> Any:
-    return value.detach().cpu().numpy().copy() if _is_tensor(value) else value
 
 
 def _listed(actions: Any, count: int) -> list[Any]:

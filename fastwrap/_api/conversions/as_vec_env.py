@@ -33,6 +33,7 @@ from fastwrap._utils.layers import is_from, own_attribute
 from fastwrap._utils.saving import Saving
 from fastwrap._utils.sb3 import class_key, find_layer
 from fastwrap._utils.spaces import Tree
+from fastwrap._utils.tensors import to_numpy
 from fastwrap._utils.traits import Trait
 from fastwrap._utils.types import Array, Info, Mask, VecStep
 
@@ -128,7 +129,7 @@ class _AsVecEnv(VecEnv):
             raise AlreadySteppingError
         if self._needs_reset and not self.closed:
             raise ResetNeeded(MISSED_STEP)
-        space = self.action_space
+        space, actions = self.action_space, to_numpy(actions)
         if Tree(space).is_leaf:
             actions = np.array(actions)
         elif not isinstance(actions, dict):

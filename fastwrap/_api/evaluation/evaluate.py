@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium as gym
 
 from fastwrap._api.conversions.as_vec_env import to_vec_env
+from fastwrap._api.conversions.tensors import as_numpy_env
 from fastwrap._api.evaluation.player import Evaluation, Player
 from fastwrap._api.vec_env.envs import DummyVecEnv
 from fastwrap._api.vector.base import batch_size_of
@@ -37,7 +38,8 @@ def evaluate(
     ----------
     policy
         A function from the env's observations to its actions, or a model with SB3's ``predict``.
-        If that takes ``action_masks``, it gets the envs'.
+        If that takes ``action_masks``, it gets the envs'. From an env that gives tensors, a
+        function gets tensors, and ``predict`` gets NumPy arrays.
     venv
         A VecEnv, a Gymnasium vector env without a ``batch_size``, or a single env. It is left open.
     n_episodes
@@ -64,6 +66,8 @@ def evaluate(
     listed = None if seeds is None else _checked(seeds, n_episodes)
     count = whole_number("n_episodes", n_episodes) if listed is None else len(listed)
     with frozen(venv), ExitStack() as stack:
+        if (plain := as_numpy_env(venv)) is not None:
+            venv, policy = plain, plain.adapt(policy)
         batch = venv
         if isinstance(venv, gym.vector.VectorEnv):
             if batch_size_of(venv):

@@ -31,6 +31,14 @@ class Closing:
         self.close()
 
 
+def check_is_vector(env: object) -> None:
+    if not isinstance(env, VectorEnv):
+        raise TypeError(
+            f"expected a Gymnasium VectorEnv; got {type(env).__name__}. "
+            "fastwrap.vector.from_vec_env converts a VecEnv"
+        )
+
+
 def autoreset_mode_of(env: AnyVectorEnv) -> AutoresetMode:
     base = env.unwrapped
     # ALE writes its mode into metadata that all its instances share.
@@ -78,11 +86,7 @@ class VectorAdapter(Closing, VectorChain, Adapter, VectorWrapper):
 
     def __init__(self, env: AnyVectorEnv, plan: Callable[[Space], Transform]) -> None:
         """``plan`` makes the transform, given the space of one env's observations."""
-        if not isinstance(env, VectorEnv):
-            raise TypeError(
-                f"expected a Gymnasium VectorEnv; got {type(env).__name__}. "
-                "fastwrap.vector.from_vec_env converts a VecEnv"
-            )
+        check_is_vector(env)
         if own_attribute(env, "_is_a_vec_env"):
             raise TypeError(
                 f"{type(self).__name__} cannot wrap SuperSuit's kind of batch, whose infos are a "

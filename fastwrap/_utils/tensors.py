@@ -1,0 +1,41 @@
+"""The arrays of torch and JAX as NumPy's, without importing either library."""
+
+from typing import Any
+
+import numpy as np
+
+from fastwrap._utils.types import Array
+
+# What ``dtype.isbuiltin`` is for a dtype that another package has added, as JAX does.
+_REGISTERED = 2
+
+
+def is_tensor(value: object) -> bool:
+    """Whether ``value`` is torch's."""
+    return hasattr(value, "detach")
+
+
+def without_bfloat16(value: Any) -> Any:
+    """An array or a tensor, as float32 if its dtype is a kind of float that NumPy lacks."""
+    if is_tensor(value):
+        is_exotic = str(value.dtype).startswith(("torch.bfloat", "torch.float8"))
+        return value.float() if is_exotic else value
+    return value.astype(np.float32) if value.dtype.name.startswith(("bfloat", "float8")) else value
+
+
+def as_array(value: Any) -> Array:
+    """It may share memory with ``value``. From a GPU, this waits until the values are there."""
+    if is_tensor(value):
+        array: Array = without_bfloat16(value).numpy(force=True)
+        return array
+    array = np.asarray(value)
+    return without_bfloat16(array) if array.dtype.isbuiltin == _REGISTERED else array
+
+
+def to_numpy(value: Any) -> Any:
+    """``value`` with every array in it, at any depth of dicts, tuples and lists, as NumPy's."""
+    if hasattr(value, "__dlpack__"):
+        return as_array(value)
+    if isinstance(value, dict):
+        return {key: to_numpy(part) for key, part in value.items()}
+    return type(value)(map(to_numpy, value)) if type(value) in (tuple, list) else value
