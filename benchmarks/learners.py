@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import ExitStack, closing
+from functools import partial
 
 import envpool
 import jax
@@ -43,6 +44,19 @@ def scan(functions, actions):
     return work
 
 
+def scan_of_pool(pool, actions):
+    """EnvPool's MuJoCo takes and gives only float64."""
+    in_x64 = partial(jax.enable_x64, actions.dtype.kind == "f")
+    with in_x64():
+        work = scan(pool.xla(), actions.astype(float) if actions.dtype.kind == "f" else actions)
+
+    def run():
+        with in_x64():
+            work()
+
+    return run
+
+
 def pool_of(env_id, count):
     if "NoFrameskip" in env_id:
         return peers.envpool_atari(resolve(env_id), count)
@@ -60,7 +74,7 @@ def row(env_id, count, mode):
             "numpy": loop(env, list(actions)),
             "torch": loop(TensorEnv(env, "cpu"), list(torch.from_numpy(actions))),
             "jax": scan(fastwrap.jax.xla(env), actions),
-            "envpool": scan(pool.xla(), actions),
+            "envpool": scan_of_pool(pool, actions),
         }
         rates = timed(contenders, ROUNDS)
     return [

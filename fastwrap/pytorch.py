@@ -44,25 +44,11 @@ else:
 __all__ = ["TensorEnv", "VecPyTorch", "VecPyTorchFrameStack", "make_vec_envs"]
 
 
-def _as_tensor(values: Any, device: torch.device, *, copy: bool = False) -> torch.Tensor:
-    """Floats become float32. On the CPU any other array is shared, unless ``copy`` is set."""
-    array = np.asarray(values)
-    if array.dtype.kind == "f" and array.itemsize != 4:
-        array = array.astype(np.float32)
-    elif copy or not (array.flags.carray or (array.flags.writeable and min(array.strides) >= 0)):
-        array = array.copy()  # torch has no read-only tensors, and no negative strides.
-    tensor = torch.from_numpy(array)
-    if device.type == "cuda":
-        # Each call pins a block of its own, which torch reuses only after the transfer has ended.
-        return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor if device.type == "cpu" else tensor.to(device)
-
-
 class _Tensors(Transform):
-    """Turns the arrays of an observation into tensors."""
+    """Turns arrays into tensors. On the CPU they share memory where they can, unless ``copy``."""
 
     def __init__(self, space: Space, device: torch.device, copy: bool) -> None:
-        self.convert = partial(_as_tensor, device=device, copy=copy)
+        self._device, self._copy, self.is_cpu = device, copy, device.type == "cpu"
         self.fit(space)
 
     def fit(self, space: Space) -> None:
@@ -70,7 +56,29 @@ class _Tensors(Transform):
         self.space = self.entries.space_with(self.entries.plan(_with_float32))
 
     def observe(self, observations: Any) -> Any:
+        if self.entries.tree.is_leaf:
+            return self.convert(observations)
         return self.entries.map(self.convert, observations)
+
+    def convert(self, values: Any) -> torch.Tensor:
+        """Floats become float32."""
+        array = np.asarray(values)
+        if array.dtype.char in "deg":
+            array = array.astype(np.float32)
+        elif self._copy or not (array.flags.carray or _can_be_shared(array)):
+            array = array.copy()
+        tensor = torch.from_numpy(array)
+        if self.is_cpu:
+            return tensor
+        if self._device.type != "cuda":
+            return tensor.to(self._device)
+        # Each call pins a block of its own, which torch reuses only after the transfer has ended.
+        return tensor.pin_memory().to(self._device, non_blocking=True)
+
+
+def _can_be_shared(array: Array) -> bool:
+    """torch has no read-only tensors, and no negative strides."""
+    return array.flags.behaved and min(array.strides) >= 0
 
 
 def _with_float32(space: Space) -> Space:
@@ -129,14 +137,19 @@ class TensorEnv(VectorAdapter):
         transform, convert = self._transform, self._transform.convert
         tensors = transform.observe(observations)
         if self.autoreset_mode is AutoresetMode.SAME_STEP:
-            if masks.restarted or self.device.type == "cpu":
+            if masks.restarted or transform.is_cpu:
                 dense = dense_final_obs(self._tree, observations, infos, masks.restarted)
                 finals = transform.observe(dense)
             else:  # They need not cross to the device twice.
                 finals = transform.entries.map(torch.clone, tensors)
             infos = {**infos, "final_obs": finals, "_final_obs": masks.dones.copy()}
-        rewards = np.asarray(rewards, np.float32)
-        return tensors, convert(rewards), convert(terminated), convert(truncated), infos
+        return (
+            tensors,
+            convert(np.asarray(rewards, np.float32)),
+            convert(terminated),
+            convert(truncated),
+            infos,
+        )
 
 
 class VecPyTorch(VecEnvWrapper):
@@ -159,7 +172,7 @@ class VecPyTorch(VecEnvWrapper):
     def __init__(self, venv: VecEnvLike, device: "torch.device | str") -> None:
         super().__init__(venv)
         self.device = torch.device(device)
-        self._arrays = Entries(self.observation_space, default=is_array)
+        self._arrays = _Tensors(self.observation_space, self.device, copy=True)
 
     def reset(self) -> Any:
         return self._tensors(self.venv.reset())
@@ -176,12 +189,12 @@ class VecPyTorch(VecEnvWrapper):
         return self._tensors(observations), self._tensor(rewards)[:, None], dones, infos
 
     def _tensors(self, observations: Any) -> Any:
-        return self._arrays.map(self._tensor, observations)
+        return self._arrays.entries.map(self._tensor, observations)
 
     _observe_again = _tensors
 
     def _tensor(self, values: Any) -> torch.Tensor:
-        return _as_tensor(values, self.device, copy=True).float()
+        return self._arrays.convert(values).float()
 
 
 class VecPyTorchFrameStack(StatefulVecEnvWrapper):

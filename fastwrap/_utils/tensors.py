@@ -1,5 +1,6 @@
 """The arrays of torch and JAX as NumPy's, without importing either library."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,16 @@ def is_tensor(value: object) -> bool:
     return hasattr(value, "detach")
 
 
+@functools.cache
+def _is_exotic(dtype: object) -> bool:
+    return str(dtype).removeprefix("torch.").startswith(("bfloat", "float8"))
+
+
 def without_bfloat16(value: Any) -> Any:
     """An array or a tensor, as float32 if its dtype is a kind of float that NumPy lacks."""
     if is_tensor(value):
-        is_exotic = str(value.dtype).startswith(("torch.bfloat", "torch.float8"))
-        return value.float() if is_exotic else value
-    return value.astype(np.float32) if value.dtype.name.startswith(("bfloat", "float8")) else value
+        return value.float() if _is_exotic(value.dtype) else value
+    return value.astype(np.float32) if _is_exotic(value.dtype) else value
 
 
 def as_array(value: Any) -> Array:

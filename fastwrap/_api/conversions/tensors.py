@@ -17,7 +17,7 @@ _CONVERTERS = {"TensorEnv", "ArrayConversion", "NumpyToTorch", "JaxToTorch"}
 
 def dense_final_obs(tree: Tree, observations: Any, infos: Info, ended: list[int]) -> Any:
     """The observations that a step's actions led to, before the rows in ``ended`` were reset."""
-    dense = tree.copy(observations)
+    dense = np.array(observations) if tree.is_leaf else tree.copy(observations)
     if not ended:
         return dense
     if "final_obs" not in infos:
