@@ -4,6 +4,7 @@ import statistics
 import time
 from functools import partial
 
+import gymnasium as gym
 import numpy as np
 
 import fastwrap
@@ -61,8 +62,36 @@ def recording_cost(env_id, steps):
     return f"{np.median(1 - theirs / ours):.1%}"
 
 
+class Trader(gym.Env):
+    observation_space, action_space = gym.spaces.Box(0, 1, (4,), np.float64), gym.spaces.Discrete(2)
+
+    def __init__(self, prices):
+        self.prices = prices
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.step(0)[0], {}
+
+    def step(self, action):
+        self.window = self.prices[self.np_random.integers(len(self.prices))]
+        return self.window.copy(), 0.0, False, False, {}
+
+
+def shared_table(count=64, size=10**8):
+    """The targets are 1 s for each snapshot after the first, and 1.1 times the table's size."""
+    prices = np.random.default_rng(0).random((size // 32, 4))
+    with fastwrap.make(partial(Trader, prices), count, seed=0, n_workers=2) as venv:
+        venv.reset()
+        data = fastwrap.snapshot(venv)
+        saving = max(seconds(fastwrap.snapshot, venv) for _ in range(3))
+        restoring = seconds(fastwrap.restore, venv, data)
+    return [count, f"{saving:.2f}", f"{len(data) / prices.nbytes:.3f}", f"{restoring:.2f}"]
+
+
 if __name__ == "__main__":
     costs = {env_id: recording_cost(env_id, steps) for env_id, steps in RECORDED.items()}
     rows = [[*save_and_restore(*case), costs.get(case[1], "")] for case in CASES]
     header = ["Game", "Envs", "Snapshot, s", "kB for each env", "Restore, s", "Recording's cost"]
     publish("snapshots", header, rows)
+    header = ["Envs", "Snapshot, s", "Size, in tables", "Restore, s"]
+    publish("snapshots-table", header, [shared_table()])

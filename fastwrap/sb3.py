@@ -10,10 +10,19 @@ from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from fastwrap._checkpoint.runs.folder import Checkpoint, RunFolder, has_replay_buffer
-from fastwrap._checkpoint.runs.settings import check_same_run, env_arguments, settings_of
+from fastwrap._checkpoint.runs.settings import (
+    check_same_data,
+    check_same_run,
+    env_arguments,
+    given_to_run,
+    settings_of,
+)
 from fastwrap._checkpoint.runs.state import RunState
+from fastwrap._checkpoint.snapshots.packing import Limits
+from fastwrap._checkpoint.snapshots.tables import MAX_EXPANSION
 from fastwrap._logs.files import Phase
 from fastwrap._utils.checks import require, whole_number
+from fastwrap._utils.saving import InexactError
 from fastwrap._utils.types import StrPath
 
 if TYPE_CHECKING:
@@ -39,14 +48,16 @@ def learn(
     folder: StrPath,
     every: int = 100_000,
     callback: Any = None,
+    *,
+    trust: bool = False,
+    max_expansion: int = MAX_EXPANSION,
     **options: Any,
 ) -> _Model:
     """``model.learn``, which starts a run or resumes the one in ``folder``.
 
     However often a script is killed and run again, it ends with the weights, logs and videos of an
     unbroken run. On SIGTERM it saves at the start of the next rollout, and exits with status 143.
-    A run that has finished is loaded, and not trained. A checkpoint can run code, so use only your
-    own.
+    A run that has finished is loaded, and not trained.
 
     Parameters
     ----------
@@ -64,6 +75,8 @@ def learn(
     callback : BaseCallback, list or callable, optional
         As for ``model.learn``. Their attributes are saved too, with an EvalCallback's env. After
         one has stopped the run, the next call may have other callbacks.
+    trust, max_expansion
+        As for ``fastwrap.restore``. Without ``trust``, no code from the checkpoint runs.
     **options
         Passed to ``model.learn``, such as ``log_interval`` and ``progress_bar``.
 
@@ -75,7 +88,7 @@ def learn(
     Raises
     ------
     ValueError
-        If the checkpoint is damaged or is of other settings, or the run cannot be saved exactly.
+        If the checkpoint is damaged or of other settings or data, or the run cannot be saved.
     RuntimeError
         If another process is training in ``folder``.
     """
@@ -89,8 +102,9 @@ def learn(
         )
     if "reset_num_timesteps" in options:
         raise TypeError("learn takes no reset_num_timesteps: the folder says where the run stands")
+    limits = Limits.checked(trust, max_expansion)
     with closing(RunFolder(folder)) as run, _noting_sigterm() as is_ending:
-        _Job(model, _as_one(callback), run, total, every, is_ending).run(options)
+        _Job(model, _as_one(callback), run, total, every, is_ending, limits).run(options)
         if is_ending.is_set():
             raise SystemExit(_TERMINATED)
     return model
@@ -107,6 +121,7 @@ class _Job(callbacks.CallbackList):
         total: int,
         every: int,
         is_ending: threading.Event,
+        limits: Limits,
     ) -> None:
         super().__init__([callback])
         self.model, self._state = model, RunState(model, callback)
@@ -116,9 +131,12 @@ class _Job(callbacks.CallbackList):
             env_arguments(model.env),
         )
         #: The checkpoint, until it has been restored.
-        self._saved = run.read()
+        self._saved, self._limits = run.read(limits.max_expansion), limits
+        self._given = given_to_run(model.env, self._state.callbacks)
         if self._saved:
             check_same_run(run.path, self._saved, self._settings, self._arguments)
+            check_same_data(run.path, self._saved.given or {}, self._given)
+            self._given = self._given if self._saved.given is None else self._saved.given
         self._due, self._was_stopped = 0, False
         self._log_interval: int | None = None
         self._has_own_logger = model._custom_logger
@@ -127,7 +145,7 @@ class _Job(callbacks.CallbackList):
         model: Any = self.model
         saved = self._saved
         if saved and has_replay_buffer(model):
-            self._run.load_replay_buffer(model)
+            self._run.load_replay_buffer(model, trust=self._limits.trust)
         # In format 1, a run that a callback stopped counts as finished, short of its total.
         if (
             saved
@@ -190,7 +208,12 @@ class _Job(callbacks.CallbackList):
 
     def _restore(self, phase: Phase) -> None:
         assert self._saved is not None
-        self._state.restore(self._saved, phase)
+        try:
+            self._state.restore(self._saved, phase, self._limits)
+        except InexactError as error:
+            raise ValueError(
+                f"cannot resume from the checkpoint {self._run.path}: {error}"
+            ) from None
         self.model._total_timesteps, self.model._num_timesteps_at_start = self._total, 0
         self.model.start_time = time.time_ns() - round(1e9 * self._saved.seconds)
         self._saved = None
@@ -198,6 +221,7 @@ class _Job(callbacks.CallbackList):
     def _save(self, *, is_finished: bool = False) -> None:
         model = self.model
         has_own_board = model.tensorboard_log is not None and not model._custom_logger
+        self._given = given_to_run(model.env, self._state.callbacks, self._given)
         checkpoint = Checkpoint(
             model.num_timesteps,
             is_finished,
@@ -205,6 +229,7 @@ class _Job(callbacks.CallbackList):
             *self._state.save(is_last=is_finished),
             env_arguments=self._arguments,
             callbacks=list(self._state.callbacks),
+            given=self._given,
             seconds=(time.time_ns() - model.start_time) / 1e9,
             tensorboard_run=os.path.basename(model.logger.dir or "") if has_own_board else None,
         )

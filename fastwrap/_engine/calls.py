@@ -49,8 +49,9 @@ CALLS: dict[str, Callable[..., Any]] = {
     "restore_outputs": lambda env, saved, phase: restore_outputs([env], saved, phase),
 }
 
-#: The commands of snapshots, which the runner carries out. Each answers a refusal with text.
-SAVE, CHECK, RESTORE = SNAPSHOT_COMMANDS = "save", "check_snapshot", "restore"
+#: The commands of snapshots, which a runner's EnvSnapshots carries out.
+SNAPSHOT_COMMANDS = "save", "fetch", "check_snapshot", "restore", "finish_restore", "given"
+SAVE, FETCH, CHECK, RESTORE, FINISH, GIVEN = SNAPSHOT_COMMANDS
 #: The command that gives an env the options for its automatic resets. The runner keeps those.
 SET_OPTIONS = "set_options"
 #: The command that makes an env keep the last frame of each episode. With the argument True, the

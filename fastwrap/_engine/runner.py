@@ -10,17 +10,17 @@ from typing import Any
 import gymnasium as gym
 
 from fastwrap import _core
-from fastwrap._checkpoint.snapshots import packing
 from fastwrap._engine import buffer_pools
 from fastwrap._engine.calls import (
     CALLS,
-    CHECK,
+    FINISH,
     LAST_FRAME,
     SAVE,
     SET_OPTIONS,
     SETTERS,
     SNAPSHOT_COMMANDS,
 )
+from fastwrap._engine.env_snapshots import EnvSnapshots
 from fastwrap._engine.messages import (
     Answered,
     Attach,
@@ -41,7 +41,6 @@ from fastwrap._simulators.mujoco_step import fused_step, printed
 from fastwrap._simulators.old_gym import as_gymnasium
 from fastwrap._transforms.chains.reading import chain_in_env
 from fastwrap._utils.layers import layers, own_attribute
-from fastwrap._utils.saving import InexactError
 from fastwrap._utils.types import Array, Env, EnvFactory, Info
 
 
@@ -56,6 +55,7 @@ class Runner:
         self._places = {env_id: place for place, env_id in enumerate(ids)}
         self.watch = ContextWatch(len(ids))
         self._frames_shown: dict[int, Array] = {}
+        self._snapshots = EnvSnapshots()
         current[0] = ids[0]
 
     def run(self, request: Request) -> Stepped | Answered:
@@ -67,6 +67,8 @@ class Runner:
             case Reset(ids, seeds, options, slot):
                 keywords = list(map(self._reset_keywords, ids, seeds, options))
                 return self._stepper.reset(ids, keywords, slot)
+            case Call(_, command) if command in SNAPSHOT_COMMANDS:
+                return Answered(self._for_snapshot(request))
             case Call(ids, command, arguments, wants_results):
                 results = list(map(functools.partial(self._call, command), ids, arguments))
                 return Answered(results if wants_results else [])
@@ -122,27 +124,25 @@ class Runner:
             return bool(self._frames_shown)
         if command == "render" and env_id in self._frames_shown:
             return self._frames_shown[env_id]
-        if command in SNAPSHOT_COMMANDS:
-            try:
-                return self._for_snapshot(command, env_id, *arguments)
-            except InexactError as error:  # The env has done nothing wrong.
-                return str(error)
         if command not in SETTERS:
             self._stepper.make_ready(env_id)
         return CALLS[command](self.envs[self._places[env_id]], *arguments)
 
-    def _for_snapshot(self, command: str, env_id: int, data: bytes = b"", rows: Any = None) -> Any:
-        stepper = self._stepper
-        root: Info = {"env": self.envs[self._places[env_id]], "loss": stepper.loss_of(env_id)}
-        if command == SAVE:
-            return packing.dumps(root), stepper.default_options.get(env_id)
-        commit, differences = packing.prepare(root, data)
-        if command == CHECK:
-            return differences
-        commit()
-        stepper.set_loss(env_id, *root["loss"])
-        self._attach.buffers.set_rows(env_id, rows)
-        return None
+    def _root_of(self, env_id: int) -> Info:
+        self.current[0] = env_id
+        return {"env": self.envs[self._places[env_id]], "loss": self._stepper.loss_of(env_id)}
+
+    def _for_snapshot(self, call: Call) -> list[Any]:
+        """Beside the envs' own state, this keeps their default options, losses and rows."""
+        results = self._snapshots.run(call, self._root_of)
+        for place, (env_id, result) in enumerate(zip(call.envs, results, strict=True)):
+            if call.command == SAVE and not isinstance(result, str):
+                results[place] = result, self._stepper.default_options.get(env_id)
+            elif call.command == FINISH and result:
+                self._stepper.set_loss(env_id, *result["loss"])
+                self._attach.buffers.set_rows(env_id, *call.arguments[place])
+                results[place] = None
+        return results
 
     def _reset_keywords(self, env_id: int, seed: int | None, options: Info | None) -> Info:
         env, always = self.envs[self._places[env_id]], self._attach.convention.reset_keywords

@@ -1,9 +1,11 @@
-"""Snapshots of an engine's envs. Each is packed where it runs, and travels as a call's bytes."""
+"""Snapshots of an engine's envs. They are packed where they run, and travel as a call's bytes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from fastwrap._checkpoint.snapshots.packing import warn_of
-from fastwrap._engine.calls import CHECK, RESTORE, SAVE, SET_OPTIONS
+from fastwrap._checkpoint.snapshots import packing
+from fastwrap._engine.calls import CHECK, FETCH, FINISH, RESTORE, SAVE, SET_OPTIONS
 from fastwrap._engine.engine import IDLE, INTERRUPTED, NEW, RESETTING, STEPPING, Engine
 from fastwrap._utils.saving import InexactError, Saving
 
@@ -18,10 +20,22 @@ def _save(schedule: "Schedule") -> dict[str, Any]:
     _check_at_rest(schedule)
     if engine.count(INTERRUPTED):
         raise InexactError("a step or reset was interrupted; call reset() first")
-    engine.wait([env for env in engine.all if engine.states[env] is RESETTING])  # The spares.
-    packed, options = zip(*_ask(engine, SAVE, [()] * engine.num_envs), strict=True)
+    session = packing.SESSION.get(None)
+    if session is None or id(schedule) in session.busy:
+        raise InexactError("an env refers to a batch, which it cannot save")
+    session.busy.add(id(schedule))
+    _wait_for_spares(engine)
+    saved, options = zip(*_ask(engine, SAVE, [()] * engine.num_envs), strict=True)
+    session.busy.remove(id(schedule))
+    parts, stored = list(filter(None, saved)), set(session.large)
+    wanted: list[tuple[str, ...]] = [()] * engine.num_envs
+    for ids, _, digests in parts:
+        wanted[ids[0]] = tuple(digest for digest in digests if digest not in stored)
+        stored.update(digests)
+    for large in _ask(engine, FETCH, wanted):
+        session.large.update(large)
     return {
-        "envs": packed,
+        "parts": parts,
         "options": options,
         "in_rows": schedule.rows,
         "results": [engine.buffers.rows(env) for env in engine.all],
@@ -32,30 +46,49 @@ def _save(schedule: "Schedule") -> dict[str, Any]:
 
 
 def _check(schedule: "Schedule", state: dict[str, Any]) -> None:
-    engine, count = schedule.engine, len(state["envs"])
+    engine, session, count = schedule.engine, packing.SESSION.get(), len(state["states"])
     _check_at_rest(schedule)
     if count != engine.num_envs:
         raise InexactError(f"it is of {count} envs, spares included, and not of {engine.num_envs}")
-    each = _ask(engine, CHECK, [(packed,) for packed in state["envs"]])
-    warn_of(difference for differences in each for difference in differences)
+    # Format 1 has a whole snapshot of each env.
+    places = {env: (packing.read(data), 0) for env, data in enumerate(state.get("envs", ()))}
+    for ids, table, digests in state.get("parts", ()):
+        part = packing.Part(packing.FORMAT, table, {x: session.large[x] for x in digests})
+        places |= {env: (part, place) for place, env in enumerate(ids)}
+    _wait_for_spares(engine)
+    each = _ask(engine, CHECK, [(*places[env], session.limits) for env in engine.all])
+    packing.warn_of(difference for differences in each for difference in differences)
 
 
-def _load(schedule: "Schedule", state: dict[str, Any]) -> None:
-    engine = schedule.engine
-    engine.mark(engine.all, INTERRUPTED)  # Until every env has its state.
+@contextmanager
+def _loading(schedule: "Schedule", state: dict[str, Any]) -> Iterator[None]:
+    engine, before = schedule.engine, list(schedule.engine.states)
+    engine.mark(engine.all, INTERRUPTED)  # Until every env has one state or the other.
+    try:
+        _ask(engine, RESTORE, [()] * engine.num_envs)
+        yield
+    except Exception:
+        if engine.is_usable:
+            _ask(engine, FINISH, [()] * engine.num_envs)
+            for env, old in enumerate(before):
+                engine.mark([env], old)
+        raise
     engine.drop(engine.all)
-    _ask(engine, RESTORE, list(zip(state["envs"], state["results"], strict=True)))
+    _ask(engine, FINISH, [(rows,) for rows in state["results"]])
     # As a setting, which the replacement of a lost worker is given again.
     _ask(engine, SET_OPTIONS, [(options,) for options in state["options"]])
-    for env, rows in enumerate(
-        state["results"]
-    ):  # An env's own buffers need not be the main process's.
+    # An env's own buffers need not be the main process's.
+    for env, rows in enumerate(state["results"]):
         engine.buffers.set_rows(env, rows)
     schedule.rows[:] = state["in_rows"]  # In place, as the engine is quicker with its own list.
     engine.arrived.update(state["arrived"])
     engine.retired.update(state["retired"])
     for env, name in enumerate(state["states"]):
         engine.mark([env], _STATES[name])
+
+
+def _wait_for_spares(engine: Engine) -> None:
+    engine.wait([env for env in engine.all if engine.states[env] is RESETTING])
 
 
 def _check_at_rest(schedule: "Schedule") -> None:
@@ -67,11 +100,10 @@ def _check_at_rest(schedule: "Schedule") -> None:
 
 def _ask(engine: Engine, command: str, arguments: list[tuple[Any, ...]]) -> list[Any]:
     results = engine.results_of(engine.send_call(command, engine.all, arguments))
-    for env, result in enumerate(results):
-        if isinstance(result, str):
-            raise InexactError(f"in env {env}, {result}").inside("", is_start=True)
+    if refusals := [result for result in results if isinstance(result, str)]:
+        raise InexactError(refusals[0]).at("")
     return results
 
 
 #: A schedule stands for its engine. Its other attributes are saved as any object's are.
-SCHEDULE = Saving(unsaved=("engine", "rows"), save=_save, check=_check, load=_load)
+SCHEDULE = Saving(unsaved=("engine", "rows"), save=_save, check=_check, loading=_loading)

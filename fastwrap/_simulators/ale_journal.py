@@ -94,12 +94,19 @@ class RecordingALE:
         if self._summary() != state["summary"]:
             raise InexactError(f"an Atari game was not restored: {DIVERGED}")
 
-    _saving = Saving(only=(), save=_save, load=_load)
+    def _check(self, state: dict[str, Any]) -> None:
+        for _, name, *_ in state.get("calls", ()):
+            if name not in ("act", *_CHANGES):
+                raise InexactError(f"it is damaged: no game records a call of {name}")
+
+    _saving = Saving(only=(), save=_save, check=_check, load=_load)
 
 
 def _check_is_recorded(game: Any, _state: Any = None) -> None:
     if type(game.ale) is not RecordingALE:
         raise InexactError(UNRECORDED)
+    if getattr(game, "sound_obs", False):
+        raise InexactError("with sound_obs it cannot be saved, as ALE's state leaves out the sound")
 
 
 #: ``load_game`` is where ``ale_loading`` stands in.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastwrap._utils.layers import own_attribute
-from fastwrap._utils.saving import InexactError, Saving
+from fastwrap._utils.saving import InexactError, Saving, bit_generator
 from fastwrap._utils.types import Info, Reset, Step
 
 UNRECORDED = (
@@ -17,7 +17,7 @@ UNRECORDED = (
     "snapshots=True to make, or put fastwrap.RecordForSnapshots around the env before its reset"
 )
 DIVERGED = (
-    "playing its episode again has led elsewhere, so it needs a reset. Something other than its "
+    "playing its episode again has led elsewhere. Something other than its "
     "actions changed it during that episode, or its library or the CPU differs"
 )
 
@@ -102,7 +102,7 @@ class Journal:
 
 
 def _generator_in(state: Info) -> np.random.Generator:
-    bits = getattr(np.random, state["bit_generator"])()
+    bits = bit_generator(state)()
     bits.state = state
     return np.random.Generator(bits)
 

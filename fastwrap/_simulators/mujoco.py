@@ -1,6 +1,7 @@
 """Gymnasium's MuJoCo envs."""
 
 import functools
+import zlib
 from collections.abc import Hashable
 from typing import Any, ClassVar
 
@@ -9,30 +10,49 @@ from gymnasium.envs.registration import EnvSpec
 
 from fastwrap._simulators.source import Source
 from fastwrap._utils.checks import require
-from fastwrap._utils.saving import KEPT, Saving
+from fastwrap._utils.saving import KEPT, InexactError, Saving
 
 # Assets, which are large and stay as they were compiled, and the solver's scratch space.
 _LEFT_OUT = ("mesh_", "tex_", "skin_", "bvh_", "oct_", "efc_", "iefc_", "island_", "map_", "_")
-_WHOLE_NUMBERS = ("geom_type", "geom_contype", "geom_conaffinity", "geom_condim", "eq_active")
+# The whole numbers that are settings. The rest of a model's are its structure, by which MuJoCo
+# indexes its memory. So those are never taken from a file, and must be the same.
+_SETTINGS = (
+    *("geom_type", "contype", "conaffinity", "_condim", "_priority", "_group", "limited"),
+    *("eq_active", "eq_active0", "gaintype", "biastype", "dyntype", "_sameframe", "_simple"),
+    "dof_simplenum",
+)
 
 
-def _arrays(struct: Any) -> dict[str, bytes]:
-    """A model's may be randomised. The data's are a step old, and envs compute rewards by them."""
-    each = ((name, getattr(struct, name)) for name in _fields(struct.__class__))
-    return {
-        name: value.tobytes()
-        for name, value in each
-        if type(value) is np.ndarray
-        and value.size
-        and (value.dtype.kind == "f" or name in _WHOLE_NUMBERS)
-    }
+def _arrays(struct: Any) -> tuple[dict[str, bytes], dict[str, int]]:
+    """Those that are saved, and a checksum of each of the others.
+
+    A model's may be randomised. The data's are a step old, and envs compute rewards by them.
+    """
+    saved, others = {}, {}
+    for name in _fields(struct.__class__):
+        if type(array := getattr(struct, name)) is np.ndarray and array.size:
+            if _is_saved(name, array):
+                saved[name] = array.tobytes()
+            else:
+                others[name] = zlib.crc32(array.data)
+    return saved, others
+
+
+def _is_saved(name: str, array: Any) -> bool:
+    return array.dtype.kind in "fb" or name.endswith(_SETTINGS)
 
 
 def _set_arrays(struct: Any, saved: dict[str, bytes]) -> None:
-    for name, data in saved.items():
-        array = getattr(struct, name, None)
-        if array is not None and array.nbytes == len(data) and array.flags.writeable:
+    for name in saved.keys() & _fields(struct.__class__):
+        array, data = getattr(struct, name), saved[name]
+        fits = array is not None and array.nbytes == len(data) and array.flags.writeable
+        if fits and _is_saved(name, array):
             array[...] = np.frombuffer(data, array.dtype).reshape(array.shape)
+
+
+def _has_memory(struct: Any, view: Any) -> bool:
+    each = (getattr(struct, name) for name in _fields(struct.__class__))
+    return any(type(x) is np.ndarray and np.may_share_memory(x, view) for x in each)
 
 
 @functools.cache
@@ -42,39 +62,70 @@ def _fields(cls: Hashable) -> list[str]:
 
 
 def _save_model(model: Any) -> dict[str, Any]:
-    options = {name: getattr(model.opt, name) for name in _fields(model.opt.__class__)}
-    return {"arrays": _arrays(model), "options": {k: np.array(x) for k, x in options.items()}}
+    arrays, structure = _arrays(model)
+    return {
+        "arrays": arrays,
+        "structure": structure,
+        "options": _numbers(model.opt),
+        "statistics": _numbers(model.stat),
+    }
+
+
+def _numbers(struct: Any) -> dict[str, Any]:
+    return {name: np.array(getattr(struct, name)).tolist() for name in _fields(struct.__class__)}
+
+
+def _check_model(model: Any, state: dict[str, Any]) -> None:
+    for name, checksum in state.get("structure", {}).items():
+        if hasattr(model, name) and zlib.crc32(getattr(model, name)) != checksum:
+            raise InexactError(f"its {name} differs, which is part of a MuJoCo model's structure")
 
 
 def _load_model(model: Any, state: dict[str, Any]) -> None:
     _set_arrays(model, state["arrays"])
-    for name in state["options"].keys() & _fields(model.opt.__class__):
-        setattr(model.opt, name, state["options"][name].tolist())
+    for struct, saved in [(model.opt, state["options"]), (model.stat, state.get("statistics", {}))]:
+        for name in saved.keys() & _fields(struct.__class__):
+            setattr(struct, name, np.array(saved[name]).tolist())
 
 
 def _save_data(data: Any) -> dict[str, Any]:
-    return {"arrays": _arrays(data), "time": data.time, "eq_active": _eq_active(data).copy()}
-
-
-def _eq_active(data: Any) -> Any:
-    """Before MuJoCo 3, the model has these switches."""
-    return getattr(data, "eq_active", np.zeros(0))
+    return {"arrays": _arrays(data)[0], "time": data.time}
 
 
 def _load_data(data: Any, state: dict[str, Any]) -> None:
     """``mj_forward`` would bring the derived arrays up to date, and so change the next reward."""
-    _set_arrays(data, state["arrays"])
-    data.time, _eq_active(data)[:] = state["time"], state["eq_active"]
+    switches = (
+        {"eq_active": state["eq_active"].tobytes()} if "eq_active" in state else {}
+    )  # Format 1.
+    _set_arrays(data, state["arrays"] | switches)
+    data.time = state["time"]
+
+
+def _half_step(physics: Any) -> None:
+    """dm_control stops in mid-step, and its next step goes on from the contacts found by then."""
+    state = _save_data(physics.data.ptr)
+    require("mujoco", "mujoco").mj_step1(physics.model.ptr, physics.data.ptr)
+    _load_data(physics.data.ptr, state)
 
 
 class Mujoco(Source):
     name, package = "mujoco", "gymnasium.envs.mujoco"
     saving: ClassVar[dict[str, Saving]] = {
-        "mujoco._structs:MjModel": Saving(only=(), save=_save_model, load=_load_model),
-        "mujoco._structs:MjData": Saving(only=(), save=_save_data, load=_load_data),
+        "mujoco._structs:MjModel": Saving(
+            only=(), save=_save_model, check=_check_model, load=_load_model, has_memory=_has_memory
+        ),
+        "mujoco._structs:MjData": Saving(
+            only=(), save=_save_data, load=_load_data, has_memory=_has_memory
+        ),
         "mujoco.renderer:Renderer": KEPT,
         "mujoco.rendering.classic.renderer:Renderer": KEPT,
         f"{package}.mujoco_rendering:MujocoRenderer": KEPT,
+        "dm_control.mujoco.engine:Physics": Saving(
+            unsaved=("_contexts", "_contexts_lock", "_named", "_warnings"), after=_half_step
+        ),
+        "dm_control.mujoco.wrapper.core:MjModel": Saving(only=("_model",)),
+        "dm_control.mujoco.wrapper.core:MjData": Saving(only=("_model", "_data")),
+        "robosuite.utils.binding_utils:MjRenderContext": KEPT,
         f"{package}.mujoco_env:MujocoEnv": Saving(unsaved=("fullpath",)),
     }
 

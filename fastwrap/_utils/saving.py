@@ -8,7 +8,10 @@ stored under one of the ``keys`` or is ``unsaved``.
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
 
 
 class Saving(NamedTuple):
@@ -28,15 +31,25 @@ class Saving(NamedTuple):
     save: Callable[[Any], Any] | None = None
     #: ``check(obj, state)`` raises ValueError if ``load`` would fail. Nothing has changed by then.
     check: Callable[[Any, Any], None] | None = None
-    #: ``load(obj, state)`` takes that state back, before the attributes are filled.
+    #: ``load(obj, state)`` takes that state back, before the attributes are filled. If the restore
+    #: fails, it is called again with what ``save`` gave beforehand.
     load: Callable[[Any, Any], None] | None = None
-    #: ``create(state)`` makes an object to load into, if the rebuilt pipeline has none.
+    #: ``loading(obj, state)`` takes the place of ``load``, where saving first would cost too much.
+    #: The rest of the restore runs in its block, and it takes its changes back if that raises.
+    loading: Callable[[Any, Any], AbstractContextManager[None]] | None = None
+    #: ``create(state)`` makes an object to load into. A class that has it counts as data.
     create: Callable[[Any], Any] | None = None
     #: ``fits(obj, state)`` is False if the rebuilt pipeline's object cannot take this plain state.
     fits: Callable[[Any, Any], bool] | None = None
     #: ``after(obj)`` is called once the whole pipeline is restored.
     after: Callable[[Any], None] | None = None
+    #: ``has_memory(obj, array)`` says whether the array is a view of memory that ``load`` fills.
+    has_memory: Callable[[Any, Any], bool] | None = None
 
+    #: Whether the objects in it are its own, and are filled in place, whoever else holds them.
+    owns_all: bool = False
+    #: Whether it is saved as it tells pickle to, since its attributes hold caches.
+    is_pickled: bool = False
     #: Whether it has no bearing on any result, like a window, so that the rebuilt one will do.
     #: If it has ``save`` too, that holds only for those in a layer's own attributes.
     is_kept: bool = False
@@ -64,16 +77,24 @@ class Stateful:
 
 
 class InexactError(ValueError):
-    """Something cannot be saved or restored exactly. Walks add where it is, from the inside out."""
+    """Something cannot be saved or restored exactly."""
 
-    def __init__(self, reason: str) -> None:
-        super().__init__(reason)
-        self.place, self._is_placed = "", False
+    #: The way to it from a layer, and which of a graph's roots it is under.
+    place: str | None = None
+    root = 0
 
-    def inside(self, step: str, *, is_start: bool = False) -> "InexactError":
-        if not self._is_placed:
-            self.place, self._is_placed = step + self.place, is_start
+    def at(self, place: str) -> "InexactError":
+        """The first place that it is given is the one that counts."""
+        self.place = place if self.place is None else self.place
         return self
 
     def __str__(self) -> str:
         return f"{self.place}: {self.args[0]}" if self.place else str(self.args[0])
+
+
+def bit_generator(state: Mapping[str, Any]) -> Any:
+    """The class that a generator's state names. The name is from a file, so it is checked."""
+    cls = vars(np.random).get(state["bit_generator"])
+    if not (isinstance(cls, type) and issubclass(cls, np.random.BitGenerator)):
+        raise InexactError(f"it has a generator of the unknown kind {state['bit_generator']}")
+    return cls

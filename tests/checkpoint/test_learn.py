@@ -1,11 +1,14 @@
 """An SB3 run that is killed and run again ends as ``model.learn`` alone would have."""
 
+import os
 import shutil
 import signal
 import socket
 from contextlib import closing
 from pathlib import Path
 
+import gymnasium as gym
+import numpy as np
 import pytest
 import torch
 from sb3_contrib import ARS
@@ -166,3 +169,66 @@ def test_a_checkpoint_from_a_gpu_opens_without_one(monkeypatch):
     ours, theirs = (learn(model(), 40, folder).policy for folder in ("run", "gpu"))
     assert ours.parameters_to_vector().tolist() == theirs.parameters_to_vector().tolist()
     assert ours.parameters_to_vector().tolist() != trained.policy.parameters_to_vector().tolist()
+
+
+class Trader(gym.Env):
+    observation_space, action_space = gym.spaces.Box(-9, 9, (1,)), gym.spaces.Discrete(2)
+
+    def __init__(self, data, config):
+        self.prices, self.config = np.array(data, np.float32), config
+        self.luck = np.random.default_rng().random(3)  # It is drawn afresh in every job.
+
+    def reset(self, *, seed=None, options=None):
+        return self.prices[:1].copy(), {}
+
+    def step(self, action):
+        return self.prices[:1] * self.config["level"], 0.0, False, False, {}
+
+
+class Raising(BaseCallback):
+    def __init__(self, config):
+        super().__init__()
+        self.config = config
+
+    def _on_step(self):
+        self.config["level"] += 1
+        return True
+
+
+@pytest.mark.parametrize("n_workers", [0, 1])
+def test_other_training_data_is_refused_by_name(n_workers):
+    def train(data, n_workers):
+        with fastwrap.make(lambda: Trader(data, {"level": 1}), 2, n_workers=n_workers) as venv:
+            learn(A2C("MlpPolicy", venv, seed=0), 10, "run")
+            return venv.get_attr("luck")[0].tolist()
+
+    assert train([1, 2], 0) == train([1, 2], n_workers)
+    with pytest.raises(ValueError, match=r"other data: Trader\.prices in env 0"):
+        train([1, 3], n_workers)
+
+
+def test_a_dict_that_a_callback_changes_still_reaches_the_envs():
+    def train(steps):
+        config = {"level": 0}
+        with fastwrap.DummyVecEnv([lambda: Trader([1], config)]) as venv:
+            learn(A2C("MlpPolicy", venv, seed=0), steps, "run", callback=Raising(config))
+            return venv.step([0])[0].item()
+
+    assert [train(5), train(10)] == [5, 10]
+
+
+class Touching:
+    def __reduce__(self):
+        return os.mkdir, ("ran",)
+
+
+def test_a_replay_buffer_runs_no_code_unless_it_is_trusted():
+    first = model(DQN, buffer_size=50)
+    first.replay_buffer.note = Touching()
+    learn(first, 20, "run")
+    with pytest.raises(ValueError, match=r"checkpoint\.zip.*mkdir.*trust=True"):
+        learn(model(DQN, buffer_size=50), 20, "run")
+    assert not Path("ran").exists()
+    with pytest.raises(ValueError, match=r"checkpoint\.zip.*max_expansion"):
+        learn(model(DQN, buffer_size=50), 20, "run", trust=True, max_expansion=100)
+    assert Path("ran").exists()

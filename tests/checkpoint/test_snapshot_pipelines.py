@@ -188,17 +188,6 @@ def test_state_of_many_kinds_and_tables_that_envs_share():
     assert MAZES == [[1, 2], [3, 4], [5, 6]]
 
 
-def test_a_dict_that_the_trainer_shares_stays_shared():
-    def make(settings):
-        env = cartpole()
-        env.unwrapped.settings = settings
-        return env
-
-    twin = make(settings := {"level": 0})
-    fastwrap.restore(twin, fastwrap.snapshot(make({"level": 3})))
-    assert twin.unwrapped.settings is settings and settings == {"level": 3}
-
-
 class Connected(gym.Wrapper):
     def __init__(self, env):
         super().__init__(env)
@@ -441,9 +430,14 @@ class Drawing(gym.RewardWrapper):
 
 @pytest.mark.parametrize("is_reset", [False, True])
 @pytest.mark.parametrize(
-    "plan", [lambda _, gain: lambda x: gain * x, lambda _, gain: lambda x, by=gain: np.exp(by * x)]
+    "plan",
+    [
+        lambda _, gain: lambda x: gain * x,
+        lambda _, gain: lambda x, by=gain: np.exp(by * x),
+        lambda own, gain: (lambda x: x + gain) if own is None else lambda x: own and x - gain,
+    ],
 )
-def test_a_function_that_holds_only_numbers_is_saved(plan, is_reset):
+def test_a_local_function_is_made_again_with_what_it_held(plan, is_reset):
     def make():
         env = RecordForSnapshots(Drawing(cartpole(), plan))
         if is_reset:
@@ -451,13 +445,6 @@ def test_a_function_that_holds_only_numbers_is_saved(plan, is_reset):
         return env
 
     assert_restores(make)
-
-
-def test_a_function_that_cannot_be_saved_warns_if_it_holds_other_numbers():
-    env, twin = (Drawing(cartpole(), lambda own, gain: lambda _: own and gain) for _ in "ab")
-    start(env, 0), start(twin, 1)
-    with pytest.warns(RuntimeWarning, match="its gain was"):
-        fastwrap.restore(twin, fastwrap.snapshot(env))
 
 
 def test_rows_that_were_set_aside_return_with_a_later_snapshot():

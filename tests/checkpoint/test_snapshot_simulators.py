@@ -72,13 +72,18 @@ def test_a_wrapper_may_draw_from_the_generator_of_an_env_that_is_played_again():
     )
 
 
-def test_a_replay_that_leads_elsewhere_is_an_error():
-    env, twin = recorded("LunarLander-v3"), recorded("LunarLander-v3")
+def test_a_replay_that_leads_elsewhere_is_an_error_and_changes_nothing():
+    env, twin, untouched = (recorded("LunarLander-v3") for _ in range(3))
     start(env)
     env.unwrapped.lander.ApplyForceToCenter((900, 0), True)
     env.step(0)
+    for each in (twin, untouched):
+        start(each, 1)
+        play(each, actions_for(each, 9))
     with pytest.raises(ValueError, match=r"LunarLander was not restored.*led elsewhere"):
         fastwrap.restore(twin, fastwrap.snapshot(env))
+    actions = actions_for(twin, 20)
+    assert_same(play(twin, actions), play(untouched, actions))
 
 
 class Heavier(gym.Wrapper):
@@ -101,6 +106,20 @@ class Heavier(gym.Wrapper):
 
 def test_a_randomised_mujoco_model_and_a_view_of_its_data():
     assert_restores(lambda: RecordForSnapshots(Heavier(gym.make("Hopper-v5"))), before=50)
+
+
+def test_a_mujoco_models_switches_and_statistics_are_saved_and_its_structure_must_agree():
+    env, twin = gym.make("Hopper-v5"), gym.make("Hopper-v5")
+    start(env)
+    model = env.unwrapped.model
+    model.jnt_limited[:], model.geom_priority[1], model.stat.meaninertia = 0, 2, 900.0
+    fastwrap.restore(twin, fastwrap.snapshot(env))
+    assert twin.unwrapped.model.stat.meaninertia == 900
+    actions = actions_for(env, 60)
+    assert_same(play(twin, actions), play(env, actions))
+    model.actuator_trnid[0, 0] = 4
+    with pytest.raises(ValueError, match=r"HopperEnv\.model: its actuator_trnid differs"):
+        fastwrap.restore(twin, fastwrap.snapshot(env))
 
 
 @pytest.mark.parametrize("before", [0, 150])
@@ -201,6 +220,7 @@ def test_one_parallel_env():
         (lambda: recorded("BipedalWalker-v3"), "BipedalWalker cannot be saved"),
         (lambda: gym.make("LunarLander-v3"), "LunarLander: .*snapshots=True"),
         (lambda: fastwrap.make("ALE/Pong-v5", n_workers=0), "AtariEnv: .*snapshots=True"),
+        (lambda: recorded("ALE/Pong-v5", sound_obs=True), "AtariEnv: with sound_obs"),
         (lambda: fastwrap.make("envpool:CartPole-v1", 2), "EnvPool does not show"),
         (lambda: ale_py.AtariVectorEnv("pong", 1), "AtariVectorEnv cannot be saved"),
         (lambda: gym.vector.AsyncVectorEnv([partial(gym.make, "CartPole-v1")]), "AsyncVectorEnv"),

@@ -3,20 +3,19 @@
 import ast
 import importlib
 import inspect
-import pickle
 import pkgutil
-import zlib
 from contextlib import closing
 
 import pytest
 
 import fastwrap
+from fastwrap._checkpoint.snapshots import packing, tables
 from fastwrap._checkpoint.snapshots.classes import form_of, our_definitions
+from fastwrap._checkpoint.snapshots.nodes import walk
 
 import released
 from twins import start
 
-MAGIC = b"fastwrap snapshot\n"
 #: What the base classes of Gymnasium, PettingZoo and SB3 keep in a wrapper.
 PEERS = {
     *("_action_space", "_observation_space", "_single_action_space", "_single_observation_space"),
@@ -25,14 +24,16 @@ PEERS = {
 }
 
 
-def everything_in(value, seen):
-    if isinstance(value, bytes) and value.startswith(MAGIC):
-        value = pickle.loads(zlib.decompress(value[len(MAGIC) + 8 :]))
-    yield value
-    if isinstance(value, list | tuple | dict) and id(value) not in seen:
-        seen[id(value)] = value
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from everything_in(part, seen)
+def nodes_in(data):
+    """Those of the main graph, and of the envs' graphs, which are bytes in that."""
+    stored = packing.read(data)
+    budget, found, pending = tables.Budget(10**9), [], [stored.table]
+    for table in pending:
+        graph = tables.decode(budget.expand(table), lambda name: budget.expand(stored.large[name]))
+        found += (nodes := list(walk(graph["roots"])))
+        for state in (x for x in nodes if "parts" in x.keys):
+            pending += (part.items[1] for part in state.items[state.keys.index("parts")].items)
+    return found
 
 
 @pytest.mark.filterwarnings("ignore:these scores may not")
@@ -43,11 +44,12 @@ def test_a_snapshot_has_only_kinds_and_keys(name):
     with closing(released.PIPELINES[name]()) as env:
         start(env)
         released.played(env, name, 3)
-        values = list(everything_in(fastwrap.snapshot(env), {}))
-    assert not [x for x in values if isinstance(x, str | bytes) and "fastwrap._" in str(x)]
-    ours = [x for x in values if isinstance(x, dict) and x.get("class", "").startswith("fastwrap:")]
+        nodes = nodes_in(fastwrap.snapshot(env))
+    texts = [x for node in nodes for x in (node.name, *node.items) if isinstance(x, str | bytes)]
+    assert not [x for x in texts if "fastwrap._" in str(x)]
+    ours = [x for x in nodes if x.name.startswith("fastwrap:")]
     assert ours
-    private = {(x["class"], key) for x in ours for key in x["attributes"] if key.startswith("_")}
+    private = {(x.name, key) for x in ours for key in x.attributes if key.startswith("_")}
     assert not {pair for pair in private if pair[1] not in PEERS}
 
 

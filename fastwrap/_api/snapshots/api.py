@@ -5,6 +5,7 @@ from typing import Any
 from fastwrap._api.snapshots.observations import current_observations
 from fastwrap._checkpoint.snapshots import packing
 from fastwrap._checkpoint.snapshots.classes import form_of
+from fastwrap._checkpoint.snapshots.tables import MAX_EXPANSION
 from fastwrap._utils.saving import InexactError
 
 
@@ -46,10 +47,12 @@ def snapshot(env: Any, *, observations: Any = None) -> bytes:
         raise ValueError(f"cannot take a snapshot: {error}") from None
 
 
-def restore(env: Any, data: bytes) -> Any:
+def restore(
+    env: Any, data: bytes, *, trust: bool = False, max_expansion: int = MAX_EXPANSION
+) -> Any:
     """Give a pipeline the state in a snapshot, so that it goes on bit for bit as that one did.
 
-    It can run code that the snapshot names, as pickle does, so restore only what you trust.
+    It runs no code from the snapshot, and never writes to data that you gave the pipeline.
 
     Parameters
     ----------
@@ -58,6 +61,11 @@ def restore(env: Any, data: bytes) -> Any:
         not have been reset. Logs that it has opened with ``resume=True`` go back to the snapshot.
     data : bytes
         What ``snapshot`` gave.
+    trust : bool
+        Whether to open a snapshot that names other types and functions than the known ones and the
+        pipeline's own. It can then run code, as a pickle can.
+    max_expansion : int
+        How many bytes larger than it is stored the snapshot may get, in each process.
 
     Returns
     -------
@@ -69,15 +77,13 @@ def restore(env: Any, data: bytes) -> Any:
     Raises
     ------
     ValueError
-        If ``data`` is damaged, or is of another pipeline. Nothing has changed then.
+        If ``data`` is damaged, is of another pipeline, or needs ``trust``. Nothing changes then.
     """
     if not isinstance(data, bytes | bytearray | memoryview):
         raise TypeError(f"expected the bytes that snapshot gave; got {type(data).__name__}")
     root = _root(env, None)
     try:
-        commit, differences = packing.prepare(root, bytes(data))
-        packing.warn_of(differences)
-        commit()
+        packing.restore(root, bytes(data), packing.Limits.checked(trust, max_expansion))
     except InexactError as error:
         raise ValueError(f"cannot restore the snapshot: {error}") from None
     return current_observations(env) if root["observations"] is None else root["observations"]

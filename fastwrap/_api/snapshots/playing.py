@@ -10,7 +10,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from fastwrap._api.vector.base import autoreset_mode_of
-from fastwrap._checkpoint.snapshots import packing
+from fastwrap._checkpoint.snapshots.capture import fingerprints
 
 
 class Note(NamedTuple):
@@ -87,7 +87,7 @@ def _leaves(place: str, value: Any) -> Iterator[tuple[str, Note]]:
         for index, part in enumerate(value):
             yield from _leaves(f"{place}[{index}]", part)
     elif (array := np.asarray(value)).dtype.hasobject:
-        yield place, Note(hashlib.sha256(packing.dumps(value)).digest(), "")
+        yield place, Note(fingerprints([value])[0].encode(), "")
     else:
         digest = hashlib.sha256(f"{array.dtype}{array.shape}".encode() + array.tobytes()).digest()
         yield place, Note(digest, repr(array.tolist()) if array.size <= 8 else "")

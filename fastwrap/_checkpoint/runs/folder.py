@@ -11,8 +11,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+import gymnasium as gym
+
+from fastwrap._checkpoint.snapshots.known import unpickle
+from fastwrap._checkpoint.snapshots.tables import MAX_EXPANSION, Budget
 from fastwrap._logs.files import Files, LockableFile, atomic_write
 from fastwrap._logs.format import CHECKPOINT
+from fastwrap._utils.saving import InexactError
 from fastwrap._utils.types import StrPath
 
 FORMAT = 2
@@ -38,6 +43,8 @@ class Checkpoint(NamedTuple):
     seconds: float = 0.0
     #: The subfolder of the model's ``tensorboard_log``, which SB3 numbers.
     tensorboard_run: str | None = None
+    #: The fingerprints of the data that the envs were given, and that the run has not changed.
+    given: dict[str, str] | None = None
 
     @property
     def total_timesteps(self) -> int:
@@ -62,11 +69,15 @@ class RunFolder:
         if self._lock:
             self._lock.close()
 
-    def read(self) -> Checkpoint | None:
+    def read(self, max_expansion: int = MAX_EXPANSION) -> Checkpoint | None:
         """None if there is none yet."""
         if not self.path.exists():
             return None
         with self.path.open("rb") as file, self._as_damage(), zipfile.ZipFile(file) as archive:
+            # Ours are not compressed, but one may have been zipped again.
+            Budget(max_expansion).spend(
+                sum(x.file_size - x.compress_size for x in archive.filelist)
+            )
             run = json.loads(archive.read(_RUN))
             if (version := run.pop("format")) in (1, FORMAT):
                 _verify(file, archive, version)
@@ -81,11 +92,21 @@ class RunFolder:
             f"reads up to {FORMAT}"
         )
 
-    def load_replay_buffer(self, model: Any) -> None:
-        with zipfile.ZipFile(self.path) as archive:
-            member: Any = archive.open(_BUFFER)
-            with io.BufferedReader(member) as file:  # SB3 takes no other kind of file.
-                model.load_replay_buffer(file, truncate_last_traj=False)
+    def load_replay_buffer(self, model: Any, *, trust: bool) -> None:
+        """As ``model.load_replay_buffer`` does, but its pickle may name only known types."""
+        own = type(model.replay_buffer)
+
+        def is_allowed(cls: Any) -> bool:
+            return cls is own or (isinstance(cls, type) and issubclass(cls, gym.Space))
+
+        try:
+            with zipfile.ZipFile(self.path) as archive, archive.open(_BUFFER) as member:
+                buffer = unpickle(member, trust, is_allowed)
+        except (InexactError, KeyError) as error:
+            raise ValueError(f"cannot read the replay buffer in {self.path}: {error}") from None
+        if hasattr(buffer, "set_env"):  # HER's.
+            buffer.set_env(model.env)
+        buffer.device, model.replay_buffer = model.device, buffer
 
     def write(self, checkpoint: Checkpoint, model: Any) -> None:
         run = checkpoint._asdict()
@@ -128,6 +149,8 @@ class RunFolder:
     def _as_damage(self) -> Iterator[None]:
         try:
             yield
+        except InexactError as error:
+            raise ValueError(f"cannot read the checkpoint {self.path}: {error}") from None
         except Exception as error:  # A zip file can be wrong in a dozen ways, each with its class.
             raise ValueError(
                 f"cannot read the checkpoint {self.path}: it is damaged ({error}). Put back a copy "

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastwrap._checkpoint.runs.folder import Checkpoint
 from fastwrap._checkpoint.snapshots.classes import ATOMS, form_of
+from fastwrap._checkpoint.snapshots.given import given_data, given_to_envs
 from fastwrap._checkpoint.snapshots.identity import arguments_in, arguments_of, difference
 from fastwrap._transforms.chains.reading import local_envs, schedule_of
 from fastwrap._utils.layers import layers
@@ -89,6 +90,35 @@ def env_arguments(venv: Any) -> dict[str, str]:
         for name, value in arguments.items():
             found.setdefault(name, []).append(value)
     return {name: " or ".join(sorted(set(values))) for name, values in found.items()}
+
+
+def given_to_run(venv: Any, callbacks: Mapping[str, Any], only: Any = None) -> dict[str, str]:
+    """By attribute, a fingerprint of the data that the user's envs and callbacks were built with.
+
+    With ``only``, an earlier result, it is that without what has changed since.
+    """
+    names = only if only is None else {key.partition(" ")[0] for key in only}
+    owners = {"the batch": list(layers(venv)), "the callbacks": list(callbacks.values())}
+    found = dict(zip(owners, given_data(list(owners.values()), names), strict=True))
+    others = {f"{key}'s env": getattr(x, "eval_env", None) for key, x in callbacks.items()}
+    for label, batch in {"env": venv, **others}.items():
+        if batch is not None:
+            *_, base = layers(batch)
+            if schedule := schedule_of(base):
+                each = schedule.call("given", None, names)
+            else:
+                each = given_to_envs(local_envs(base), names)
+            found |= {f"{label} {number}": given for number, given in enumerate(each)}
+    now = {f"{name} in {owner}": x for owner, given in found.items() for name, x in given.items()}
+    return now if only is None else dict(only.items() & now.items())
+
+
+def check_same_data(path: Path, saved: dict[str, str], given: dict[str, str]) -> None:
+    if name := next((key for key in sorted(saved) if given.get(key, saved[key]) != saved[key]), ""):
+        raise ValueError(
+            f"{path} is of a run with other data: {name} is not what that run was given. Give it "
+            "the same data, or use a new folder. If it is drawn as the env is built, seed the draw"
+        )
 
 
 def _arguments(obj: Any) -> dict[str, Any]:

@@ -62,7 +62,7 @@ class RunState:
             raise ValueError(f"cannot save the run: {error}") from None
         return state, save_outputs(self._owners(list(self.callbacks)), is_last)
 
-    def restore(self, saved: Checkpoint, phase: Phase) -> None:
+    def restore(self, saved: Checkpoint, phase: Phase, limits: packing.Limits) -> None:
         """A callback that the checkpoint does not know starts afresh."""
         keys = saved.callbacks or []
         if not saved.was_stopped and len(keys) == len(self.callbacks):  # The settings agree.
@@ -72,14 +72,8 @@ class RunState:
         root = self._root() | ({"callback": self._callback} if saved.callbacks is None else known)
         # First, as the script may have emptied its logs, and the snapshot checks them.
         restore_outputs(self._owners(keys), saved.outputs, phase)
-        try:
-            with _unlinked(known.values()):
-                gone = set(keys) - known.keys()
-                commit, differences = packing.prepare(root, saved.state, without=gone)
-                packing.warn_of(differences)
-                commit()
-        except InexactError as error:
-            raise ValueError(f"cannot resume from the checkpoint: {error}") from None
+        with _unlinked(known.values()):
+            packing.restore(root, saved.state, limits, without=set(keys) - known.keys())
         for name, values in unlogged.items():
             values.clear()
             values.update(root.get(name, ()))

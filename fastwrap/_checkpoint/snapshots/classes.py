@@ -43,6 +43,9 @@ class Form(NamedTuple):
     slots: dict[str, Any]
     #: Whether it is an env, a batch or a wrapper, of any API.
     is_layer: bool
+    #: Whether it is part of the pipeline's machinery, which a restore fills in place: a layer, an
+    #: object of ours, or one that a snapshot holds only in part and so cannot make.
+    is_filled: bool
 
     def attributes(self, obj: Any) -> dict[str, Any]:
         """Those that are saved, by key. The inner env comes first, so it is the first restored."""
@@ -88,9 +91,9 @@ class Form(NamedTuple):
 def _form_of(cls: type) -> Form:
     # From Python 3.12 on Generic is compiled, but it holds nothing.
     built_in = next(x for x in cls.__mro__ if x is not Generic and not _is_written_in_python(x))
-    container = (
-        object if issubclass(cls, Stateful) else built_in if built_in in CONTAINERS else None
-    )
+    saving = _saving_of(cls)
+    container = built_in if built_in in CONTAINERS and not saving.is_pickled else None
+    container = object if issubclass(cls, Stateful) else container
     slots = {
         name: member
         for base in cls.__mro__
@@ -99,7 +102,11 @@ def _form_of(cls: type) -> Form:
         if type(member) is types.MemberDescriptorType
     }
     is_layer = hasattr(cls, "unwrapped") and hasattr(cls, "step")
-    return Form(name_of(cls), _saving_of(cls), container, slots, is_layer)
+    is_partial = saving.unsaved or saving.only is not None or saving.save
+    is_filled = (
+        is_layer or (is_ours(cls) and container is object) or (is_partial and not saving.create)
+    )
+    return Form(name_of(cls), saving, container, slots, is_layer, bool(is_filled))
 
 
 form_of: Callable[[type], Form] = functools.lru_cache(4096)(_form_of)
@@ -113,6 +120,11 @@ def name_of(definition: Any) -> str:
     # A spawned process imports the script as __mp_main__.
     module = str(getattr(definition, "__module__", None)).replace("__mp_main__", "__main__")
     return f"{module}:{definition.__qualname__}"
+
+
+def is_function(value: Any) -> bool:
+    """Or a class, or a compiled function. A generator has a name too, but cannot be called."""
+    return callable(value) and hasattr(value, "__qualname__")
 
 
 def our_definitions() -> dict[str, set[Any]]:
@@ -143,6 +155,8 @@ def _saving_of(cls: type) -> Saving:
         for name, value in saving._asdict().items()
         if value != Saving._field_defaults[name]
     }
+    if fields.get("refusal") == peers.IN_WORKERS.refusal and any(map(is_ours, cls.__mro__)):
+        del fields["refusal"]  # Ours has that base only for the sake of ``isinstance``.
     fields["unsaved"] = tuple(name for saving in declared for name in saving.unsaved)
     fields["keys"] = {key: name for saving in declared for key, name in saving.keys.items()}
     fields["clocks"] = {name: now for saving in declared for name, now in saving.clocks.items()}

@@ -1,208 +1,357 @@
-"""From plain data back to objects: proposed first, which changes nothing, and then committed."""
+"""From nodes back to objects: proposed first, which changes nothing, and then committed."""
 
-import pickle
-import pkgutil
+import io
+import math
 import types
-import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastwrap._checkpoint.snapshots import arrays
-from fastwrap._checkpoint.snapshots.classes import Form, form_of, our_definitions
-from fastwrap._checkpoint.snapshots.functions import settings_in
-from fastwrap._checkpoint.snapshots.identity import difference
-from fastwrap._checkpoint.snapshots.matching import NOTHING, Matching
+from fastwrap._checkpoint.snapshots import arrays, format_1
+from fastwrap._checkpoint.snapshots.classes import Form, form_of
+from fastwrap._checkpoint.snapshots.code import checksum_of
+from fastwrap._checkpoint.snapshots.known import MISSING, Known, unpickle
+from fastwrap._checkpoint.snapshots.matching import Matching
+from fastwrap._checkpoint.snapshots.nodes import Node, placed, walk
+from fastwrap._checkpoint.snapshots.tables import DAMAGE, Budget
 from fastwrap._utils.layers import is_ours
-from fastwrap._utils.saving import InexactError, Stateful
+from fastwrap._utils.saving import InexactError, Saving, Stateful
 
-_MISSING = "which this pipeline lacks. If a reset makes it, call reset() before restore()"
-
-
-def propose(node: Any, root: Any) -> tuple[Callable[[], None], list[str]]:
-    """The function that gives ``root`` the state in ``node``, and what that leaves different.
-
-    Raises InexactError.
-    """
-    filling = _Filling(Matching(node, root))
-    if filling.value(node) is not root:
-        raise InexactError(f"it is not of a {type(root).__name__}")
-    return filling.commit, filling.differences
+#: It yields each node whose value it needs, is sent that value, and returns its own.
+_Builder = Generator[Node, Any, Any]
 
 
-class _Filling:
-    """New objects are made whole at once. What would change the pipeline's own is put off."""
+class Proposal(NamedTuple):
+    """What a restore will do to the pipeline's own objects."""
 
-    def __init__(self, matching: Matching) -> None:
-        self._own, self._globals = matching.objects, matching.globals
-        self.differences: list[str] = []
-        self._values: dict[int, Any] = {}
-        self._writes: list[Callable[[], Any]] = []
-        self._afterwards: list[Callable[[], Any]] = []
+    #: Each is given the commit's stack, to put on it whatever takes its change back.
+    writes: list[Callable[[ExitStack], Any]]
+    afterwards: list[Callable[[], Any]]
+
+    @contextmanager
+    def committing(self) -> Iterator[None]:
+        """Make the changes. If one fails, or the block raises, they are all taken back."""
+        with ExitStack() as stack:
+            for after in reversed(self.afterwards):
+                stack.callback(after)
+            for write in self.writes:
+                write(stack)
+            yield
 
     def commit(self) -> None:
-        for write in self._writes + self._afterwards:
-            write()
+        with self.committing():
+            pass
 
-    def value(self, node: Any) -> Any:
-        if type(node) is not list:
-            return node
-        if id(node) not in self._values:
-            self._values[id(node)] = self._build(node, self._own.get(id(node), NOTHING))
-        return self._values[id(node)]
 
-    def _build(self, node: list[Any], own: Any) -> Any:
-        match node:
-            case ["object", parts]:
-                return self._object(node, parts, own)
-            case ["kept"]:
-                return None if own is NOTHING else own
-            case ["definition", name, _]:
-                return self._definition(name) if own is NOTHING else own
-            case ["definition", name, _, settings, copy]:
-                return self._function(name, settings, copy, own)
-            case ["array", plain, _] if own is NOTHING:
-                return arrays.from_plain(*plain)
-            case ["array", plain, _]:
-                self._writes.append(partial(np.copyto, own, arrays.from_plain(*plain)))
-                return own
-            case ["view", root, dtype, shape, offset, strides]:
-                dtype = arrays.dtype_from_plain(dtype)
-                return np.ndarray(shape, dtype, self.value(root), offset, strides)
-            case ["objects", shape, items]:
-                return np.fromiter(self._each(items), object, len(items)).reshape(shape)
-            case ["scalar", plain]:
-                return arrays.from_plain(*plain)[()]
-            case ["dtype", plain]:
-                return arrays.dtype_from_plain(plain)
-            case ["member", cls, value]:
-                return self.value(cls)(value)
-            case ["slice" | "range" as kind, *parts]:
-                return (slice if kind == "slice" else range)(*self._each(parts))
-            case ["partial", function, arguments, keywords]:
-                return partial(self.value(function), *self.value(arguments), **self.value(keywords))
-            case ["weak", target]:
-                return weakref.ref(self.value(target))
-            case ["method", *parts]:
-                return types.MethodType(*self._each(parts))
-            case ["attribute", owner, name]:
-                return getattr(self.value(owner), name)
-            case ["tuple", name, items]:
-                cls = self._definition(name)
-                return form_of(cls).container.__new__(cls, self._each(items))
-            case ["pickle", data]:
-                return _unpickled(data)
-        raise InexactError(f"it has a node of the unknown kind {node[0]!r}")
+class Filling:
+    """New objects are made whole at once. What would change the pipeline's own is put off.
 
-    def _object(self, node: list[Any], parts: dict[str, Any], own: Any) -> Any:
-        cls = self._definition(parts["class"]) if own is NOTHING else type(own)
+    ``shared`` has by number the given data that other graphs of this restore have settled on.
+    """
+
+    def __init__(
+        self, matching: Matching, shared: dict[int, Any], budget: Budget, *, trust: bool
+    ) -> None:
+        self._matching, self._shared, self._budget = matching, shared, budget
+        self._known = Known(matching.survey.code, matching.survey.nodes, trust)
+        self._values: dict[Node, Any] = {}
+        self._walked: set[Node] = set()
+        self._used_bytes: set[int] = set()
+        own = {node: x.obj for node, x in matching.filled.items()}
+        for node, obj in (matching.reused | own).items():
+            if type(node.given) is int and shared.setdefault(node.given, obj) is not obj:
+                self._values[node] = shared[node.given]
+            elif node not in own:
+                self._values[node] = obj
+
+    def propose(self, root: Node) -> Proposal:
+        """Raises InexactError."""
+        self._proposal = Proposal([], [])
+        self._rehash: list[Callable[[], None]] = []
+        stack, value = [(root, self._all_under(root))], None
+        # How many values there were when each node was last begun. Only a cycle of tuples, which no
+        # program can make, leads back to one with none added.
+        begun: dict[Node, int] = {}
+        while stack:
+            node, builder = stack[-1]
+            try:
+                child = builder.send(value)
+                if begun.get(child) == len(self._values):
+                    raise ValueError("an object is a part of itself")
+                begun[child], value = len(self._values), None
+                stack.append((child, self._build(child)))
+            except StopIteration as stop:
+                value = self._settle(stack.pop()[0], stop.value)
+            except InexactError as error:
+                raise placed(error, [root], node) from None
+            except DAMAGE as error:
+                reason = f"it is damaged, or does not fit this pipeline ({error!r})"
+                raise placed(InexactError(reason), [root], node) from None
+        for rehash in self._rehash:
+            self._proposal.writes.append(lambda _, rehash=rehash: rehash())  # type: ignore[misc]
+        return self._proposal
+
+    def _all_under(self, root: Node) -> _Builder:
+        """Data that is reused may hold layers and the like, which are filled all the same."""
+        value = yield from self._build(root)
+        nodes = list(walk([root], is_leaf=self._walked.__contains__))
+        self._walked.update(nodes)
+        yield from self._each(node for node in nodes if node in self._matching.filled)
+        return value
+
+    def _settle(self, node: Node, value: Any) -> Any:
+        """A tuple in a cycle is made twice, and the first is the one."""
+        if type(node.given) is int:
+            self._shared.setdefault(node.given, value)
+        return self._values.setdefault(node, value)
+
+    def _each(self, children: Iterable[Any]) -> _Builder:
+        values = []
+        for child in children:
+            if type(child) is Node:
+                child = self._values[child] if child in self._values else (yield child)
+            values.append(child)
+        return values
+
+    def _build(self, node: Node) -> _Builder:
+        facts, known = node.facts, self._known
+        is_shared = type(node.given) is int and node.given in self._shared
+        if is_shared and node not in self._matching.filled:
+            return self._shared[node.given]
+        match node.kind:
+            case "object":
+                return (yield from self._object(node))
+            case "cell":
+                return (yield from self._cell(node))
+            case "function":
+                return (yield from self._function(node))
+            case "call":
+                return (yield from self._call(node))
+            case "objects":
+                return (yield from self._objects(node))
+            case "kept":
+                return None
+            case "definition":
+                return known.value(node.name)
+            case "closure":
+                return format_1.closure(node, self._matching.partners.get(node), known)
+            case "memmap":
+                raise InexactError(
+                    "it maps a file that had other contents, or that is not open here"
+                )
+        items = yield from self._each(node.items)
+        match node.kind:
+            case "tuple":
+                cls = known.type(node.name)
+                return form_of(cls).container.__new__(cls, items)
+            case "array":
+                return _protected(self._array(node), node)
+            case "view":
+                whole, dtype = (
+                    items[0].ravel("K").view(np.uint8),
+                    arrays.numeric_dtype(facts["dtype"]),
+                )
+                view = np.ndarray(facts["shape"], dtype, whole, facts["offset"], facts["strides"])
+                return _protected(view, node)
+            case "scalar":
+                return arrays.from_plain(facts | {"shape": [], "axes": []}, *items)[()]
+            case "dtype":
+                return arrays.dtype_from_text(*items)
+            case "pickle":
+                return unpickle(io.BytesIO(*items), known.trust)
+        raise InexactError(f"it has a node of the unknown kind {node.kind!r}")
+
+    def _array(self, node: Node) -> Any:
+        facts, (data,) = node.facts, node.items
+        if facts.get("is_simulators") and not facts.get("is_unsure"):
+            raise InexactError(f"it had a view of a simulator's memory, {MISSING}")
+        size = math.prod(facts["shape"]) * arrays.dtype_from_text(facts["dtype"]).itemsize
+        replaced = self._matching.partners.get(node)
+        paid = len(data) * (id(data) not in self._used_bytes)
+        self._budget.spend(size - max(paid, replaced.obj.nbytes if replaced else 0))
+        self._used_bytes.add(id(data))
+        return arrays.from_plain(facts, data)
+
+    def _objects(self, node: Node) -> _Builder:
+        flat = np.empty(len(node.items), object)
+        array = self._settle(node, flat.reshape(node.facts["shape"]))
+        for place, item in enumerate((yield from self._each(node.items))):
+            flat[place] = item
+        return array
+
+    def _object(self, node: Node) -> _Builder:
+        own = self._matching.filled.get(node)
+        cls = type(own.obj) if own else self._known.type(node.name)
         form = form_of(cls)
         saving = form.saving
-        if ("state" in parts) != (saving.save is not None):
+        if bool(node.state) != (saving.save is not None):
             raise InexactError(f"a {cls.__name__} was saved in another way than it is now")
         # The state may refer to the object, unless the object is made from it.
-        obj = self._values[id(node)] = _blank(cls, form) if own is NOTHING else own
-        state = self.value(parts.get("state"))
-        if obj is NOTHING or (saving.fits and not saving.fits(obj, state)):
-            assert saving.create is not None
-            obj = self._values[id(node)] = saving.create(state)
-        write = self._writes.append if obj is own else _at_once
-        try:
-            if saving.check:
-                saving.check(obj, state)
+        obj = None if saving.create else self._settle(node, own.obj if own else _blank(cls, form))
+        (state,) = yield from self._each(node.state or [None])
+        if saving.create:
+            if own and saving.fits and not saving.fits(own.obj, state):
+                own = None
+            obj = self._settle(node, own.obj if own else saving.create(state))
+        if saving.check:
+            saving.check(obj, state)
+        present = {k: x for k, x in node.attributes.items() if not self._is_absent(x)}
+        attributes = dict(zip(present, (yield from self._each(present.values())), strict=True))
+        keys, items = (yield from self._each(node.keys)), (yield from self._each(node.items))
+        fill = partial(
+            _fill, obj, form, _Contents(attributes, keys, items, node.facts.get("maxlen"))
+        )
+        if _has_objects_as_keys(node, form):
+            self._rehash.append(fill)  # A key's hash may need attributes that it has yet to get.
+        if own or hasattr(cls, "__restore__"):
+            # ``load`` may use the env inside, and may move the attributes, as a replay does.
+            self._proposal.writes.extend(
+                [partial(_note, obj, form), partial(_load, obj, saving, state), lambda _: fill()]
+            )
+        else:
             if saving.load:
-                write(partial(saving.load, obj, state))
-            if "items" in parts:
-                keys, items = self._each(parts.get("keys", ())), self._each(parts["items"])
-                write(partial(_set_items, obj, form.container, keys, items, parts.get("maxlen")))
-            attributes = {
-                name: self._inside(name, child)
-                for name, child in parts["attributes"].items()
-                if not self._is_absent(child)
-            }
-        except InexactError as error:
-            raise error.inside(cls.__name__ * form.is_layer, is_start=form.is_layer) from None
-        write(partial(_set_attributes, obj, form, attributes))
+                saving.load(obj, state)
+            fill()
         if saving.after:
-            self._afterwards.append(partial(saving.after, obj))
+            self._proposal.afterwards.append(partial(saving.after, obj))
         return obj
 
-    def _is_absent(self, node: Any) -> bool:
+    def _is_absent(self, child: Any) -> bool:
         """Envs ask ``hasattr`` whether they have yet to open their window."""
-        return type(node) is list and node[0] == "kept" and id(node) not in self._own
+        return type(child) is Node and child.kind == "kept" and child not in self._values
 
-    def _function(self, name: str, settings: dict[str, str], copy: bytes | None, own: Any) -> Any:
-        """The pipeline's own if that holds the same values, as others may share it."""
-        if own is NOTHING:
-            return self._definition(name) if copy is None else pickle.loads(copy)
-        if differs := difference(settings, settings_in(own)):
-            if copy is not None:
-                return pickle.loads(copy)
-            self.differences.append(f"in the function {name}, {differs}")
-        return own
+    def _cell(self, node: Node) -> _Builder:
+        own = self._matching.filled.get(node)
+        cell = self._settle(node, own.obj if own else types.CellType())
+        if any(map(self._is_absent, node.items)):
+            raise InexactError(f"it had a file, a lock or a module, {MISSING}")
+        for value in (yield from self._each(node.items)):
+            if own:
+                self._proposal.writes.append(partial(_set_cell, cell, value))
+            else:
+                cell.cell_contents = value
+        return cell
 
-    def _definition(self, name: str) -> Any:
-        if name in self._globals.objects and "<lambda>" not in name:
-            return self._globals.objects[name]
-        if name.startswith("fastwrap:"):
-            return _ours(name)
-        try:
-            return pkgutil.resolve_name(name)
-        except (ImportError, AttributeError, ValueError):
-            raise InexactError(f"it refers to {name}, {_MISSING}") from None
+    def _function(self, node: Node) -> _Builder:
+        """The code is the pipeline's own. Only what the function holds comes from the snapshot."""
+        found = self._known.code.local_code(node.name, node.facts["signature"])
+        found = [x for x in found if x[0].co_freevars == tuple(node.attributes)]
+        if own := self._matching.partners.get(node):
+            found.insert(0, (own.obj.__code__, own.obj.__globals__))
+        same = [x for x in found if checksum_of(x[0]) == node.facts["checksum"]]
+        if not same and len({code for code, _ in found}) != 1:
+            raise InexactError(f"it refers to {node.name}, {MISSING}")
+        code, space = (same or found)[0]
+        cells = yield from self._each([node.attributes[name] for name in code.co_freevars])
+        defaults, keywords = yield from self._each(node.items)
+        function = types.FunctionType(code, space, None, defaults, tuple(cells))
+        function.__qualname__, function.__kwdefaults__ = node.name.partition(":")[2], keywords
+        function.__module__ = node.name.partition(":")[0]
+        function = self._settle(node, function)
+        vars(function).update(*(yield from self._each(node.state)))
+        return function
 
-    def _each(self, nodes: Iterable[Any]) -> list[Any]:
-        return [self.value(node) if type(node) is list else node for node in nodes]
+    def _call(self, node: Node) -> _Builder:
+        own = self._matching.partners.get(node)
+        if own and node.name == "builtins:getattr" and own.items[1] == node.items[1]:
+            (owner,) = yield from self._each(node.items[:1])
+            if type(owner) is type(own.obj.__self__):
+                return getattr(owner, node.items[1])
+        function = self._known.constructor(node.name)
+        is_blank_array = node.name.endswith("reconstruct") and not self._known.trust
+        arguments = yield from self._each(node.items[:1] if is_blank_array else node.items)
+        if node.facts.get("is_new"):
+            function = partial(function.__new__, function)
+        obj = self._settle(node, function(*arguments))
+        for state in (yield from self._each(node.state)):
+            if hasattr(obj, "__setstate__"):
+                obj.__setstate__(state)
+            else:
+                vars(obj).update(state)
+        for name, more in zip(
+            node.attributes, (yield from self._each(node.attributes.values())), strict=True
+        ):
+            (obj.extend if name == "items" else obj.update)(more)
+        return obj
 
-    def _inside(self, name: str, node: Any) -> Any:
-        try:
-            return self.value(node)
-        except InexactError as error:
-            raise error.inside(f".{name}") from None
+
+class _Contents(NamedTuple):
+    attributes: dict[str, Any]
+    keys: list[Any]
+    items: list[Any]
+    maxlen: int | None
 
 
-def _ours(name: str) -> Any:
-    owner, _, member = name.partition(".")
-    if len(found := our_definitions()[owner]) != 1:
-        raise InexactError(f"it refers to {name}, {_MISSING}")
-    return attrgetter(member)(*found) if member else found.pop()
+def _has_objects_as_keys(node: Node, form: Form) -> bool:
+    keys: Sequence[Any] = node.items if form.container is set else node.keys
+    return any(type(key) is Node for key in keys)
 
 
 def _blank(cls: type, form: Form) -> Any:
-    """NOTHING for a class whose objects are made from their state."""
-    if form.saving.create:
-        return NOTHING
     needs_its_constructor = issubclass(cls, Stateful) or (is_ours(cls) and form.saving.unsaved)
-    if form.is_layer or needs_its_constructor or not form.container:
-        raise InexactError(f"it had a {cls.__name__}, {_MISSING}")
+    is_never_saved = form.saving.is_kept or form.saving.refusal
+    if form.is_layer or needs_its_constructor or is_never_saved or not form.container:
+        raise InexactError(f"it had a {cls.__name__}, {MISSING}")
     return (dict if issubclass(cls, dict) else form.container).__new__(cls)
 
 
-def _unpickled(data: bytes) -> Any:
-    try:
-        return pickle.loads(data)
-    except Exception as error:
-        raise InexactError(f"a value in it cannot be loaded here ({error!r})") from None
+def _protected(array: Any, node: Node) -> Any:
+    if node.facts.get("is_read_only"):
+        array.flags.writeable = False
+    return array
 
 
-def _at_once(write: Callable[[], Any]) -> None:
-    write()
+def _fill(obj: Any, form: Form, contents: _Contents) -> None:
+    """By the methods of the built-in base, as a subclass's may need its attributes."""
+    attributes, keys, items, maxlen = contents
+    clocks, base = form.saving.clocks, form.container
+    readings = {name: attributes[name] + clocks[name]() for name in clocks.keys() & attributes}
+    form.set_attributes(obj, attributes | readings)
+    with suppress(AttributeError):  # From a key in a cycle. It is put in again at the end.
+        if hasattr(base, "items"):
+            base.clear(obj)
+            for key, item in zip(keys, items, strict=True):
+                base.__setitem__(obj, key, item)
+        elif hasattr(base, "__iter__"):
+            base.__init__(obj, items, *[maxlen] * hasattr(base, "maxlen"))
 
 
-def _set_items(obj: Any, base: Any, keys: list[Any], items: list[Any], maxlen: int | None) -> None:
-    """By the methods of the built-in ``base``, as a subclass's may need its attributes."""
-    if issubclass(base, dict):
-        base.clear(obj)
-        for key, item in zip(keys, items, strict=True):
-            base.__setitem__(obj, key, item)
-    else:
-        base.__init__(obj, items, *[maxlen] * hasattr(base, "maxlen"))
+def _on_failure(stack: ExitStack, undo: Callable[[], Any]) -> None:
+    def leave(kind: Any, *_: Any) -> None:
+        if kind is not None:
+            with suppress(Exception):  # The first error is the one to report.
+                undo()
+
+    stack.push(leave)
 
 
-def _set_attributes(obj: Any, form: Form, attributes: dict[str, Any]) -> None:
-    for name in form.saving.clocks.keys() & attributes.keys():
-        attributes[name] = attributes[name] + form.saving.clocks[name]()
-    form.set_attributes(obj, attributes)
+def _note(obj: Any, form: Form, stack: ExitStack) -> None:
+    base, attributes = form.container, form.attributes(obj)
+    keys = list(base.keys(obj)) if hasattr(base, "items") else []
+    items = list(base.values(obj) if keys else base.__iter__(obj)) if hasattr(base, "clear") else []
+    unclocked = form._replace(saving=form.saving._replace(clocks={}))
+    maxlen = obj.maxlen if hasattr(base, "maxlen") else None
+    _on_failure(stack, partial(_fill, obj, unclocked, _Contents(attributes, keys, items, maxlen)))
+
+
+def _load(obj: Any, saving: Saving, state: Any, stack: ExitStack) -> None:
+    if saving.loading:
+        stack.enter_context(saving.loading(obj, state))
+    elif saving.load and saving.save:
+        with suppress(Exception):  # One that was never reset may have nothing to go back to.
+            _on_failure(stack, partial(saving.load, obj, saving.save(obj)))
+        try:
+            saving.load(obj, state)
+        except InexactError:
+            raise
+        except Exception as error:
+            raise InexactError(f"{type(obj).__name__} did not take its state: {error!r}") from error
+
+
+def _set_cell(cell: Any, value: Any, stack: ExitStack) -> None:
+    with suppress(ValueError):  # It is empty.
+        _on_failure(stack, partial(setattr, cell, "cell_contents", cell.cell_contents))
+    cell.cell_contents = value

@@ -1,15 +1,30 @@
 """Converting a snapshot of format 1, which 0.1.0 wrote, to format 2.
 
-Format 1 named our classes by their private modules, and stored all their attributes as they were.
-This is the only place that knows those names.
+Format 1 was a pickle of nested lists, each of which started with its kind. It named our classes by
+their private modules, and stored all their attributes as they were. This is the only place that
+knows those lists and names.
 """
 
+import inspect
+import io
+import weakref
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
-from fastwrap._checkpoint.snapshots.classes import KEY_MARK, form_of, name_of, our_definitions
-from fastwrap._utils.saving import Stateful
+from fastwrap._checkpoint.snapshots.classes import (
+    ATOMS,
+    KEY_MARK,
+    form_of,
+    name_of,
+    our_definitions,
+)
+from fastwrap._checkpoint.snapshots.identity import difference, is_setting
+from fastwrap._checkpoint.snapshots.known import MISSING, TRUST, Known, unpickle
+from fastwrap._checkpoint.snapshots.nodes import Node
+from fastwrap._checkpoint.statistics import inert_pickle
+from fastwrap._utils.saving import InexactError, Stateful
 
 #: The classes whose kind is not the name that they had.
 _KINDS = {
@@ -30,11 +45,99 @@ _DERIVED = {
     "fastwrap:VecVideoRecorder": ("_format",),
 }
 
+#: The kinds that are now calls, with what is called.
+_CALLS = {
+    **{kind: f"builtins:{kind}" for kind in ("slice", "range", "method")},
+    "attribute": "builtins:getattr",
+    "partial": "functools:partial",
+    "weak": name_of(weakref.ref),
+}
+
 _Parts = dict[str, Any]
 
 
-def convert(root: Any) -> None:
-    """Change the nodes under ``root`` in place."""
+def decode(data: bytes) -> dict[str, Any]:
+    """As ``tables.decode`` does for format 2."""
+    contents = inert_pickle.load(data)
+    _rename(root := contents["state"])
+    lists = {id(each): each for each in _nodes_under(root)}
+    nodes = {key: Node(each[0], given=True) for key, each in lists.items()}
+
+    def convert(child: Any) -> Any:
+        if type(child) is not list and type(child) not in ATOMS:
+            raise InexactError(f"it is damaged: its data names {getattr(child, 'name', 'a tuple')}")
+        return nodes[id(child)] if type(child) is list else child
+
+    for key, node in nodes.items():
+        _describe(node, lists[key])
+        for name in ("keys", "items", "state"):
+            setattr(node, name, list(map(convert, getattr(node, name))))
+        node.attributes = {name: convert(child) for name, child in node.attributes.items()}
+    for node in nodes.values():
+        if node.kind == "member":
+            node.kind, node.name, node.items = "call", node.items[0].name, node.items[1:]
+        elif node.kind == "partial":
+            state = Node("tuple", "builtins:tuple", items=[*node.items, None])
+            node.kind, node.items, node.state = "call", node.items[:1], [state]
+    return {"platform": contents["platform"], "roots": [convert(root)]}
+
+
+def _describe(node: Node, old: list[Any]) -> None:
+    """Format 1 did not say which data was given, so any may be."""
+    match old:
+        case ["object", parts]:
+            node.name, node.home = parts["class"], parts.get("home", "")
+            node.facts = {key: parts[key] for key in ("identity", "maxlen") if key in parts}
+            node.keys, node.items = parts.get("keys", ()), parts.get("items", ())
+            node.attributes = parts["attributes"]
+            node.state = [parts["state"]] if "state" in parts else []
+        case ["array" | "scalar", (dtype, shape, axes, data), *is_foreign]:
+            node.facts, node.items = {"dtype": str(dtype), "shape": [*shape], "axes": axes}, [data]
+            node.facts |= {"is_simulators": True, "is_unsure": True} if any(is_foreign) else {}
+        case ["view", root, dtype, shape, offset, strides]:
+            node.facts = {"dtype": str(dtype), "shape": shape, "offset": offset, "strides": strides}
+            node.items = [root]
+        case ["objects", shape, items]:
+            node.facts, node.items = {"shape": shape}, items
+        case ["tuple", name, items]:
+            node.name, node.items = name, items
+        case ["dtype", dtype]:
+            node.items = [str(dtype)]
+        case ["definition", name, signature, *held]:
+            node.name, node.facts = name, {"signature": repr(signature)} if held else {}
+            if held and not name.startswith("fastwrap:"):
+                node.kind, node.facts["settings"], node.items = "closure", held[0], held[1:]
+        case [kind, *parts]:
+            node.name, node.items = _CALLS.get(kind, ""), parts
+            node.kind = "call" if kind in _CALLS and kind != "partial" else kind
+
+
+def closure(node: Node, own: Node | None, known: Known) -> Any:
+    """Of a local function there are only the numbers and words that it held, or its pickle."""
+    differs = own and difference(node.facts["settings"], _settings_in(own.obj))
+    if own and not differs:
+        return own.obj
+    if known.trust and node.items[0] is not None:
+        return unpickle(io.BytesIO(node.items[0]), trust=True)
+    if own is None and node.items[0] is None:
+        return known.value(node.name)
+    if own and known.trust:
+        return own.obj
+    how = f"and {differs}" if differs else MISSING
+    raise InexactError(f"it holds the function {node.name}, {how}. {TRUST}")
+
+
+def _settings_in(function: Any) -> dict[str, str]:
+    parameters = inspect.signature(function, follow_wrapped=False).parameters
+    held = {name: parameter.default for name, parameter in parameters.items()}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # It is empty.
+            held[name] = cell.cell_contents
+    return {name: str(x) for name, x in held.items() if is_setting(name, x)}
+
+
+def _rename(root: Any) -> None:
+    """Give our classes and attributes their present names, in place."""
     nodes = list(_nodes_under(root))
     for node in nodes:
         if node[0] in ("definition", "tuple"):
@@ -65,6 +168,10 @@ def _nodes_under(root: Any) -> Iterator[list[Any]]:
                 pending += items
             case ["partial" | "method" | "attribute" | "member" | "weak", *children]:
                 pending += children
+            case ["slice" | "range", *children]:
+                pending += children
+            case ["view", whole, *_]:
+                pending.append(whole)
 
 
 def _renamed(name: str) -> str:

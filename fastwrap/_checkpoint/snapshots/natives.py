@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastwrap import _core
-from fastwrap._utils.saving import Saving
+from fastwrap._utils.saving import Saving, bit_generator
 
 
 def _save_generator(generator: np.random.Generator) -> tuple[Any, Any]:
@@ -18,7 +18,7 @@ def _save_generator(generator: np.random.Generator) -> tuple[Any, Any]:
 
 def _new_generator(state: Any) -> np.random.Generator:
     sequence = np.random.SeedSequence(**state[1]) if state[1] else None
-    return np.random.Generator(getattr(np.random, state[0]["bit_generator"])(sequence))
+    return np.random.Generator(bit_generator(state[0])(sequence))
 
 
 def _load_generator(generator: Any, state: Any) -> None:
@@ -86,7 +86,7 @@ SAVING = {
     "numpy.random.mtrand:RandomState": Saving(
         save=lambda generator: generator.get_state(legacy=False),
         load=lambda generator, state: generator.set_state(state),
-        create=lambda state: np.random.RandomState(getattr(np.random, state["bit_generator"])()),
+        create=lambda state: np.random.RandomState(bit_generator(state)()),
     ),
     "random:Random": _PYTHONS_GENERATOR,
     "random:SystemRandom": Saving(refusal="it draws from the operating system"),

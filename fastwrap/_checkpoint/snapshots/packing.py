@@ -1,16 +1,27 @@
-"""A snapshot's bytes. docs/reference/file-formats.md describes them."""
+"""Taking and restoring a snapshot, and its bytes. docs/reference/file-formats.md describes them.
 
-import io
-import pickle
+A snapshot has one graph of the main process, and one more for the envs of each runner. The graphs
+of one process are made within one ``Session``, by which they share large values and given data.
+"""
+
+import contextvars
+import functools
+import json
 import struct
 import warnings
 import zlib
-from collections.abc import Callable, Iterable
-from typing import Any, NoReturn
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from fastwrap._checkpoint.snapshots import format_1, platform
-from fastwrap._checkpoint.snapshots.capture import capture
-from fastwrap._checkpoint.snapshots.filling import propose
+from fastwrap._checkpoint.snapshots import format_1, platform, tables
+from fastwrap._checkpoint.snapshots.capture import Capture
+from fastwrap._checkpoint.snapshots.filling import Filling, Proposal
+from fastwrap._checkpoint.snapshots.matching import Matching
+from fastwrap._checkpoint.snapshots.nodes import Node, walk
+from fastwrap._checkpoint.snapshots.tables import DAMAGE, MAX_EXPANSION, Budget
+from fastwrap._utils.checks import one_of, whole_number
 from fastwrap._utils.saving import InexactError
 
 FORMAT = 2
@@ -19,50 +30,146 @@ _MAGIC = b"fastwrap snapshot\n"
 _HEAD = struct.Struct("<II")
 
 
+class Part(NamedTuple):
+    """One graph, as it is stored."""
+
+    format: int
+    table: bytes
+    #: By digest, the large values. They are compressed, like the table.
+    large: dict[str, bytes]
+
+
+class Limits(NamedTuple):
+    trust: bool = False
+    max_expansion: int = MAX_EXPANSION
+
+    @classmethod
+    def checked(cls, trust: Any, max_expansion: Any) -> "Limits":
+        trust = one_of("trust", trust, True, False)
+        return cls(trust, whole_number("max_expansion", max_expansion, 0))
+
+
+@dataclass
+class Session:
+    """What the graphs of one snapshot share, as it is taken or restored in the main process."""
+
+    limits: Limits = field(default_factory=Limits)
+    large: dict[str, bytes] = field(default_factory=dict)
+    #: Given data. While saving, its number and itself by id; while restoring, itself by number.
+    shared: dict[int, Any] = field(default_factory=dict)
+    #: The ids of the batches whose envs are being asked.
+    busy: set[int] = field(default_factory=set)
+
+    @functools.cached_property
+    def budget(self) -> Budget:
+        return Budget(self.limits.max_expansion)
+
+
+#: It is not set in a worker.
+SESSION: contextvars.ContextVar[Session] = contextvars.ContextVar("snapshot")
+
+
+@contextmanager
+def _during(session: Session) -> Iterator[Session]:
+    token = SESSION.set(session)
+    try:
+        yield session
+    finally:
+        SESSION.reset(token)
+
+
 def dumps(root: Any) -> bytes:
     """The state of ``root`` and of all that it refers to. Raises InexactError."""
-    contents = {"state": capture(root), "platform": platform.describe()}
-    body = zlib.compress(pickle.dumps(contents, 4), 1)
-    return _MAGIC + _HEAD.pack(FORMAT, zlib.crc32(body)) + body
+    with _during(Session()) as session:
+        table, large = pack([root])
+    stored = {k: tables.compress(x) for k, x in large.items() if k not in session.large}
+    streams = {"table": table, **stored, **session.large}
+    index = json.dumps({name: len(stream) for name, stream in streams.items()}).encode() + b"\n"
+    checksum = functools.reduce(lambda crc, x: zlib.crc32(x, crc), [index, *streams.values()], 0)
+    return b"".join([_MAGIC, _HEAD.pack(FORMAT, checksum), index, *streams.values()])
+
+
+def pack(roots: Sequence[Any]) -> tuple[bytes, dict[str, Any]]:
+    """The table of one graph, and its large values. Those are views, of use until the next step."""
+    capture, large = Capture(), dict[str, Any]()
+    nodes = capture.add(roots)
+    if session := SESSION.get(None):
+        for node in capture.nodes:
+            if node.given:
+                numbered = len(session.shared) + 1, node.obj
+                node.given, _ = session.shared.setdefault(id(node.obj), numbered)
+    return tables.encode(nodes, {"platform": platform.describe()}, large), large
+
+
+def restore(root: dict[str, Any], data: bytes, limits: Limits, without: Iterable[str] = ()) -> None:
+    """Fill ``root``, but for the keys in ``without``. If it raises, nothing has changed."""
+    part = read(data)
+    with _during(Session(limits, part.large)):
+        (proposal,), differences = prepare(part, {0: root}, limits, without)
+        warn_of(differences)
+        proposal.commit()
 
 
 def prepare(
-    root: Any, data: bytes, without: Iterable[str] = ()
-) -> tuple[Callable[[], None], list[str]]:
-    """The function that restores ``root``, and what will still differ. Raises InexactError.
+    part: Part, roots: dict[int, Any], limits: Limits, without: Iterable[str] = ()
+) -> tuple[list[Proposal], list[str]]:
+    """For the objects that take these places among a graph's roots, what would restore each.
 
-    Where ``root`` is a dict, ``without`` names the snapshot's keys to leave out.
+    Also gives what differs in the platform. It changes nothing, and raises InexactError.
     """
-    contents = _contents(data)
-    for key in without:
-        parts = contents["state"][1]
-        place = parts["keys"].index(key)
-        del parts["keys"][place], parts["items"][place]
-    commit, differences = propose(contents["state"], root)
-    return commit, differences + platform.differences(contents["platform"], platform.describe())
+    session = SESSION.get(None) or Session(limits)
+    try:
+        table = _expanded(part, session.budget)
+        nodes: list[Node] = [table["roots"][place] for place in roots]
+        for key in without:
+            place = nodes[0].keys.index(key)
+            del nodes[0].keys[place], nodes[0].items[place]
+        elsewhere = set(walk(x for x in table["roots"] if x not in nodes))
+        matching = Matching(nodes, list(roots.values()), elsewhere)
+        differences = platform.differences(table["platform"], platform.describe())
+    except InexactError:
+        raise
+    except DAMAGE as error:
+        raise InexactError(f"it is damaged ({error!r})") from None
+    filling, proposals = Filling(matching, session.shared, session.budget, trust=limits.trust), []
+    for number, node in enumerate(nodes):
+        try:
+            proposals.append(filling.propose(node))
+        except InexactError as error:
+            error.root = number
+            raise
+    return proposals, differences
 
 
 def warn_of(differences: Iterable[str]) -> None:
     if listed := "; ".join(dict.fromkeys(differences)):
         message = f"the run may not go on bit for bit as the original would have, since {listed}"
-        warnings.warn(message, RuntimeWarning, stacklevel=3)
+        warnings.warn(message, RuntimeWarning, stacklevel=4)
 
 
-def _contents(data: bytes) -> dict[str, Any]:
+def read(data: bytes) -> Part:
+    """The main graph of a snapshot, with the large values of all. Raises InexactError."""
     start = len(_MAGIC) + _HEAD.size
     if not data.startswith(_MAGIC) or len(data) < start:
         raise InexactError("it is not a fastwrap snapshot, or it is cut short")
     version, checksum = _HEAD.unpack_from(data, len(_MAGIC))
     if not 1 <= version <= FORMAT:
         raise InexactError(f"it has format {version}, and this fastwrap reads up to {FORMAT}")
-    if zlib.crc32(body := data[start:]) != checksum:
+    if zlib.crc32(memoryview(data)[start:]) != checksum:
         raise InexactError("it is cut short or damaged")
-    contents: dict[str, Any] = _PlainUnpickler(io.BytesIO(zlib.decompress(body))).load()
     if version == 1:
-        format_1.convert(contents["state"])
-    return contents
+        return Part(version, data[start:], {})
+    try:
+        end, streams = data.index(b"\n", start) + 1, {}
+        for name, size in json.loads(data[start:end]).items():
+            streams[name], end = data[end : end + max(size, 0)], end + max(size, 0)
+        return Part(version, streams.pop("table"), streams)
+    except DAMAGE as error:
+        raise InexactError(f"it is damaged ({error!r})") from None
 
 
-class _PlainUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> NoReturn:
-        raise InexactError(f"it is damaged: its plain data names {module}.{name}")
+def _expanded(part: Part, budget: Budget) -> dict[str, Any]:
+    data = budget.expand(part.table)
+    if part.format == 1:
+        return format_1.decode(data)
+    return tables.decode(data, functools.cache(lambda digest: budget.expand(part.large[digest])))

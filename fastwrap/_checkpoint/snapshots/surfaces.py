@@ -24,6 +24,9 @@ def _save(surface: Any) -> dict[str, Any]:
 def _create(state: dict[str, Any]) -> Any:
     import pygame
 
+    (width, height), _, bits, _ = state["form"]
+    if width * height * bits > 8 * len(state["pixels"]):
+        raise ValueError("a surface is larger than its pixels")
     return pygame.Surface(*state["form"])
 
 
