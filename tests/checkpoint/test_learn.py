@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import socket
+import zipfile
 from contextlib import closing
 from pathlib import Path
 
@@ -85,6 +86,14 @@ def test_any_changed_byte_is_reported_as_damage():
             path.write_bytes(damaged)
             with pytest.raises(ValueError, match=r"checkpoint\.zip: it is damaged"):
                 run.read()
+
+
+def test_a_checkpoint_that_was_zipped_to_expand_is_refused():
+    Path("run").mkdir()
+    with zipfile.ZipFile("run/checkpoint.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("run.json", bytes(1 << 20))
+    with pytest.raises(ValueError, match=r"checkpoint\.zip.*max_expansion"):
+        learn(model(), 20, "run", max_expansion=1 << 19)
 
 
 class Connected(BaseCallback):

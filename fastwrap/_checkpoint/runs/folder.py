@@ -75,9 +75,8 @@ class RunFolder:
             return None
         with self.path.open("rb") as file, self._as_damage(), zipfile.ZipFile(file) as archive:
             # Ours are not compressed, but one may have been zipped again.
-            Budget(max_expansion).spend(
-                sum(x.file_size - x.compress_size for x in archive.filelist)
-            )
+            expanded = sum(member.file_size for member in archive.filelist)
+            Budget(max_expansion).spend(expanded - os.fstat(file.fileno()).st_size)
             run = json.loads(archive.read(_RUN))
             if (version := run.pop("format")) in (1, FORMAT):
                 _verify(file, archive, version)
