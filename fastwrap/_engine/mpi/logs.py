@@ -95,6 +95,8 @@ class _Log:
     path: Path
     #: How many bytes rank 0 has, or None if it has not heard of this log.
     sent: int | None = None
+    #: The first line that rank 0 has. A checkpoint can put back a log that has another.
+    header: bytes = b""
 
 
 class LogCopies:
@@ -137,7 +139,8 @@ class LogCopies:
                 if (size := os.path.getsize(log.path)) == log.sent:
                     continue
                 with log.path.open("rb") as file:
-                    start = file.seek(min(log.sent or 0, size))
+                    before, log.header = log.header, file.readline()
+                    start = file.seek(min(log.sent or 0, size) if log.header == before else 0)
                     changes.append((log.name, start, file.read()))
                     log.sent = file.tell()
         return changes

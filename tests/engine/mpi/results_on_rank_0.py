@@ -13,7 +13,9 @@ import pytest
 from mpe2 import simple_spread_v4
 
 import fastwrap
+from fastwrap._checkpoint.runs.outputs import restore_outputs, save_outputs
 from fastwrap._engine.mpi.link import Link
+from fastwrap._logs.files import Phase
 from fastwrap.vector import AsyncVectorEnv, SyncVectorEnv
 
 from envs import Counter, Gated
@@ -171,6 +173,18 @@ def test_logs_are_written_here_and_go_back_with_a_snapshot(cluster):
         assert [a + b for a, b in zip(early, undone, strict=True)] == whole
         assert_same(walk(ours), expected, ignore=["t"])
     assert logged("ours") == whole
+
+
+@pytest.mark.filterwarnings("ignore:.*already had logs")
+def test_a_checkpoint_puts_back_logs_that_were_begun_anew(cluster):
+    make = partial(fastwrap.make, "CartPole-v1", 3, seed=0, log_dir="run", cluster=cluster)
+    with make() as venv:
+        play(venv, 100)
+        saved = save_outputs([venv], False)
+    before = {path: path.read_bytes() for path in Path("run").glob("*.csv")}
+    with make() as venv:
+        restore_outputs([venv], saved, Phase.INTERRUPTED)
+    assert {path: path.read_bytes() for path in before} == before != {}
 
 
 @pytest.mark.parametrize("is_shared", [False, True])
