@@ -73,8 +73,10 @@ def put_back(log: str, saved: bytes, *, keep_later_rows: bool) -> None:
             if (data := copy.read_bytes()).startswith(saved):
                 later = max(later, data[len(saved) :], key=len)
                 shutil.copystat(copy, log)
-                copy.unlink()
-                copy.parent.rmdir()
+            elif not _has_no_episode(copy):  # A job that is killed as it starts leaves such a one.
+                continue
+            copy.unlink()
+            copy.parent.rmdir()
     if later and keep_later_rows:
         archive_rows(log, preamble_of(saved) + later)
 

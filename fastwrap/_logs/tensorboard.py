@@ -1,5 +1,6 @@
 """Writing episodes as TensorBoard's events, with TensorBoard's own classes and no torch."""
 
+import functools
 import numbers
 import os
 import time
@@ -22,7 +23,12 @@ class EventWriter:
         path = os.fspath(logdir)
         self._logdir = path if "://" in path else os.path.abspath(path)
         self._event = _module("compat.proto.event_pb2").Event
-        self._file = _module("summary.writer.event_file_writer").EventFileWriter(self._logdir)
+        _module("compat").tf.io.gfile.makedirs(self._logdir)
+
+    @functools.cached_property
+    def _file(self) -> Any:
+        """It is begun late, so that a finished run that is only loaded leaves none."""
+        return _module("summary.writer.event_file_writer").EventFileWriter(self._logdir)
 
     def get_logdir(self) -> str:
         return self._logdir
@@ -43,7 +49,8 @@ class EventWriter:
         self._file.flush()
 
     def close(self) -> None:
-        self._file.close()
+        if file := vars(self).pop("_file", None):
+            file.close()
 
 
 def last_step(logdir: StrPath, tag: str = "episode/return") -> int:

@@ -178,6 +178,14 @@ class Recording:
             while self.files:
                 stack.callback(self.files.pop().close)
 
+    def discard(self) -> None:
+        """Remove the video under way."""
+        paths = [Path(file.path) for file in self.files]
+        self.finish()
+        for path in paths:
+            path.unlink()
+            self._names.remove(path.name)
+
     def save(self, *, is_last: bool) -> Files:
         """Only a finished file can be read, so a video under way is finished and begun again."""
         under_way = [[os.path.basename(x.path), x.shape, x.fps] for x in self.files]
@@ -191,16 +199,14 @@ class Recording:
         return {"video.json": json.dumps(state).encode(), **files}
 
     def restore(self, files: Files, phase: Phase) -> None:
-        """Remove the videos that this job has begun, and those that are to be recorded again."""
+        """Remove the video that this job has begun, and those that are to be recorded again."""
         state = json.loads(files["video.json"])
-        self.finish()
-        folder = Path(self.stem).parent
-        unwanted = {folder / name for name in self._names}
+        self.discard()
         self._run, self._names = int(state["run"]), state["names"]
-        if phase is Phase.INTERRUPTED:
-            unwanted.update(x for x in self._videos_of_run() if x.name not in self._names)
-        for path in unwanted:
-            path.unlink(missing_ok=True)
+        # One that is begun again goes too, since the killed job's ffmpeg may still be writing it.
+        for path in self._videos_of_run() if phase is Phase.INTERRUPTED else ():
+            if path.name in files or path.name not in self._names:
+                path.unlink()
         if phase is not Phase.FINISHED:
             self._go_on(state, files)
 

@@ -18,6 +18,7 @@ def write(number, steps, tag=TAG, folder="board"):
     with closing(EventWriter("draft")) as writer:
         for step in steps:
             writer.add_scalar(tag, 1.0, step)
+        writer.flush()
     Path(folder).mkdir(exist_ok=True)
     (draft,) = Path("draft").iterdir()
     return draft.rename(Path(folder, f"events.out.tfevents.{1_700_000_000 + number}.host"))
