@@ -65,7 +65,7 @@ def opencv_and_sb3(count):
 
 
 def compare(count):
-    options = {"pipeline": "pixels", "screen_size": SIZE, "frame_stack": DEPTH}
+    options = {"pipeline": "pixels", "normalize": True, "screen_size": SIZE, "frame_stack": DEPTH}
     with (
         closing(opencv_and_sb3(count)) as theirs,
         fastwrap.make(Robot, count, seed=0, **options) as ours,

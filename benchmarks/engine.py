@@ -30,7 +30,7 @@ def assert_alike(ours, theirs):
 def against_sb3(env_id, count, with_default_layout):
     source = resolve(env_id)
     with ExitStack() as stack:
-        built = {"`make`": fastwrap.make(env_id, count)}
+        built = {"`make`": fastwrap.make(env_id, count, normalize=True)}
         if with_default_layout:
             base = fastwrap.make_vec_env(env_id, count, vec_env_cls=fastwrap.SubprocVecEnv)
             built["`SubprocVecEnv`"] = fastwrap.VecNormalize(base)
@@ -50,7 +50,7 @@ def against_sb3(env_id, count, with_default_layout):
 def against_gymnasium(env_id, count):
     source = resolve(env_id)
     with ExitStack() as stack:
-        built = {"ours": fastwrap.vector.make(env_id, count)}
+        built = {"ours": fastwrap.vector.make(env_id, count, normalize=True)}
         for name in ("Sync", "Async"):
             built[name] = peers.gymnasium(source, count, getattr(gym.vector, f"{name}VectorEnv"))
         firsts = [stack.enter_context(closing(env)).reset(seed=0)[0] for env in built.values()]
@@ -78,7 +78,9 @@ def scaling(env_id):
     with ExitStack() as stack:
         for count in (64, 640):
             before = tree_memory(psutil.Process())
-            contenders[count] = stepping(stack.enter_context(fastwrap.make(env_id, count)))
+            contenders[count] = stepping(
+                stack.enter_context(fastwrap.make(env_id, count, normalize=True))
+            )
             memory[count] = tree_memory(psutil.Process()) - before
         contenders["bare"] = bare_simulator(resolve(env_id), stack)
         rates = timed(contenders)

@@ -23,7 +23,9 @@ def measure(env_id, their_id, count, workers):
     """By contender and round, the main process's microseconds for one env's step."""
 
     def ours(make, **options):
-        return without_spinning(make(env_id, count, seed=0, n_workers=workers, **options))
+        return without_spinning(
+            make(env_id, count, seed=0, n_workers=workers, normalize=True, **options)
+        )
 
     builders = {
         "EnvPool": lambda: envpool.make(their_id, "gymnasium", num_envs=count, num_threads=workers),

@@ -36,8 +36,8 @@ def atari(game, count):
     source, frames = resolve(env_id), np.zeros(count, int)
     with ExitStack() as stack:
         built = {
-            "ours": fastwrap.vector.make(env_id, count, seed=0, batch_size=half),
-            "lock step": fastwrap.vector.make(env_id, count, seed=0),
+            "ours": fastwrap.vector.make(env_id, count, normalize=True, seed=0, batch_size=half),
+            "lock step": fastwrap.vector.make(env_id, count, normalize=True, seed=0),
             "EnvPool": peers.envpool_atari(source, count, batch_size=half, deepmind=False),
             "ALE": peers.ale_vector(source, count, batch_size=half, deepmind=False),
         }

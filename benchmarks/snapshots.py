@@ -35,7 +35,7 @@ def random_actions(venv, count):
 
 
 def save_and_restore(label, env_id, count, steps):
-    with fastwrap.make(env_id, count, seed=0, n_workers=2, snapshots=True) as venv:
+    with fastwrap.make(env_id, count, normalize=True, seed=0, n_workers=2, snapshots=True) as venv:
         venv.reset()
         for actions in random_actions(venv, steps):
             observations, *_ = venv.step(actions)

@@ -11,7 +11,10 @@ from stable_baselines3 import PPO
 import fastwrap
 
 steps = int(sys.argv[1]) if len(sys.argv) > 1 else 300_000
-game, options = simple_speaker_listener_v4.parallel_env, {"pad": True, "agent_indicator": True}
+game, options = (
+    simple_speaker_listener_v4.parallel_env,
+    {"pad": True, "agent_indicator": True, "normalize": True},
+)
 
 with fastwrap.make(game, 8, seed=0, log_dir="runs/speaker", **options) as venv:
     model = PPO("MlpPolicy", venv, n_steps=128, batch_size=256, gamma=0.95, seed=0, verbose=1)

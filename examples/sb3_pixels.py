@@ -15,6 +15,7 @@ steps = int(sys.argv[2]) if len(sys.argv) > 2 else 20_000
 pipeline = {
     "pipeline": "pixels",
     "render": True,
+    "normalize": True,
     "env_kwargs": {"width": 128, "height": 128},
     "screen_size": 64,
     "frame_skip": 2,

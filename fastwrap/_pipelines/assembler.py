@@ -15,6 +15,7 @@ from fastwrap._api.vec_env.envs import EngineVecEnv
 from fastwrap._api.vec_env.frames import VecExtractDictObs
 from fastwrap._api.vector.base import autoreset_mode_of
 from fastwrap._api.vector.engine_env import EngineVectorEnv
+from fastwrap._checkpoint.statistics.loading import check_padding
 from fastwrap._engine.layout import Layout
 from fastwrap._logs.archive import restored_on_error
 from fastwrap._logs.folder import LogFolder
@@ -37,12 +38,12 @@ from fastwrap._pipelines.stages import (
     each_env,
 )
 from fastwrap._transforms.base import transforms_of
-from fastwrap._transforms.chains.normalizers import switches_inside, warn_if_blank
+from fastwrap._transforms.chains.normalizers import check_has_data, switches_inside
 from fastwrap._transforms.chains.reading import chains_inside, schedule_of
 from fastwrap._transforms.chains.scores import distortions_of_records, warn_of
 from fastwrap._utils.checks import one_of
 from fastwrap._utils.errors import closed_on_error
-from fastwrap._utils.layers import layers
+from fastwrap._utils.layers import layers, own_attribute
 from fastwrap._utils.types import Env, StrPath
 
 _Wrapper = Callable[[Env], Env] | None
@@ -91,22 +92,27 @@ def assemble(
         logs = {"folder": folder, "info_keywords": keywords(info_keywords)}
         env = _start(api, recipe, envs, layout, mode, _fill(inner, Monitor, **logs), games)
         with closed_on_error(env):
-            if (schedule := schedule_of(env)) and schedule.engine.num_agents:
+            schedule = schedule_of(env)
+            if has_agents := bool(schedule and schedule.engine.num_agents):
                 asked = {name: options.get(name) for name in ("flatten", "clip_actions")}
                 asked |= {"outer_wrapper": outer_wrapper, f"pipeline={pipeline!r}": True}
                 outer = games.on_batch(inner, outer, asked)
             else:
                 games.check_is_not_needed()
-        assembly = env._assembly = Assembly(recipe, inner, outer, resume)
+        assembly = env._assembly = Assembly(recipe, inner, outer, resume, has_agents)
         for stage in _fill(outer, Monitor, **logs):
             with closed_on_error(env):
                 env = api.on_batch[type(stage)](env, stage)
         assembly.transforms = [x for layer in [*layers(env)][::-1] for x in transforms_of(layer)]
         with closed_on_error(env):
+            for hook in filter(None, (own_attribute(x, "_after_make") for x in layers(env))):
+                hook()
+            if record is not None:
+                check_padding(env, record)
             warn_of(x for chain in chains_inside(env) for x in distortions_of_records(chain) or ())
             if not training:
                 env.training = False
-                warn_if_blank(switches_inside(env))  # Nothing can sync these.
+                check_has_data(switches_inside(env))  # Nothing can sync these.
         return env
 
 

@@ -18,6 +18,8 @@ class Assembly:
     on_batch: list[Stage]
     #: Whether logs go on from an earlier run's, as those of later reporters then should.
     resumes: bool
+    #: Whether the rows are the agents of games.
+    has_agents: bool = False
     #: Where rewards are clamped, if they are and no normaliser scales them.
     raw_reward_limit: float | None = None
     #: The transforms of the stages on the batch, from the inside out.

@@ -13,8 +13,7 @@ from fastwrap._utils.checks import one_of
 _ONLY_FOR_VECTOR = ("autoreset_mode", "batch_size", "ordered")
 _NOTES = (
     "``norm_obs_keys`` and ``stack_keys`` list the entries of a Dict to normalise and to stack, by "
-    "name or path. ``normalize_last=True`` puts the normaliser outside the stack, which SB3's "
-    "off-policy learners, such as SAC, need."
+    "name or path. ``normalize_last=True`` puts the normaliser outside the stack."
 )
 
 

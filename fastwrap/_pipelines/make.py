@@ -68,7 +68,8 @@ def make(
         Entries of an episode's last info to log too, such as "is_success".
     statistics
         What the normalisers start from: a ``state_dict()``, a ``.json`` file of one, or a file
-        that ``VecNormalize.save`` wrote. ``options`` take precedence over its settings.
+        that ``VecNormalize.save`` wrote. It turns on the normalisers that it holds. ``options``
+        take precedence over its settings.
     training
         False freezes the normalisers, as for evaluation.
     n_workers
@@ -95,9 +96,11 @@ def make(
     snapshots
         True turns on whatever recording the simulator needs for ``fastwrap.snapshot``.
     **options
-        The recipe's. For ``norm_obs`` and ``norm_reward``, None means True if the observations
-        hold vectors. For ``clip_obs`` and ``clip_reward``, None limits normalised values to 10,
-        and ``math.inf`` sets no limit. These are the recipes, with their defaults:
+        The recipe's. Nothing is normalised unless it is asked for. ``normalize=True`` asks for
+        both normalisers, if the observations hold vectors. ``norm_obs=True``, ``norm_obs_keys`` and
+        ``clip_obs`` ask for that of the observations, and ``norm_reward=True`` and ``gamma`` for
+        that of the rewards. By default ``gamma`` is 0.99, and normalised values are limited to 10;
+        ``math.inf`` sets no limit. These are the recipes, with their defaults:
     """
     return cast(VecEnv, assemble(VEC_ENV, **locals()))
 
@@ -149,9 +152,8 @@ def make_vector(
     batch_size, ordered
         As for AsyncVectorEnv.
     **options
-        The recipe's. For ``norm_obs`` and ``norm_reward``, None means True if the observations
-        are vectors. For ``clip_obs`` and ``clip_reward``, None sets no limit. These are the
-        recipes, with their defaults:
+        The recipe's, as for ``fastwrap.make``. By default normalised values have no limit. These
+        are the recipes, with their defaults:
     """
     return cast(AnyVectorEnv, assemble(VECTOR, **locals()))
 

@@ -34,7 +34,13 @@ _CHECKS: dict[str, Callable[[str, Any], object]] = {
     **dict.fromkeys(("states", "norm_obs_keys", "stack_keys"), lambda _name, _value: None),
     "stickprob": fraction,
 }
-_MAY_BE_NONE = ("action_repeat_probability", "clip_obs", "frame_stack", "max_episode_steps")
+_MAY_BE_NONE = (
+    "action_repeat_probability",
+    "clip_obs",
+    "frame_stack",
+    "gamma",
+    "max_episode_steps",
+)
 
 
 def check_options(options: Mapping[str, Any], may_be_none: Sequence[str] = ()) -> None:

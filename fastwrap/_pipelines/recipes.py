@@ -65,12 +65,17 @@ class Raw:
 
 @dataclass(frozen=True)
 class Standard(Raw):
-    """Normalises what is no image. None for a switch means: if the observations hold vectors."""
+    """Normalises what is no image, if it is asked to.
+
+    ``normalize`` asks for both normalisers, if the observations hold vectors. A switch that is None
+    is turned on by any setting of its own normaliser.
+    """
 
     channels_first: bool = True
+    normalize: bool = False
     norm_obs: bool | None = None
     norm_reward: bool | None = None
-    gamma: float = 0.99
+    gamma: float | None = None
     clip_obs: float | None = None
     clip_reward: float | None = None
     clip_actions: bool = False
@@ -89,26 +94,36 @@ class Standard(Raw):
         if self.stack_keys is not None and (self.frame_stack or 1) == 1:
             raise ValueError("stack_keys needs a frame_stack above 1")
 
+    def switches(self) -> dict[str, bool | None]:
+        """``norm_obs`` and ``norm_reward``. None means: if the observations hold vectors."""
+        own = {"norm_obs": (self.clip_obs, self.norm_obs_keys), "norm_reward": (self.gamma,)}
+        switches = {name: getattr(self, name) for name in own}
+        for name in [name for name in own if switches[name] is None]:
+            if any(setting is not None for setting in own[name]):
+                switches[name] = True
+            elif not self.normalize:
+                switches[name] = False
+        return switches
+
     def stages(self) -> Iterator[Stage]:
         if self.flatten:
             yield each_env(_flatten_dict)
         if self.clip_actions:
             yield each_env(ClipActionsWrapper)
         yield Monitor()
+        norm_obs, norm_reward = self.switches().values()
         normalize = Normalize(
-            self.norm_obs,
-            self.norm_reward,
-            None if self.gamma == Standard.gamma else self.gamma,
+            norm_obs,
+            norm_reward,
+            self.gamma,
             self.clip_obs,
             self.clip_reward,
             self.norm_obs_keys,
             is_deep=self._is_for_cameras,
         )
         # A reward normaliser clips what it has scaled.
-        if not self.norm_reward and self.clip_reward is not None and self.clip_reward < math.inf:
-            yield ClipReward(
-                self.clip_reward, unless=normalize if self.norm_reward is None else None
-            )
+        if not norm_reward and self.clip_reward is not None and self.clip_reward < math.inf:
+            yield ClipReward(self.clip_reward, unless=normalize if norm_reward is None else None)
         depth = self.frame_stack or 1
         stack = Stack(depth, self.channels_first, self.stack_keys, self._is_for_cameras)
         yield from [stack, normalize] if self.normalize_last else [normalize, stack]
@@ -123,14 +138,18 @@ class Mujoco(Standard):
 
 @dataclass(frozen=True)
 class Procgen(Standard):
-    norm_reward: bool | None = True
+    """Its observations are images, and yet ``normalize`` scales its rewards."""
 
     name = "procgen"
+
+    def switches(self) -> dict[str, bool | None]:
+        switches = super().switches()
+        return switches | {"norm_reward": switches["norm_reward"] is not False}
 
 
 @dataclass(frozen=True)
 class Pixels(Standard):
-    """Resizes every camera in its env, stacks only the images, and normalises only the vectors."""
+    """Resizes every camera in its env, stacks only the images, and leaves them unnormalised."""
 
     normalize_last: bool = True
     screen_size: int | Sequence[int] | None = 84
@@ -164,6 +183,8 @@ class _Game(Raw):
     frame_skip: int = 4
     screen_size: int = 84
     clip_reward: bool = True
+    #: A game has no vectors to normalise. It takes this so that one call serves for any id.
+    normalize: bool = False
 
     def _warp_and_monitor(self) -> Iterator[Stage]:
         yield each_env(WarpFrame, width=self.screen_size, height=self.screen_size)
@@ -326,9 +347,8 @@ def _fire_if_it_can(env: Env) -> Env:
 
 def _check_is_not_sticky(env: Env) -> Env:
     if own := ale.own_stickiness(env):
-        warnings.warn(
-            f"besides action_repeat_probability, the emulator repeats actions itself, with "
-            f"probability {own:g}. Make the env with repeat_action_probability=0",
-            stacklevel=1,
+        raise ValueError(
+            f"besides action_repeat_probability, the emulator would repeat actions itself, with "
+            f"probability {own:g}. Make the env with repeat_action_probability=0"
         )
     return env

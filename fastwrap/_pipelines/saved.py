@@ -4,7 +4,6 @@ import dataclasses
 import json
 import math
 import os
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from pickle import PROTO
@@ -14,6 +13,7 @@ from fastwrap._api.vec_env.normalize import DEFAULT_CLIP
 from fastwrap._checkpoint.statistics import file
 from fastwrap._checkpoint.statistics.record import RAW_LIMIT, Record, has_statistics, parse
 from fastwrap._pipelines.recipes import Raw, Standard
+from fastwrap._transforms.chains.normalizers import KEYS
 
 
 def read(statistics: Any) -> Record:
@@ -25,7 +25,9 @@ def read(statistics: Any) -> Record:
     path = Path(statistics)
     try:
         # ``save`` writes a pickle, whatever the name.
-        is_json = path.suffix == ".json" and not (data := path.read_bytes()).startswith(PROTO)
+        is_json = path.suffix.lower() == ".json" and not (data := path.read_bytes()).startswith(
+            PROTO
+        )
         return parse(json.loads(data) if is_json else file.read(path))
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from error
@@ -36,19 +38,23 @@ def with_its_stages(recipe: Raw, record: Record) -> Raw:
     if not isinstance(recipe, Standard):
         if has_statistics(record) or RAW_LIMIT in record:
             raise ValueError(
-                'this recipe has no normaliser to take the statistics; pipeline="standard" has'
+                'this recipe has no normaliser to take the statistics; pipeline="standard" has, '
+                "with normalize=True"
             )
         return recipe
-    unset = [name for name in ("norm_obs", "norm_reward") if getattr(recipe, name) is None]
-    switches: dict[str, Any] = {name: record.get(name) for name in unset}
+    asked = dataclasses.replace(recipe, normalize=False).switches()
+    switches: dict[str, Any] = {
+        switch: asked[switch] or record.get(switch, record.get(name) is not None)
+        for name, switch, *_ in KEYS.values()
+        if getattr(recipe, switch) is None and has_statistics(record)
+    }
     recipe = dataclasses.replace(recipe, **switches)
     if recipe.norm_reward or record.get("norm_reward") or recipe.clip_reward is not None:
         return recipe
     limit = record.get("clip_reward", 0)
     if record["format"] == 1 and limit not in (0, DEFAULT_CLIP, math.inf):
-        warnings.warn(
-            "rewards are not clipped, as a file in format 1 or SB3's does not tell whether its "
-            f"clip_reward was applied to raw rewards. If it was, pass clip_reward={limit:g} again",
-            stacklevel=4,
+        raise ValueError(
+            "statistics in format 1 do not tell whether their clip_reward was applied to raw "
+            f"rewards. If it was, pass clip_reward={limit:g} again, and if not, clip_reward=False"
         )
     return dataclasses.replace(recipe, clip_reward=record.get(RAW_LIMIT))

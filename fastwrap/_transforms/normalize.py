@@ -50,13 +50,18 @@ class Normalizer(Transform):
         "enabled",
     )
 
+    def can_set(self, attribute: str) -> bool:
+        return True
+
     @property
     def is_blank(self) -> bool:
         """Whether it scales observations, by statistics that have seen none."""
         if self.kind is not Trait.NORMALIZES_OBSERVATIONS or not self.enabled:
             return False
         each = self.rms.values() if isinstance(self.rms, dict) else [self.rms]
-        return all(getattr(rms, "count", 1) < 1 and not np.any(rms.mean) for rms in each)
+        return all(
+            getattr(x, "count", 1) < 1 and not np.any(x.mean) and np.all(x.var == 1) for x in each
+        )
 
 
 class ObservationNormalizer(Normalizer):
@@ -66,7 +71,10 @@ class ObservationNormalizer(Normalizer):
     """
 
     kind = traits = Trait.NORMALIZES_OBSERVATIONS
-    space: Space
+
+    def can_set(self, attribute: str) -> bool:
+        """Once it gives a wrapper its space, it cannot be switched off."""
+        return attribute != "enabled" or self.space is None
 
     def fit(self, space: Space) -> None:
         self._tree, limit = Tree(space), self.clip or np.inf
@@ -154,7 +162,7 @@ class RewardNormalizer(Normalizer):
         finally:
             if masks.restarted:
                 self.forget(masks.envs(masks.restarted))
-        return observations, self.scale(rewards)
+        return observations, self.scale(rewards) if self.enabled else rewards
 
     def propose(
         self,

@@ -14,6 +14,9 @@ from fastwrap._utils.keys import Entries, Keys, naming
 from fastwrap._utils.spaces import Tree, box_like, is_array, shape_of, zeros
 from fastwrap._utils.types import Array, Mask, Space
 
+#: What can stand before an episode's first observation, in words.
+PADDINGS = {"zero": "zeros", "reset": "its first frame", "given": "a given frame"}
+
 
 class Stacker(Transform):
     """Keeps the last ``depth`` observations of each env, oldest first.
@@ -45,6 +48,9 @@ class Stacker(Transform):
                 self._axes.append(axis_of(path, leaf))
         self.fit(space)
         paddings = [None] * len(entries.leaves) if padding is None else entries.take(padding)
+        is_zero = padding is not None and not any(map(np.any, paddings))
+        #: One of PADDINGS.
+        self.padding = "reset" if padding is None else "zero" if is_zero else "given"
         self.rings = [
             _core.FrameRing(num_envs, self._depth, shape_of(leaf), leaf.dtype, axis, pad)
             for leaf, axis, pad in zip(entries.leaves, self._axes, paddings, strict=True)

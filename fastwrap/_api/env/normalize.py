@@ -9,10 +9,10 @@ from fastwrap._api.env.base import EnvAdapter
 from fastwrap._checkpoint.statistics.loading import load
 from fastwrap._checkpoint.statistics.record import capture, parse
 from fastwrap._transforms.chains.normalizers import (
+    check_has_data,
     is_from_make,
     normalizers_of,
     set_learning,
-    warn_if_blank,
 )
 from fastwrap._transforms.moments import RunningMeanStd
 from fastwrap._transforms.normalize import ObservationNormalizer, RewardNormalizer
@@ -71,7 +71,7 @@ class ObservationNormalizerAttributes(_NormalizerAttributes):
 
     def _check_is_ready(self) -> None:
         if not self._transform.learns:
-            warn_if_blank([self._transform])
+            check_has_data([self._transform])
 
 
 class RewardNormalizerAttributes(_NormalizerAttributes):

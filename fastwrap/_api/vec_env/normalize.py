@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,21 +13,21 @@ from fastwrap._api.vec_env.multi_agent import check_has_one_reward
 from fastwrap._api.vec_env.normalize_attributes import NormalizerAttributes
 from fastwrap._checkpoint.statistics import file, loading, record, subclass
 from fastwrap._transforms import normalize_spaces as spaces
+from fastwrap._transforms.base import Masks, Transform
 from fastwrap._transforms.chains.normalizers import (
     KEYS,
+    check_has_data,
     is_from_make,
-    normalizers,
     normalizers_of,
-    warn_if_blank,
 )
-from fastwrap._transforms.frames import FrameMap
-from fastwrap._transforms.moments import RunningMeanStd
+from fastwrap._transforms.moments import RunningMeanStd, from_moments
 from fastwrap._transforms.normalize import by_key
+from fastwrap._transforms.stack import Stacker
 from fastwrap._utils.checks import UNSET, either, fraction, not_negative, one_of
 from fastwrap._utils.keys import Keys
-from fastwrap._utils.layers import assembly_of, is_ours
+from fastwrap._utils.layers import assembly_of, is_ours, layers
 from fastwrap._utils.saving import Saving
-from fastwrap._utils.spaces import modernize
+from fastwrap._utils.spaces import Tree, modernize
 from fastwrap._utils.types import Array, StrPath, VecEnvLike, VecStep
 
 _Self = TypeVar("_Self", bound="VecNormalize")
@@ -68,7 +69,11 @@ class VecNormalize(NormalizerAttributes):
     keep_integer_space = False
     #: The hooks that a subclass or a patch overrides. They are looked for at each reset.
     _hooks: tuple[str, ...] = ("_obfilt",)
-    _saving = Saving(unsaved=("_hooks",), after=lambda self: self._find_hooks())
+    #: Copies of the transforms that ``make`` put outside this, which get unscaled observations.
+    #: SB3's off-policy learners store those, in a buffer that has the outermost space.
+    _unscaled: Sequence[Transform] = ()
+    #: Whether its rows are agents, which may be out of their game.
+    _has_agents = False
 
     def __init__(
         self,
@@ -115,7 +120,7 @@ class VecNormalize(NormalizerAttributes):
                 space, self.norm_obs_keys, option, spaces.every_entry
             )
             self.obs_rms = spaces.new_statistics(space, paths, option)
-        self._attach(venv)
+        self._attach(venv, filter(is_from_make, layers(venv)))
 
     def train(self) -> None:
         self.training = True
@@ -127,11 +132,15 @@ class VecNormalize(NormalizerAttributes):
         return self._obfilt(super().reset())
 
     def _after_reset(self, observations: Any) -> Any:
-        if not self.training:
-            warn_if_blank([self._observations])
+        self._check_has_data()
         self._find_hooks()
         self.old_obs, self.returns = observations, np.zeros(self.num_envs)
-        return observations
+        for each in self._unscaled:
+            observations = each.reset(observations, np.ones(self.num_envs, bool))
+        return self.old_obs
+
+    def _check_has_data(self) -> None:
+        check_has_data([self._observations])
 
     def step_wait(self) -> VecStep:
         try:
@@ -141,6 +150,8 @@ class VecNormalize(NormalizerAttributes):
             raise
         # An error from here on needs no reset: it only leaves this step out of the statistics.
         self.old_obs, self.old_reward = observations, rewards
+        if self._unscaled:
+            self._pass_on_unscaled(observations, dones)
         own, returns, ended = self._observations, self._rewards, _core.rows_where(dones)
         try:
             if not own.learns:
@@ -163,6 +174,11 @@ class VecNormalize(NormalizerAttributes):
         if ended:
             infos = map_terminals(infos, dones, self._normalize_terminal)
         return observations, rewards, dones, infos
+
+    def _pass_on_unscaled(self, observations: Any, dones: Array) -> None:
+        masks = Masks(dones, dones, dones, None, [])
+        for each in self._unscaled:
+            observations, _ = each.step(observations, self.old_reward, masks, {})
 
     def _update_reward(self, reward: Array) -> None:
         """Learn from a step's rewards. SB3's subclasses override this."""
@@ -208,11 +224,17 @@ class VecNormalize(NormalizerAttributes):
         return by_key(self._unnormalize_obs, obs, rms)
 
     def _normalize_obs(self, obs: Array, obs_rms: RunningMeanStd) -> Array:
-        scaled: Array = self._observations.scale(obs, obs_rms)
+        scaled: Array = self._observations.scale(obs, self._repeated(obs_rms, obs))
         return scaled
 
     def _unnormalize_obs(self, obs: Array, obs_rms: RunningMeanStd) -> Any:
-        return self._observations.unscale(obs, obs_rms)
+        return self._observations.unscale(obs, self._repeated(obs_rms, obs))
+
+    def _repeated(self, rms: RunningMeanStd, obs: Array) -> RunningMeanStd:
+        """``rms`` for each frame, if ``obs`` is a stack that ``make`` builds outside this."""
+        if not self._unscaled or (depth := np.shape(obs)[-1] // np.shape(rms.mean)[-1]) == 1:
+            return rms
+        return from_moments(np.tile(rms.mean, depth), np.tile(rms.var, depth), rms.count)
 
     def normalize_reward(self, reward: Array) -> Array:
         """Scale rewards to float32, without learning from them.
@@ -237,14 +259,23 @@ class VecNormalize(NormalizerAttributes):
         return self._rewards.unscale(reward) if self.norm_reward else reward
 
     def get_original_obs(self) -> Any:
-        """A copy of the latest observations, unscaled."""
-        observations = copy.deepcopy(self.old_obs)
-        # SB3 keeps them in a replay buffer that has the space of the outermost layer.
-        outer = assembly_of(self).outside(self._rewards) if is_from_make(self) else []
-        if all(isinstance(each, FrameMap) for each in outer):
-            for each in outer:
-                observations = each.observe(observations)
-        return observations
+        """A copy of the latest observations, unscaled.
+
+        In what ``make`` returns they are stacked and transposed as its observations are.
+        """
+        originals = copy.deepcopy(self.old_obs)
+        for each in self._unscaled:
+            originals = each.observe(originals)
+        if not (self.norm_obs and any(isinstance(each, Stacker) for each in self._unscaled)):
+            return originals
+        # A stack's padding is zero after scaling, so before scaling it is the mean.
+        shown, tree = self.normalize_obs(self.old_obs), Tree(self.observation_space)
+        for each in assembly_of(self).outside(self._rewards):
+            shown = each.observe(shown)
+        parts = map(tree.flatten, (originals, shown, self.unnormalize_obs(shown)))
+        for original, scaled, mean in zip(*parts, strict=True):
+            np.copyto(original, mean, where=(original == 0) & (scaled == 0))
+        return originals
 
     def get_original_reward(self) -> Array:
         """A copy of the latest rewards, unscaled."""
@@ -252,6 +283,10 @@ class VecNormalize(NormalizerAttributes):
 
     def state_dict(self) -> dict[str, Any]:
         """The statistics and settings as built-in types, fit for JSON or a torch checkpoint."""
+        loading.check_is_complete(self)
+        return self._state()
+
+    def _state(self) -> dict[str, Any]:
         extras = {"training": bool(self.training)}
         if self.keep_integer_space:
             extras["keep_integer_space"] = True
@@ -321,12 +356,12 @@ class VecNormalize(NormalizerAttributes):
             raise ValueError("this VecNormalize has an env already")
         spaces.check_fit(self._observations.rms, modernize(venv.observation_space))
         VecEnvWrapper.__init__(self, venv)
-        self._attach(venv)
+        self._attach(venv, layers(venv))
 
     def __getstate__(self) -> dict[str, Any]:
         """As in SB3, a pickle or a copy leaves the env behind."""
-        state = self.state_dict()
-        left_out = {"venv", "_observations", "_rewards", *state}
+        state = self._state()
+        left_out = {"venv", "_unscaled", "_has_agents", "_observations", "_rewards", *state}
         state["attributes"] = {k: v for k, v in vars(self).items() if k not in left_out}
         return state
 
@@ -343,16 +378,36 @@ class VecNormalize(NormalizerAttributes):
         if subclass.KEY in state:
             subclass.restore(state[subclass.KEY], self, is_base=is_ours(type(self)))
 
-    def _attach(self, venv: VecEnvLike) -> None:
+    def _attach(self, venv: VecEnvLike, suspects: Iterable[Any]) -> None:
+        """``suspects`` are the layers inside that the user may not know to be normalisers."""
+        own = [each.kind for each in normalizers_of(self) if each.enabled]
+        if any(x.enabled and x.kind in own for layer in suspects for x in normalizers_of(layer)):
+            raise ValueError(
+                "this env has a normaliser already, so it would be normalised twice. Give "
+                "fastwrap.make the saved statistics as statistics=, or leave out normalize=True"
+            )
         self.returns = np.zeros(venv.num_envs)
         self.old_reward = np.zeros(0)
-        _warn_if_normalized_twice(self)
         self._find_hooks()
         self._after_load()
 
     def _find_hooks(self) -> None:
         methods = {name: getattr(getattr(self, name), "__func__", None) for name in _HOOKS}
         self._hooks = tuple(name for name, own in _HOOKS.items() if methods[name] is not own)
+
+    def _after_make(self) -> None:
+        assembly = assembly_of(self)
+        self._unscaled = copy.deepcopy(assembly.outside(self._rewards))
+        self._has_agents = assembly.has_agents
+
+    def _after_restore(self) -> None:
+        self._find_hooks()
+        if is_from_make(self) and not self._unscaled:  # The snapshot may be older than they are.
+            self._after_make()
+
+    _saving = Saving(
+        keys={"unscaled": "_unscaled"}, unsaved=("_hooks", "_has_agents"), after=_after_restore
+    )
 
     def _observe_again(self, observations: Any) -> Any:
         return self.normalize_obs(observations)
@@ -376,15 +431,3 @@ _HOOKS = {
 
 def _limit(name: str, value: float | None) -> float | None:
     return None if value is None else not_negative(name, value)
-
-
-def _warn_if_normalized_twice(wrapper: VecNormalize) -> None:
-    kinds = [each.kind for each in normalizers_of(wrapper) if each.enabled]
-    for inner in normalizers(wrapper.venv):
-        if inner.kind in kinds and inner.enabled:
-            warnings.warn(
-                "this env has a normaliser already, so it is now normalised twice. To give "
-                "fastwrap.make's env saved statistics, pass statistics= to make",
-                stacklevel=4,
-            )
-            return

@@ -9,7 +9,7 @@ from gymnasium.vector.utils import batch_space
 
 from fastwrap import _core
 from fastwrap._api.vector.foreign import ForeignBatches
-from fastwrap._checkpoint.statistics.chain import FixedSetting, VectorChain
+from fastwrap._checkpoint.statistics.chain import NormalizerSetting, VectorChain
 from fastwrap._transforms.base import Adapter, Finals, Masks, Transform
 from fastwrap._utils.errors import RefusalError
 from fastwrap._utils.layers import is_from, own_attribute
@@ -80,7 +80,7 @@ class VectorAdapter(Closing, VectorChain, Adapter, VectorWrapper):
     #: What is called in place of ``env``, if that is another library's and has a batch_size.
     _foreign: Any = None
 
-    norm_obs, norm_reward, clip_obs, clip_reward = (FixedSetting() for _ in range(4))
+    norm_obs, norm_reward, clip_obs, clip_reward, gamma = (NormalizerSetting() for _ in range(5))
 
     _saving = Saving(keys={"ended": "_ended", "latest": "_latest"}, unsaved=("_tree", "_foreign"))
 

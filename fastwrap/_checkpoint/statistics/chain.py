@@ -1,11 +1,10 @@
 """Saving, restoring and freezing all the normalisers in a chain of wrappers, from any layer."""
 
-import warnings
 from typing import Any
 
-from fastwrap._checkpoint.statistics.loading import load, state_of
+from fastwrap._checkpoint.statistics.loading import check_is_complete, load, refit, state_of
 from fastwrap._checkpoint.statistics.record import parse
-from fastwrap._transforms.chains.normalizers import normalizers, normalizers_of, set_learning
+from fastwrap._transforms.chains.normalizers import KEYS, normalizers, normalizers_of, set_learning
 from fastwrap._utils.layers import is_ours, layers, own_attribute
 from fastwrap._utils.saving import Saving
 
@@ -28,6 +27,7 @@ class VectorChain:
 
     def state_dict(self) -> dict[str, Any]:
         """The normalisers' statistics and settings, as plain data for JSON or a checkpoint."""
+        check_is_complete(self)
         return state_of(self)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -36,7 +36,7 @@ class VectorChain:
         Parameters
         ----------
         state
-            What this env cannot take of it, or needs and does not find in it, gives a warning.
+            It is refused if this env cannot take all of it, or needs more than it holds.
         """
         load(self, parse(state))
 
@@ -76,32 +76,37 @@ class VecEnvChain(VectorChain):
             vars(self)["training"] = value
 
 
-class FixedSetting:
-    """A setting that a VecNormalize lets users assign, and that a vector env is built with.
+class NormalizerSetting:
+    """A setting under VecNormalize's name, which reaches the normaliser inside a vector env.
 
-    What is assigned can be read back, but is kept where no saved state takes it for the setting.
     A user's subclass may mean something of its own by the name, and has it as a plain attribute.
     """
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
+        self._kind, self._attribute = next((k, x[name]) for k, x in KEYS.items() if name in x)
 
     def __get__(self, env: Any, owner: type | None = None) -> Any:
-        if env is None or self._key(env) not in vars(env):
-            raise AttributeError(f"a vector env has no attribute {self._name!r}")
-        return vars(env)[self._key(env)]
+        if env is not None and self._name in vars(env):
+            return vars(env)[self._name]
+        if env is None or (normalizer := self._normalizer(env)) is None:
+            raise AttributeError(f"this vector env has no normaliser with {self._name!r}")
+        return getattr(normalizer, self._attribute)
 
     def __set__(self, env: Any, value: Any) -> None:
-        vars(env)[self._key(env)] = value
-        if is_ours(type(env)):
-            warnings.warn(
-                f"assigning {self._name} does nothing to a vector env; pass "
-                f"{self._name}={value!r} to fastwrap.vector.make",
-                stacklevel=2,
+        if not is_ours(type(env)):
+            vars(env)[self._name] = value
+        elif (normalizer := self._normalizer(env)) and normalizer.can_set(self._attribute):
+            setattr(normalizer, self._attribute, value)
+            refit(env)
+        elif self._attribute != "enabled" or bool(value) != (normalizer is not None):
+            raise ValueError(
+                f"{self._name} cannot be changed in this env; pass {self._name}={value!r} to "
+                "fastwrap.vector.make"
             )
 
-    def _key(self, env: Any) -> str:
-        return f"_assigned_{self._name}" if is_ours(type(env)) else self._name
+    def _normalizer(self, env: Any) -> Any:
+        return next((each for each in normalizers(env) if each.kind is self._kind), None)
 
 
 def stands_in(layer: Any, name: str) -> bool:

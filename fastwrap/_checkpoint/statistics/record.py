@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 from fastwrap._transforms import moments
 from fastwrap._transforms.chains.normalizers import KEYS
 from fastwrap._transforms.normalize import Normalizer
+from fastwrap._transforms.stack import PADDINGS
 from fastwrap._utils.checks import fraction, not_negative, one_of
 
 FORMAT = 2
@@ -21,6 +22,8 @@ Record: TypeAlias = dict[str, Any]
 
 #: The limit of rewards that are not normalised.
 RAW_LIMIT = "raw_reward_limit"
+#: What stood before an episode's first frame, if the saved env stacked frames.
+PADDING = "padding"
 #: What a normaliser that lacks a setting behaves as if it had.
 DEFAULTS: dict[str, Any] = {
     "norm_obs": True,
@@ -51,8 +54,8 @@ def setting(normalizer: Normalizer, key: str) -> Any:
     return DEFAULTS[key] if value is None else type(DEFAULTS[key])(value)
 
 
-def capture(found: list[Normalizer], raw_limit: float | None = None) -> dict[str, Any]:
-    """The state of these normalisers, as built-in types."""
+def capture(found: list[Normalizer], **more: Any) -> dict[str, Any]:
+    """The state of these normalisers, as built-in types, with those of ``more`` that are set."""
     state: dict[str, Any] = {"format": FORMAT}
     # Where the two kinds differ in a setting that they share, the rewards' gets another key.
     for each, suffix in sorted(numbered(found), key=lambda pair: pair[0].kind.value):
@@ -65,7 +68,7 @@ def capture(found: list[Normalizer], raw_limit: float | None = None) -> dict[str
                 state[f"reward_{key}{suffix}"] = value
     if found:
         state = {**dict.fromkeys(("norm_obs", "norm_reward"), False), **state}
-    return state if raw_limit is None else {**state, RAW_LIMIT: raw_limit}
+    return state | {key: value for key, value in more.items() if value is not None}
 
 
 def parse(state: Any) -> Record:
@@ -92,6 +95,8 @@ def parse(state: Any) -> Record:
             record[f"obs_rms{suffix}"] = map_values(moments.from_plain, {**value, **nested})
         elif name.removeprefix("reward_") in (*DEFAULTS, *_FLAGS, RAW_LIMIT):
             record[key] = _checked(name.removeprefix("reward_"), value)
+        elif key == PADDING:
+            record[key] = one_of(key, value if isinstance(value, str) else None, *PADDINGS)
     if has_settings:
         _check_complete(record)
     return record

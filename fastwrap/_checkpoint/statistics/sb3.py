@@ -7,7 +7,7 @@ import numpy as np
 
 from fastwrap._checkpoint.statistics import inert_pickle, subclass
 from fastwrap._checkpoint.statistics.inert_pickle import Instance
-from fastwrap._checkpoint.statistics.record import RAW_LIMIT, map_values, parse
+from fastwrap._checkpoint.statistics.record import PADDING, RAW_LIMIT, map_values, parse
 from fastwrap._transforms.moments import RunningMeanStd, moments_of
 
 _WRAPPER = "stable_baselines3.common.vec_env.vec_normalize.VecNormalize"
@@ -15,7 +15,7 @@ _MOMENTS = "stable_baselines3.common.running_mean_std.RunningMeanStd"
 _SETTINGS = ("clip_obs", "clip_reward", "gamma", "epsilon", "training", "norm_obs", "norm_reward")
 #: The attribute that carries the part of our state for which SB3 has none.
 _EXTRAS = "fastwrap_extras"
-_EXTRA_KEYS = ("on_nonfinite", "keep_integer_space", "format", RAW_LIMIT, subclass.KEY)
+_EXTRA_KEYS = ("on_nonfinite", "keep_integer_space", "format", RAW_LIMIT, PADDING, subclass.KEY)
 
 
 def to_instance(state: dict[str, Any], wrapper: Any) -> Instance:
@@ -58,7 +58,8 @@ def from_instance(top: Instance) -> dict[str, Any]:
         wanted = {key for key in keys if isinstance(key, str | int)}
         by_key = {key: rms for key, rms in by_key.items() if key in wanted}
     return {
-        "format": 1,  # Such a file does not tell whether raw rewards had a limit.
+        # One of ours that gives no format does not tell whether raw rewards had a limit.
+        "format": 1 if extras else 2,
         **{name: _as_setting(name, theirs[name]) for name in _SETTINGS if name in theirs},
         "on_nonfinite": "raise",
         "ret_rms": _as_ours(theirs["ret_rms"]),

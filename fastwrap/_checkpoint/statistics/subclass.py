@@ -16,6 +16,7 @@ _SCALARS = (type(None), bool, int, float, str)
 _SEQUENCES = {"list": list, "tuple": tuple, "set": set}
 #: What our VecNormalize holds that SB3's would not pickle.
 INTERNALS = {"venv", "_observations", "_rewards", "_hooks", "_shelved", "_needs_reset"}
+INTERNALS |= {"_unscaled", "_has_agents"}
 # What VecNormalize itself holds, here or in SB3.
 _BASE_ATTRIBUTES = INTERNALS | {
     *("num_envs", "observation_space", "action_space", "render_mode", "metadata"),
@@ -47,12 +48,11 @@ def restore(entry: Any, wrapper: Any, *, is_base: bool) -> None:
     except (LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise ValueError(f"the subclass's attributes are damaged: {error!s:.200}") from None
     if is_base:
-        warnings.warn(
+        raise ValueError(
             f"these statistics were saved by the subclass {name}, whose own methods and attributes "
-            f"a plain VecNormalize lacks; load them with {name}.load",
-            stacklevel=4,
+            f"a plain VecNormalize lacks. Load them with {name}.load, or take the statistics alone "
+            "with fastwrap.make(..., statistics=...)"
         )
-        return
     vars(wrapper).update({k: v for k, v in attributes.items() if k not in _BASE_ATTRIBUTES})
     if missing:
         warnings.warn(

@@ -1,12 +1,12 @@
 """What the engine expects of an env with several rows."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import gymnasium as gym
 from gymnasium.utils.env_checker import data_equivalence
 
+from fastwrap._utils.errors import RefusalError
 from fastwrap._utils.types import Space
 
 T = TypeVar("T")
@@ -51,10 +51,8 @@ def agreed(values: Sequence[T], what: str) -> T:
     """The one value that a game gets of those given for its rows. None and {} give way."""
     first, *others = [x for x in values if not (x is None or _is_empty_dict(x))] or values[:1]
     if not all(other is first or data_equivalence(other, first, exact=True) for other in others):
-        warnings.warn(
-            f"the rows of a game were given different {what}, and it takes those of its first "
-            "row. Give all its rows the same",
-            stacklevel=1,
+        raise RefusalError(
+            f"the rows of a game were given different {what}; give them all the same"
         )
     return first
 

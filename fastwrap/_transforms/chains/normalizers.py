@@ -1,6 +1,5 @@
 """Reaching every normaliser in a pipeline, whoever wrote it and wherever it runs."""
 
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
@@ -40,13 +39,13 @@ class _Spelled:
         self._default, self._names = default, {OBSERVATIONS: names, REWARDS: of_rewards or names}
 
     def __get__(self, view: Any, _owner: type) -> Any:
-        return own_attribute(view.layer, name) if (name := self._name(view)) else self._default
+        return own_attribute(view.layer, name) if (name := self.name_in(view)) else self._default
 
     def __set__(self, view: Any, value: Any) -> None:
-        if name := self._name(view):
+        if name := self.name_in(view):
             setattr(view.layer, name, value)
 
-    def _name(self, view: Any) -> str | None:
+    def name_in(self, view: Any) -> str | None:
         return next((name for name in self._names[view.kind] if has_own(view.layer, name)), None)
 
 
@@ -63,6 +62,9 @@ class _PeersNormalizer(Normalizer):
     gamma: Any = _Spelled(None, "gamma")
     epsilon: Any = _Spelled(None, "epsilon")
     on_nonfinite: Any = _Spelled(None, "on_nonfinite")
+
+    def can_set(self, attribute: str) -> bool:
+        return vars(_PeersNormalizer)[attribute].name_in(self) is not None
 
 
 def has_own(layer: Any, name: str) -> bool:
@@ -109,7 +111,7 @@ def switches_inside(env: Any) -> list[Switch]:
 
 
 def set_learning(env: Any, learns: bool) -> None:
-    for switch in switches(env):
+    for switch in reversed(switches(env)):  # Only the innermost may refuse.
         switch.learns = learns
 
 
@@ -120,22 +122,22 @@ def frozen(env: Any) -> Iterator[None]:
     try:
         for switch in before:
             switch.learns = False
-        warn_if_blank(before)
+        check_has_data(before)
         yield
     finally:
         for switch, learns in before.items():
-            switch.learns = learns
+            if learns:
+                switch.learns = learns
 
 
-def warn_if_blank(found: Iterable[Switch]) -> None:
+def check_has_data(found: Iterable[Switch]) -> None:
     """For when these normalisers are about to scale observations."""
     if any(not each.learns and each.is_blank for each in found):
-        warnings.warn(
-            "a frozen normaliser has seen no data, so a trained policy gets other observations "
-            "than it knows. Load the statistics that it was trained with, as with "
-            "fastwrap.make(..., statistics=...), or pass norm_obs=False if it had none. Those of a "
-            "normaliser inside each env are in no saved state; normalise the batch instead",
-            stacklevel=1,  # So that it is shown once, whoever notices.
+        raise ValueError(
+            "a frozen normaliser has seen no data, so a trained policy would get other "
+            "observations than it knows. Load the statistics that it was trained with, as with "
+            "fastwrap.make(..., statistics=...), or do not normalise if it had none. Those of a "
+            "normaliser inside each env are in no saved state; normalise the batch instead"
         )
 
 
@@ -178,11 +180,10 @@ class _InPeersWorkers:
 
     @learns.setter
     def learns(self, value: bool) -> None:
-        reading.call_in_peers_workers(self._base, "set_wrapper_attr", "update_running_mean", value)
         (chain,) = reading.chains_inside(self._base)
         if not value and all(reading.has(chain, kind) for kind in KEYS):
-            warnings.warn(
+            raise ValueError(
                 f"{type(self._base).__name__} can freeze only the outermost normaliser in each "
-                "env, so the other goes on learning. Use fastwrap's class of that name",
-                stacklevel=1,
+                "env, so the other would go on learning. Use fastwrap's class of that name"
             )
+        reading.call_in_peers_workers(self._base, "set_wrapper_attr", "update_running_mean", value)

@@ -40,6 +40,9 @@ class VecNormalize(normalize.VecNormalize):
     _update_reward = theirs.VecNormalize._update_reward
     normalize_reward = theirs.VecNormalize.normalize_reward
 
+    def _check_has_data(self) -> None:
+        """SB3's scales by its first statistics, and the program must get the same numbers."""
+
     def _obfilt(self, obs: Any) -> Any:
         if self.training and self.norm_obs:
             if isinstance(self.obs_rms, dict):
@@ -64,7 +67,7 @@ class VecNormalize(normalize.VecNormalize):
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         """A pickle is one of SB3's class, with any attribute that the program has added."""
-        state = sb3.to_instance(self.state_dict(), self).state | self._statistics()
+        state = sb3.to_instance(self._state(), self).state | self._statistics()
         state |= {name: value for name, value in vars(self).items() if name not in INTERNALS}
         return copyreg._reconstructor, (theirs.VecNormalize, object, None), state  # type: ignore[attr-defined]
 
