@@ -2,11 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import takewhile
 from typing import Any
 
 from gymnasium.vector import AutoresetMode
-from gymnasium.wrappers import TimeLimit
 
 from fastwrap._api.conversions.as_vec_env import to_vec_env
 from fastwrap._api.conversions.as_vector_env import from_vec_env
@@ -28,6 +26,7 @@ from fastwrap._pipelines.games import GameMaker
 from fastwrap._pipelines.kinds import one_of_each, runs_no_user_code
 from fastwrap._pipelines.planning import plan_layout
 from fastwrap._pipelines.recipes import Raw
+from fastwrap._pipelines.scoring import keep_score, log_outer_endings
 from fastwrap._pipelines.stages import (
     ClipReward,
     CollectEpisodes,
@@ -39,8 +38,7 @@ from fastwrap._pipelines.stages import (
 )
 from fastwrap._transforms.base import transforms_of
 from fastwrap._transforms.chains.normalizers import check_has_data, switches_inside
-from fastwrap._transforms.chains.reading import chains_inside, schedule_of
-from fastwrap._transforms.chains.scores import distortions_of_records, warn_of
+from fastwrap._transforms.chains.reading import schedule_of
 from fastwrap._utils.checks import one_of
 from fastwrap._utils.errors import closed_on_error
 from fastwrap._utils.layers import layers, own_attribute
@@ -99,17 +97,19 @@ def assemble(
                 outer = games.on_batch(inner, outer, asked)
             else:
                 games.check_is_not_needed()
-        assembly = env._assembly = Assembly(recipe, inner, outer, resume, has_agents)
+        assembly = env._assembly = Assembly(
+            recipe, inner, outer, resume, has_agents, bool(wrapper or outer_wrapper)
+        )
         for stage in _fill(outer, Monitor, **logs):
             with closed_on_error(env):
                 env = api.on_batch[type(stage)](env, stage)
+        assembly.depth = len(list(layers(env)))
         assembly.transforms = [x for layer in [*layers(env)][::-1] for x in transforms_of(layer)]
         with closed_on_error(env):
             for hook in filter(None, (own_attribute(x, "_after_make") for x in layers(env))):
                 hook()
             if record is not None:
                 check_padding(env, record)
-            warn_of(x for chain in chains_inside(env) for x in distortions_of_records(chain) or ())
             if not training:
                 env.training = False
                 check_has_data(switches_inside(env))  # Nothing can sync these.
@@ -126,7 +126,7 @@ def _split(
     for name, value in {"wrapper": wrapper, "outer_wrapper": outer_wrapper}.items():
         if value is not None and not callable(value):
             raise TypeError(f"{name} must be a function of the env; got {value!r}")
-    stages: list[Stage] = [] if wrapper is None else [each_env(wrapper)]
+    stages: list[Stage] = [] if wrapper is None else [each_env(_wrap_first, wrapper=wrapper)]
     stages += [each for each in recipe.stages() if recipe.monitor or type(each) is not Monitor]
     count = _last_of(stages, EachEnv, *(() if envs.batched else api.prefers_envs))
     if outer_wrapper is None:
@@ -200,14 +200,13 @@ def _start_batched(api: Api, envs: Envs, mode: AutoresetMode) -> Any:
         return env
 
 
+def _wrap_first(env: Env, wrapper: Callable[[Env], Env]) -> Env:
+    keep_score(env, wrapped := wrapper(env))
+    return wrapped
+
+
 def _wrap_last(env: Env, outer: Callable[[Env], Env]) -> Env:
-    wrapped = outer(env)
-    added = takewhile(lambda layer: layer is not env, layers(wrapped, "env"))
-    if any(isinstance(layer, TimeLimit) for layer in added):
-        raise ValueError(
-            "the monitor would not see the episodes that a TimeLimit in outer_wrapper ends; "
-            "pass it as wrapper=, or give env_kwargs a max_episode_steps"
-        )
+    log_outer_endings(env, wrapped := outer(env))
     return wrapped
 
 

@@ -1,5 +1,6 @@
 """What ``make`` built a batch from. The batch keeps it, and any feature may ask it."""
 
+import sys
 from dataclasses import dataclass, field
 
 from fastwrap._pipelines.recipes import Raw
@@ -20,8 +21,12 @@ class Assembly:
     resumes: bool
     #: Whether the rows are the agents of games.
     has_agents: bool = False
+    #: Whether the user gave a ``wrapper`` or an ``outer_wrapper``.
+    has_wrappers: bool = False
     #: Where rewards are clamped, if they are and no normaliser scales them.
     raw_reward_limit: float | None = None
+    #: How many layers the batch has, once it is whole.
+    depth: int = sys.maxsize
     #: The transforms of the stages on the batch, from the inside out.
     transforms: list[Transform] = field(default_factory=list)
 

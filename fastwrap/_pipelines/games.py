@@ -2,11 +2,12 @@
 
 import importlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from fastwrap._pipelines.stages import ClipReward, Monitor, Normalize, Stage
-from fastwrap._simulators.games.parallel import MASK, MaskedGame
+from fastwrap._pipelines.scoring import keep_score
+from fastwrap._pipelines.stages import ClipReward, Monitor, Stage
+from fastwrap._simulators.games.parallel import MaskedGame
 from fastwrap._utils.checks import one_of
 from fastwrap._utils.spaces import is_channels_first
 
@@ -24,7 +25,9 @@ class GameMaker:
         one_of("agent_indicator", self.agent_indicator, True, False)
 
     def __call__(self, env: Any) -> MaskedGame:
-        env = env if self.wrapper is None else self.wrapper(env)
+        if self.wrapper is not None:
+            given, env = env, self.wrapper(env)
+            keep_score(given, env)
         if self.pad or self.agent_indicator:
             ss = importlib.import_module(
                 "fastwrap._compat.supersuit.functions"
@@ -57,8 +60,4 @@ class GameMaker:
                 f"{name} is for envs of one agent, and not for games. Change a game's observations "
                 "and actions in wrapper=, as with fastwrap.supersuit"
             )
-        return [_leaving_masks(stage) for stage in (*moved, *outer)]
-
-
-def _leaving_masks(stage: Stage) -> Stage:
-    return replace(stage, left_alone=(MASK,)) if isinstance(stage, Normalize) else stage
+        return [*moved, *outer]

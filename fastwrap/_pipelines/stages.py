@@ -57,9 +57,9 @@ class ClipReward(Stage):
 
 @dataclass(frozen=True)
 class CollectEpisodes(Stage):
-    """Follows the monitors in the envs, whose episodes a wrapper outside them might end."""
+    """Shows on the batch what the monitors in the envs have recorded."""
 
-    #: Whether they would be one monitor on the batch, but for that wrapper.
+    #: Whether they would be one monitor on the batch, but for an outer wrapper.
     were_moved: bool
 
 

@@ -1,42 +1,25 @@
 """Each stage as a VecEnv has it, with SB3's numbers."""
 
-import warnings
 from typing import Any
 
-from fastwrap import _core
 from fastwrap._api.conversions.envpool import GameVecMonitor
 from fastwrap._api.env.rewards import ClipRewardEnv
 from fastwrap._api.vec_env.adapter import VecEnvAdapter
-from fastwrap._api.vec_env.base import VecEnv, VecEnvWrapper
+from fastwrap._api.vec_env.base import VecEnv
 from fastwrap._api.vec_env.frames import VecTransposeImage
 from fastwrap._api.vec_env.monitor import VecMonitor
 from fastwrap._api.vec_env.normalize import VecNormalize
 from fastwrap._api.vec_env.stacking import VecFrameStack
 from fastwrap._pipelines import api, stages
-from fastwrap._transforms.chains.reading import chain_of, has, has_lives
-from fastwrap._transforms.chains.scores import UNSEEN_ENDING, is_record
+from fastwrap._transforms.chains.reading import chain_of, has
 from fastwrap._transforms.clip import RewardClipper
 from fastwrap._utils.keys import Keys
 from fastwrap._utils.spaces import Tree, is_channels_first, is_image, shape_of
 from fastwrap._utils.traits import Trait
-from fastwrap._utils.types import Env, VecStep
+from fastwrap._utils.types import Env
 
 # Vectors at the top of a Dict switch the normalisers on.
 _DEPTH = 1
-
-
-class _VecCheckEndings(VecEnvWrapper):
-    """It goes on the batch, as one around each env would hide the user's from ``set_attr``."""
-
-    def reset(self) -> Any:
-        return self.venv.reset()
-
-    def step_wait(self) -> VecStep:
-        step = _, _, dones, infos = self.venv.step_wait()
-        for row in _core.rows_where(dones):
-            if not (is_record(infos[row].get("episode")) or infos[row].get("worker_restarted")):
-                warnings.warn(UNSEEN_ENDING, stacklevel=1)
-        return step
 
 
 def _clip_one(env: Env, stage: stages.ClipReward, _index: int) -> Any:
@@ -89,8 +72,7 @@ VEC_ENV = api.Api(
     on_batch={
         stages.Monitor: _monitor,
         stages.ClipReward: _clip,
-        # A lost life rightly leaves no record.
-        stages.CollectEpisodes: lambda venv, _: venv if has_lives(venv) else _VecCheckEndings(venv),
+        stages.CollectEpisodes: lambda venv, _: venv,
         stages.Normalize: _normalize,
         stages.DropChannel: lambda venv, _: venv,
         stages.Stack: _stack,

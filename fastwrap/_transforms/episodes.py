@@ -2,13 +2,14 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Container
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from fastwrap import _core
 from fastwrap._transforms.base import Finals, Masks, Transform
+from fastwrap._utils.infos import LENGTH, RETURN
 from fastwrap._utils.saving import Saving
 from fastwrap._utils.types import Array, Info, Mask
 
@@ -51,29 +52,29 @@ class EpisodeTracker(Transform):
         return observations, rewards
 
     def add(
-        self, rewards: Array, dones: Mask, acted: Mask | None = None, rows: Array | None = None
+        self, rewards: Array, dones: Mask, infos: Sequence[Info], rows: Array | None = None
     ) -> dict[int, Info]:
-        """Count a step in the envs that ``acted`` (default: all). Returns what ``finish`` does.
+        """Count a step, and return what ``finish`` does.
 
         ``rows`` lists the env that each reward and flag belongs to; None means every env.
         """
-        ended = self.totals.add(rewards, dones, acted, rows)
-        return self.finish(ended) if ended else {}
+        ended = self.totals.add(rewards, dones, None, rows)
+        return self.finish(ended, infos) if ended else {}
 
-    def finish(
-        self, ended: list[tuple[int, float, int]], cut: Container[int] = ()
-    ) -> dict[int, Info]:
+    def finish(self, ended: list[tuple[int, float, int]], infos: Any) -> dict[int, Info]:
         """By env id, the return ``r``, length ``l`` and duration ``t`` of each of ``ended``.
 
-        The episodes of the envs in ``cut`` were lost with their worker, and have no record.
+        ``infos[env]`` is its last info, which may know the return or the length better. An episode
+        that was lost with its worker has no record.
         """
         records, now = {}, time.perf_counter()
         as_return, as_length = self._types
         for env, total, length in ended:
             seconds = round(now - float(self.start_times[env]), 6)
             self.start_times[env] = now
-            if env in cut:
+            if (info := infos[env]).get("worker_restarted"):
                 continue
+            total, length = info.get(RETURN, total), info.get(LENGTH, length)
             record = records[env] = {"r": as_return(total), "l": as_length(length), "t": seconds}
             self.returns.append(record["r"])
             self.lengths.append(record["l"])

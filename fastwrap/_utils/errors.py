@@ -9,6 +9,8 @@ from gymnasium.error import ClosedEnvironmentError, InvalidBound
 
 #: Why a wrapper raises Gymnasium's ResetNeeded.
 MISSED_STEP = "an earlier step or reset was cut short, so the wrappers are behind: call reset()"
+#: What to add when a saved run had a normaliser that this one lacks.
+NORMALIZE_AGAIN = ". fastwrap.make normalises only if it is asked to, as with normalize=True"
 
 
 class WorkerError(RuntimeError):

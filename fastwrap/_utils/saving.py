@@ -60,6 +60,12 @@ class Saving(NamedTuple):
 KEPT = Saving(is_kept=True)
 
 
+class StandIn:
+    """It takes the place of a method on another object, and stays there through a restore."""
+
+    _saving = Saving(only=())
+
+
 class Stateful:
     """An object of ours that names its state. Snapshots store that, and none of its attributes."""
 

@@ -19,7 +19,7 @@ class Trait(enum.Flag):
     CUTS_GAMES = enum.auto()
     #: It may change rewards or end lives, and does not tell.
     OPAQUE = enum.auto()
-    #: A base has the game's own rewards and endings in its infos. A recorder reads them there.
+    #: A base has the game's own rewards and endings in its infos. A recorder knows them.
     KNOWS_GAMES = enum.auto()
     NORMALIZES_OBSERVATIONS = enum.auto()
     NORMALIZES_REWARDS = enum.auto()

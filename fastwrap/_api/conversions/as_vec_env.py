@@ -13,6 +13,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from fastwrap import _core
 from fastwrap._api.conversions.as_vec_normalize import PosesAsVecNormalize
 from fastwrap._api.vec_env.base import Indices, VecEnv
+from fastwrap._api.vec_env.lookup import envs_have
 from fastwrap._api.vector.base import (
     AnyVectorEnv,
     autoreset_mode_of,
@@ -29,7 +30,7 @@ from fastwrap._transforms.chains.scores import (
     is_record,
 )
 from fastwrap._utils.errors import MISSED_STEP, AlreadySteppingError, NotSteppingError
-from fastwrap._utils.layers import is_from, own_attribute
+from fastwrap._utils.layers import is_from, own_attribute, stored_in
 from fastwrap._utils.saving import Saving
 from fastwrap._utils.sb3 import class_key, find_layer
 from fastwrap._utils.spaces import Tree
@@ -59,6 +60,18 @@ def to_vec_env(env: AnyVectorEnv) -> VecEnv:
     ValueError
         If ``env`` has a ``batch_size``.
     """
+    venv = with_reset_steps(env)
+    if own_attribute(venv, "_reset_steps"):
+        raise ValueError(
+            "this env takes a step of its own to reset, and cannot be reset in part, so a learner "
+            "would get transitions that never happened. Make it with autoreset_mode='SameStep', or "
+            "use fastwrap.vector's wrappers in place of Gymnasium's"
+        )
+    return venv
+
+
+def with_reset_steps(env: AnyVectorEnv) -> VecEnv:
+    """As ``to_vec_env``, for a reader that knows of ``_reset_steps``."""
     if own_attribute(env, "_is_a_vec_env"):
         venv: VecEnv = own_attribute(env, "venv")
         return venv
@@ -197,6 +210,8 @@ class _AsVecEnv(VecEnv):
         self._call("set_wrapper_attr", indices, (attr_name, value), {})
 
     def has_attr(self, attr_name: str) -> bool:
+        if (inner := stored_in(self.env.unwrapped, "venv")) is not None:
+            return envs_have(inner, attr_name)
         if not isinstance(self.env.unwrapped, _OF_SEPARATE_ENVS):
             return hasattr(self.env, attr_name)
         return all(self.env_method("has_wrapper_attr", attr_name))
@@ -218,6 +233,8 @@ class _AsVecEnv(VecEnv):
 
     def _call(self, name: str, indices: Indices, args: tuple[Any, ...], kwargs: Info) -> list[Any]:
         base, rows = self.env.unwrapped, self._get_indices(indices)
+        if (inner := stored_in(base, "venv")) is not None:
+            return list(inner.env_method(name, *args, indices=rows, **kwargs))
         if isinstance(base, EngineVectorEnv):
             return base._schedule.call("method", rows, name, args, kwargs)
         if isinstance(base, SyncVectorEnv):

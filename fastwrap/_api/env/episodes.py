@@ -65,7 +65,7 @@ class _RecordBatchOfOne(TrackerAttributes, Wrapper):
     def step(self, action: Any) -> Step:
         observation, reward, terminated, truncated, info = self.env.step(action)
         done = np.array([terminated or truncated])
-        for record in self._transform.add(np.array([float(reward)]), done).values():
+        for record in self._transform.add(np.array([float(reward)]), done, [info]).values():
             info = self._report(info, record)
         return observation, reward, terminated, truncated, info
 
@@ -124,7 +124,16 @@ class RecordEpisodeStatistics(_RecordBatchOfOne, gym.wrappers.RecordEpisodeStati
 
     def _count_frames(self, rewards: list[float], done: bool, info: Info) -> None:
         self._transform.totals.lengths[0] += len(rewards) - 1  # The rest are counted as one step.
-        for record in self._transform.add(np.array([sum(rewards)]), np.array([done])).values():
+        self._count(sum(rewards), done, info)
+
+    def _end_episode(self, info: Info) -> None:
+        """A wrapper further out has ended the episode."""
+        if self._transform.totals.lengths[0] and not self._last_record:
+            self._transform.totals.lengths[0] -= 1  # The ending is no step of its own.
+            self._count(0.0, True, info)
+
+    def _count(self, reward: float, done: bool, info: Info) -> None:
+        for record in self._transform.add(np.array([reward]), np.array([done]), [info]).values():
             info.update(self._report(info, record))
 
 

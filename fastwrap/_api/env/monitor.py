@@ -12,6 +12,7 @@ from fastwrap._transforms.chains.scores import (
     check_recorder,
 )
 from fastwrap._utils.checks import Fallback, accepts
+from fastwrap._utils.infos import RETURN
 from fastwrap._utils.saving import Saving
 from fastwrap._utils.sb3 import Twin
 from fastwrap._utils.traits import Trait
@@ -187,12 +188,21 @@ class Monitor(Twin, Wrapper, EpisodeLog):
         self.total_steps += len(rewards)
         if done:
             self.needs_reset = True
-            total, length = sum(self.rewards), len(self.rewards)
-            self.episode_returns.append(total)
-            self.episode_lengths.append(length)
-            self.episode_times.append(time.time() - self.t_start)
-            known = self.current_reset_info
-            info["episode"] = self._log_episode(round(total, 6), length, info, **known)
+            self._record(info)
+
+    def _end_episode(self, info: Info) -> None:
+        """A wrapper further out has ended the episode."""
+        if self.rewards and not self.needs_reset:
+            self._record(info)
+            self.rewards = []
+
+    def _record(self, info: Info) -> None:
+        total, length = info.get(RETURN, sum(self.rewards)), len(self.rewards)
+        self.episode_returns.append(total)
+        self.episode_lengths.append(length)
+        self.episode_times.append(time.time() - self.t_start)
+        known = self.current_reset_info
+        info["episode"] = self._log_episode(round(total, 6), length, info, **known)
 
 
 def _is_update_hook(update: Any) -> bool:

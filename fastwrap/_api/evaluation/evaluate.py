@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from fastwrap._api.conversions.as_vec_env import to_vec_env
+from fastwrap._api.conversions.as_vec_env import with_reset_steps
 from fastwrap._api.conversions.tensors import as_numpy_env
 from fastwrap._api.evaluation.player import Evaluation, Player
 from fastwrap._api.vec_env.envs import DummyVecEnv
@@ -72,7 +72,7 @@ def evaluate(
         if isinstance(venv, gym.vector.VectorEnv):
             if batch_size_of(venv):
                 raise ValueError("evaluate steps all envs together; make them without a batch_size")
-            batch = to_vec_env(venv)
+            batch = with_reset_steps(venv)
         elif isinstance(venv, gym.Env):
             batch = stack.enter_context(DummyVecEnv([partial(_LeftOpen, venv)]))
             if callable(policy) and not hasattr(policy, "predict"):

@@ -7,7 +7,9 @@ from types import MappingProxyType
 from typing import Any, NamedTuple, cast
 
 import numpy as np
+from gymnasium import spaces
 
+from fastwrap._api.evaluation.opening import Opening
 from fastwrap._api.vec_env.base import VecEnv
 from fastwrap._api.vec_env.lookup import envs_have
 from fastwrap._api.vec_env.scores import Scores
@@ -19,6 +21,11 @@ from fastwrap._utils.types import Array, Info, VecEnvLike
 
 #: More episodes than any game has lives.
 MAX_UNSCORED = 1000
+_NO_MASKS = (
+    "this policy takes action masks, but the envs have no action_masks() that gives one for each "
+    "row. Make a game's batch with fastwrap.make. To play without masks, pass a function as the "
+    "policy, such as lambda observations: model.predict(observations)[0]"
+)
 
 
 class _Figures(NamedTuple):
@@ -70,7 +77,9 @@ class Player:
                 owed[row] -= 1
                 episodes.append(self._episode(score, info))
             if unscored[row] >= MAX_UNSCORED:
-                raise _unscored(f"env {row} has ended {MAX_UNSCORED} episodes")
+                raise RuntimeError(
+                    f"env {row} has lost {MAX_UNSCORED} lives, and no game has ended"
+                )
         return self._result(episodes)
 
     def play_seeds(self, seeds: list[int]) -> Evaluation:
@@ -82,8 +91,12 @@ class Player:
         count, episodes = self._venv.num_envs, dict[int, list[Any]]()
         while waiting := [place for place in range(len(seeds)) if place not in episodes]:
             playing = dict(enumerate(waiting[:count]))
-            seed_each(self._venv, [seeds[playing.get(row, waiting[0])] for row in range(count)])
-            endings = self._endings()
+            given, opening = (
+                [seeds[playing.get(row, waiting[0])] for row in range(count)],
+                Opening(self._venv),
+            )
+            seed_each(self._venv, given)
+            endings = self._endings(opening)
             while playing:
                 row, score, info = next(endings)
                 if row not in playing:
@@ -92,20 +105,24 @@ class Player:
                     episodes[playing.pop(row)] = self._episode(score, info)
                 elif info.get("worker_restarted"):  # Its seed is played again.
                     del playing[row]
-                elif not self._scores.has_lives(row):
-                    raise _unscored(f"env {row} has ended an episode")
+        seed_each(self._venv, given)
+        opening.check_repeats(self._reset())
         return self._result([episodes[place] for place in range(len(seeds))])
 
-    def _endings(self) -> Iterator[tuple[int, Info | None, Info]]:
-        """Reset, and play on for ever. Gives the env, the score if any, and the info of each."""
+    def _reset(self) -> Any:
         venv = cast(VecEnv, self._venv)
         if self._has_lives:
             # Under EpisodicLifeEnv, a reset would otherwise go on with a half-played game.
             venv.env_method("set_wrapper_attr", "was_real_done", True)
-        observations, dones = venv.reset(), np.ones(venv.num_envs, bool)
         self._scores.restart()
+        return venv.reset()
+
+    def _endings(self, opening: Opening | None = None) -> Iterator[tuple[int, Info | None, Info]]:
+        """Reset, and play on for ever. Gives the env, the score if any, and the info of each."""
+        observations, dones = self._reset(), np.ones(self._venv.num_envs, bool)
+        step = self._venv.step if opening is None else opening.begin(observations)
         while True:
-            observations, rewards, dones, infos = venv.step(self._act(observations, dones))
+            observations, rewards, dones, infos = step(self._act(observations, dones))
             scores = self._scores.step(rewards, dones, infos)
             for row in sorted({*np.flatnonzero(dones).tolist(), *scores}):
                 yield row, scores.get(row), infos[row]
@@ -130,12 +147,6 @@ def seed_each(venv: Any, seeds: list[int]) -> None:
     base._seeds = seeds
 
 
-def _unscored(what: str) -> Exception:
-    return RuntimeError(
-        f"{what}, and its monitor saw no end. Put the wrapper that ends them inside the monitor"
-    )
-
-
 def _as_column(values: Sequence[Any]) -> Array:
     is_regular = all(
         isinstance(value, numbers.Number | np.generic | np.ndarray) for value in values
@@ -152,7 +163,9 @@ def _actor(policy: Any, venv: VecEnvLike, deterministic: bool) -> Callable[[Any,
         return lambda observations, _starts: policy(observations)
     accepted = inspect.signature(policy.predict).parameters
     takes_any = any(each.kind is each.VAR_KEYWORD for each in accepted.values())
-    is_masked = "action_masks" in accepted and envs_have(venv, "action_masks")
+    is_masked = "action_masks" in accepted
+    if is_masked and not envs_have(venv, "action_masks"):
+        raise ValueError(_NO_MASKS)
     state = None
 
     def act(observations: Any, starts: Array) -> Any:
@@ -160,9 +173,19 @@ def _actor(policy: Any, venv: VecEnvLike, deterministic: bool) -> Callable[[Any,
         offered = {"state": state, "episode_start": starts, "deterministic": deterministic}
         keywords = {name: value for name, value in offered.items() if takes_any or name in accepted}
         if is_masked:
-            keywords["action_masks"] = np.stack(cast(VecEnv, venv).env_method("action_masks"))
+            keywords["action_masks"] = _masks(cast(VecEnv, venv))
         result = policy.predict(observations, **keywords)
         actions, state = result if isinstance(result, tuple) else (result, None)
         return actions
 
     return act
+
+
+def _masks(venv: VecEnv) -> Array:
+    masks = venv.env_method("action_masks")
+    space = venv.action_space
+    choices = np.sum(getattr(space, "nvec", getattr(space, "n", 0)))
+    size = choices * (2 if isinstance(space, spaces.MultiBinary) else 1)
+    if any(isinstance(mask, Mapping) or np.size(mask) != size for mask in masks):
+        raise ValueError(_NO_MASKS)
+    return np.stack(masks)

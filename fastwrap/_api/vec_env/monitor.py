@@ -1,6 +1,5 @@
 """VecEnv wrappers that record episodes."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -66,12 +65,7 @@ class VecMonitor(VecEnvAdapter, EpisodeLog):
         types = np.float32, np.int32
         VecEnvAdapter.__init__(self, venv, lambda _: EpisodeTracker(venv.num_envs, keep_buf, types))
         check_has_one_reward(venv, "VecMonitor")
-        if self.env_is_wrapped(Monitor)[0]:
-            warnings.warn(
-                "VecMonitor will overwrite the records of the envs' Monitor", stacklevel=2
-            )
-        else:
-            check_recorder(self)
+        check_recorder(self, overwrites=self.env_is_wrapped(Monitor)[0])
         env_id = env_id_of(venv)
         EpisodeLog.__init__(self, filename or None, env_id, info_keywords, (), override_existing)
         self.keep_buf = keep_buf
@@ -97,8 +91,7 @@ class VecMonitor(VecEnvAdapter, EpisodeLog):
 
     def _with_records(self, infos: list[Info], ended: list[tuple[int, float, int]]) -> list[Info]:
         infos = list(infos)
-        cut = [row for row, *_ in ended if infos[row].get("worker_restarted")]
-        for row, episode in self._transform.finish(ended, cut).items():
+        for row, episode in self._transform.finish(ended, infos).items():
             record = self._log_episode(episode["r"], episode["l"], infos[row])
             infos[row] = {**infos[row], "episode": record}
         return infos

@@ -1,6 +1,5 @@
 """Finding the game's score in the steps of a VecEnv."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -14,11 +13,10 @@ from fastwrap._transforms.chains.reading import (
     traits_of,
 )
 from fastwrap._transforms.chains.scores import (
-    UNSEEN_ENDING,
     distortions_of_records,
     distortions_of_sums,
     is_record,
-    warn_of,
+    refuse_if_distorted,
 )
 from fastwrap._transforms.episodes import EpisodeTracker
 from fastwrap._utils.layers import layers, own_attribute
@@ -31,8 +29,8 @@ class Scores:
     """Follows the steps of ``venv``, and gives the score of each game that ends.
 
     That is the monitor's record, or else the sum of the rewards that reach a VecNormalize:
-    whichever fewer layers have distorted. It warns if that is not none. EnvPool has an Atari game's
-    own rewards and ending in its infos.
+    whichever fewer layers have distorted. It refuses unless that is none. EnvPool has an Atari
+    game's own rewards and ending in its infos.
     """
 
     _saving = Saving(
@@ -61,18 +59,16 @@ class Scores:
         """By env, the return ``r`` and the length ``l`` of the games that this step ended."""
         if self._reads_infos:
             if "terminated" in infos[0]:
-                return self._tracker.add(*pool_games(infos))
+                return self._tracker.add(*pool_games(infos), infos)
             self._reads_infos = False  # Someone's adapter has dropped those entries.
             self._choose_sources()
         if self._normalizer is not None:
             rewards = self._normalizer.get_original_reward()
         scores: dict[int, Any] = {}
-        for row, summed in self._tracker.add(rewards, dones).items():
+        for row, summed in self._tracker.add(rewards, dones, infos).items():
             chain, record = self._chains[row], infos[row].get("episode")
             summed["l"] -= int(self._uncounted[row])
             self._uncounted[row] = self._reset_steps
-            if infos[row].get("worker_restarted"):  # The game was cut short.
-                continue
             if chain in self._summed:
                 scores[row] = summed
             elif is_record(record):
@@ -80,7 +76,11 @@ class Scores:
             elif not has(chain, Trait.RECORDS):
                 scores[row] = summed
             elif not self.has_lives(row):
-                warnings.warn(UNSEEN_ENDING, stacklevel=3)
+                raise RuntimeError(
+                    f"env {row} ended an episode in a way that its monitor did not see, so it has "
+                    "no score. Put the wrapper that ends episodes inside the monitor. If it ends "
+                    "lives, give it a was_real_done attribute, as EpisodicLifeEnv has"
+                )
         return scores
 
     def has_lives(self, row: int) -> bool:
@@ -99,7 +99,7 @@ class Scores:
             if of_records is not None and len(of_sums) < len(of_records):
                 self._summed.add(chain)
             distortions += of_sums if of_records is None or chain in self._summed else of_records
-        warn_of(distortions)
+        refuse_if_distorted(distortions)
 
 
 def _innermost_with_raw_rewards(venv: VecEnvLike) -> tuple[int, Any]:

@@ -1,6 +1,6 @@
 """Following, on the batch, the monitors that are inside its envs."""
 
-import warnings
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -8,10 +8,9 @@ import numpy as np
 from fastwrap import _core
 from fastwrap._api.vector.base import AnyVectorEnv, last_infos
 from fastwrap._api.vector.guard import GuardedAdapter
-from fastwrap._api.vector.monitor import RecordEpisodeStatistics, restarted_places
+from fastwrap._api.vector.monitor import RecordEpisodeStatistics
 from fastwrap._transforms.base import Masks
-from fastwrap._transforms.chains.reading import has_lives
-from fastwrap._transforms.chains.scores import UNSEEN_ENDING, is_record
+from fastwrap._transforms.chains.scores import is_record
 from fastwrap._transforms.episodes import EpisodeTracker
 from fastwrap._utils.saving import Saving
 from fastwrap._utils.traits import Trait
@@ -21,17 +20,17 @@ from fastwrap._utils.types import Array, VectorStep
 class CollectEpisodes(RecordEpisodeStatistics):
     """Has the queues and the totals of RecordEpisodeStatistics, but takes them from the envs.
 
-    It warns of an episode that ended with no record. With ``lifts``, the records of a same-step
-    env are also put at the top of the infos, where a monitor of the batch would put them.
+    With ``lifts``, the records of a same-step env are also put at the top of the infos, where a
+    monitor of the batch would put them.
     """
 
     _traits: Any = Trait.NONE
-    _saving = Saving(unsaved=("_lifts", "_has_lives"))
+    _saving = Saving(unsaved=("_lifts",))
 
     def __init__(self, env: AnyVectorEnv, *, lifts: bool) -> None:
         GuardedAdapter.__init__(self, env, lambda _: EpisodeTracker(env.num_envs, 100))
         self._stats_key = "episode"
-        self._lifts, self._has_lives = lifts, has_lives(env)
+        self._lifts = lifts
 
     episode_returns = property(lambda self: self._totals_so_far()[0])
     episode_lengths = property(lambda self: self._totals_so_far()[1])
@@ -47,9 +46,8 @@ class CollectEpisodes(RecordEpisodeStatistics):
         last = last_infos(infos, masks)
         records: Any = last.get("episode")
         scored = [row for row in ended if is_record(records) and last["_episode"][row]]
-        if not self._has_lives and set(ended) - {*scored, *restarted_places(infos, masks)}:
-            warnings.warn(UNSEEN_ENDING, stacklevel=1)
-        self._transform.finish([(masks.envs(x), records["r"][x], records["l"][x]) for x in scored])
+        totals = [(masks.envs(x), records["r"][x], records["l"][x]) for x in scored]
+        self._transform.finish(totals, defaultdict(dict))
         if scored and self._lifts:
             infos = {**infos, "episode": records, "_episode": last["_episode"]}
         return observations, rewards, terminated, truncated, infos

@@ -1,5 +1,6 @@
 """Vector wrappers that record episodes."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from fastwrap._transforms.chains.scores import (
 )
 from fastwrap._transforms.episodes import EpisodeTracker
 from fastwrap._utils.checks import alias, array_alias
+from fastwrap._utils.infos import LENGTH, RETURN
 from fastwrap._utils.layers import env_id_of
 from fastwrap._utils.saving import Saving
 from fastwrap._utils.types import Info, StrPath, VectorStep
@@ -73,8 +75,7 @@ class RecordEpisodeStatistics(TrackerAttributes, GuardedAdapter, theirs.RecordEp
         self._transform.step(observations, rewards, masks, {})
         if not (totals := self._transform.ended):
             return step
-        cut = [masks.envs(place) for place in restarted_places(infos, masks)]
-        if not (records := self._transform.finish(totals, cut)):
+        if not (records := self._transform.finish(totals, _what_ended(infos, masks))):
             return step
         if masks.rows is None:
             self._last_records = records
@@ -94,10 +95,13 @@ class RecordEpisodeStatistics(TrackerAttributes, GuardedAdapter, theirs.RecordEp
         self._check_key_is_free(infos)
 
 
-def restarted_places(infos: Info, masks: Masks) -> list[int]:
-    """Where in a step the episodes are that were cut short, as their worker was replaced."""
-    flags = last_infos(infos, masks).get("worker_restarted")
-    return [] if flags is None else _core.rows_where(masks.dones & flags)
+def _what_ended(infos: Info, masks: Masks) -> dict[int, Info]:
+    """By env, what the last infos say of the episodes themselves. Mostly that is nothing."""
+    last, found = last_infos(infos, masks), defaultdict[int, Info](dict)
+    for key in last.keys() & ("worker_restarted", RETURN, LENGTH):
+        for place in _core.rows_where(masks.dones & last.get(f"_{key}", True)):
+            found[masks.envs(place)][key] = last[key][place]
+    return found
 
 
 class Monitor(RecordEpisodeStatistics, EpisodeLog):

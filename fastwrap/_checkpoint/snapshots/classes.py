@@ -11,7 +11,7 @@ from typing import Any, Generic, NamedTuple
 from fastwrap._checkpoint.snapshots import natives, peers, surfaces
 from fastwrap._simulators import SIMULATORS
 from fastwrap._utils.layers import is_ours
-from fastwrap._utils.saving import Saving, Stateful
+from fastwrap._utils.saving import Saving, StandIn, Stateful
 
 ATOMS = frozenset({type(None), bool, int, float, str, bytes})
 
@@ -75,7 +75,9 @@ class Form(NamedTuple):
             obj.load(attributes)
             return
         names = {KEY_MARK + key: name for key, name in self.saving.keys.items()}
-        for key in self.attributes(obj).keys() - attributes.keys():
+        for key, value in self.attributes(obj).items():
+            if key in attributes or issubclass(type(value), StandIn):
+                continue
             if key in self.slots:
                 self.slots[key].__delete__(obj)
             elif key not in names or hasattr(type(obj), names[key]):

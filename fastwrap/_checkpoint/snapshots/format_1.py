@@ -38,6 +38,7 @@ _TRANSFORMS = ("_normalizer", "_stacker", "_tracker")
 _FLAGS = ("_as_shown", "_freezes_all", "_is_resumed", "_raw_reward_limit")
 #: By the kind of a base class, the attributes that its constructor gives their equivalent.
 _DERIVED = {
+    "fastwrap:CollectEpisodes": ("_has_lives",),
     "fastwrap:MapObservations": ("_apply",),
     "fastwrap:StackedObservations": ("_num_envs",),
     "fastwrap:VecEnvAdapter": ("_bounds",),
@@ -144,6 +145,9 @@ def _rename(root: Any) -> None:
             node[1] = _renamed(node[1])
         elif node[0] == "object":
             node[1]["class"] = _renamed(node[1]["class"])
+    for node in nodes:
+        if node[0] == "object":
+            _pass_over_checks(node[1])
     classes = _ours_and_their_subclasses()
     objects = [node[1] for node in nodes if node[0] == "object" and node[1]["class"] in classes]
     for parts in objects:
@@ -172,6 +176,18 @@ def _nodes_under(root: Any) -> Iterator[list[Any]]:
                 pending += children
             case ["view", whole, *_]:
                 pending.append(whole)
+
+
+def _pass_over_checks(parts: _Parts) -> None:
+    """A layer that only warned lay around a VecEnv whose envs had an ``outer_wrapper``."""
+
+    def inner(node: Any) -> Any:
+        is_check = _is_ours(node) and node[1]["class"] == "fastwrap:VecCheckEndings"
+        return node[1]["attributes"]["venv"] if is_check else node
+
+    parts["attributes"] = {name: inner(node) for name, node in parts["attributes"].items()}
+    if "items" in parts:
+        parts["items"] = list(map(inner, parts["items"]))
 
 
 def _renamed(name: str) -> str:

@@ -16,6 +16,7 @@ from fastwrap._checkpoint.snapshots.capture import Survey
 from fastwrap._checkpoint.snapshots.classes import form_of
 from fastwrap._checkpoint.snapshots.identity import difference
 from fastwrap._checkpoint.snapshots.nodes import Node, outline, placed, walk
+from fastwrap._utils.errors import NORMALIZE_AGAIN
 from fastwrap._utils.saving import InexactError
 
 
@@ -172,8 +173,9 @@ def _is_constant(node: Node) -> bool:
 
 def _check_same_layer(node: Node, own: Node) -> None:
     if node.name != own.name:
+        cure = NORMALIZE_AGAIN * (node.name.startswith("fastwrap:") and "Normalize" in node.name)
         raise InexactError(
-            f"it is of another pipeline, which had {node.name} in place of {own.name}"
+            f"it is of another pipeline, which had {node.name} in place of {own.name}{cure}"
         )
     cls = type(own.obj).__name__
     if differs := difference(node.facts["identity"], own.facts["identity"]):

@@ -11,11 +11,11 @@ import gymnasium as gym
 
 from fastwrap._simulators import simulator_of
 from fastwrap._transforms.chains import peers
-from fastwrap._utils.layers import is_from, layers, own_attribute, stored_in
+from fastwrap._utils.layers import assembly_of, is_from, layers, own_attribute, stored_in
 from fastwrap._utils.traits import Trait
 
 # The last three lead through SuperSuit's batch of one game, to that game's wrappers.
-_INWARDS = ("env", "gym_env", "par_env", "aec_env")
+INWARDS = ("env", "gym_env", "par_env", "aec_env")
 
 
 class Layer(NamedTuple):
@@ -60,7 +60,7 @@ def chain_of(env: Any, *inwards: str) -> Chain:
 
 def chain_in_env(env: Any) -> Chain:
     """The layers of one of a batch's envs, which may be a game."""
-    return chain_of(env, *_INWARDS)
+    return chain_of(env, *INWARDS)
 
 
 def chains_inside(env: Any) -> list[Chain]:
@@ -79,7 +79,18 @@ def chains_inside(env: Any) -> list[Chain]:
 def chains(env: Any) -> list[Chain]:
     """Each whole chain from ``env`` to a simulator. There is at least one."""
     outer = chain_of(env)
-    return [outer + inner for inner in chains_inside(env)] or [outer]
+    whole = [outer + inner for inner in chains_inside(env)] or [outer]
+    if (assembly := assembly_of(env)) is None or not assembly.recipe.monitor:
+        return whole
+    return [_vouched_for(chain, max(0, len(outer) - assembly.depth)) for chain in whole]
+
+
+def _vouched_for(chain: Chain, start: int) -> Chain:
+    """The monitor that ``make`` adds, from ``start`` inwards, is right whatever lies inside it."""
+    for depth, (name, traits) in enumerate(chain[start:], start):
+        if Trait.RECORDS in traits:
+            return *chain[:depth], Layer(name, traits | Trait.KNOWS_GAMES), *chain[depth + 1 :]
+    return chain
 
 
 def has(chain: Iterable[Layer], trait: Trait) -> bool:

@@ -8,18 +8,14 @@ from fastwrap._transforms.chains.reading import Chain, Layer, chains
 from fastwrap._utils.traits import Trait
 
 NOT_THE_SCORE = "these scores may not be the game's own"
-UNSEEN_ENDING = (
-    "an episode ended in a way that its monitor did not see, so it has no score. Unless that was a "
-    "lost life, put the wrapper that ends episodes inside the monitor"
-)
 
 _DISTORTS_SUMS = Trait.CHANGES_REWARDS | Trait.ENDS_LIVES | Trait.CUTS_GAMES | Trait.OPAQUE
 # The first of these that such a layer has gives the cure.
 _CURES = {
     Trait.OPAQUE: (
-        "ALE's vector env does not say whether it clips rewards, as it does by default. They are "
-        "right if it was made with reward_clipping=False, and without episodic_life or "
-        "life_loss_info"
+        "ALE's vector env does not say whether it clips rewards, as it does by default. Make it "
+        "with reward_clipping=False, and without episodic_life or life_loss_info, and put "
+        "fastwrap.vector.RecordEpisodeStatistics around it"
     ),
     Trait.KNOWS_GAMES: (
         'this EnvPool clips rewards or ends lives. fastwrap.make("envpool:...") logs whole games'
@@ -34,7 +30,7 @@ _CURES = {
     ),
     _DISTORTS_SUMS: (
         "rewards are summed outside {names}. Put a monitor inside, and none outside; with "
-        "fastwrap.make, keep monitor=True and shape rewards with clip_reward or in outer_wrapper"
+        "fastwrap.make, keep monitor=True"
     ),
 }
 
@@ -52,20 +48,33 @@ def distortions_of_sums(chain: Chain) -> list[Layer]:
 def distortions_of_records(chain: Chain) -> list[Layer] | None:
     """The same for the records of the outermost monitor, which prevail. None if there is none."""
     depth = next((n for n, layer in enumerate(chain) if Trait.RECORDS in layer.traits), None)
-    return None if depth is None else _distortions_of_recorder(chain[depth:])
+    if depth is None:
+        return None
+    # Whoever puts a monitor around a batch that does not tell has vouched for its settings.
+    return [x for x in _distortions_of_recorder(chain[depth:]) if x.traits is not Trait.OPAQUE]
 
 
-def check_recorder(recorder: Any) -> None:
-    """Warn if what this wrapper is going to record is not the game's score."""
-    warn_of(layer for chain in chains(recorder) for layer in _distortions_of_recorder(chain))
+def check_recorder(recorder: Any, *, overwrites: bool = False) -> None:
+    """A monitor sums what it is given, as its peers do. Warn if that is not the game's score."""
+    if overwrites:
+        message: str | None = "VecMonitor will overwrite the records of the envs' Monitor"
+    else:
+        message = _cure(x for chain in chains(recorder) for x in _distortions_of_recorder(chain))
+    if message:
+        warnings.warn(message, stacklevel=3)
 
 
-def warn_of(distortions: Iterable[Layer]) -> None:
+def refuse_if_distorted(distortions: Iterable[Layer]) -> None:
+    if message := _cure(distortions):
+        raise ValueError(message)
+
+
+def _cure(distortions: Iterable[Layer]) -> str | None:
     found = list(dict.fromkeys(distortions))
     for trait, cure in _CURES.items():
         if names := " and ".join(layer.name for layer in found if layer.traits & trait):
-            warnings.warn(f"{NOT_THE_SCORE}: {cure.format(names=names)}", stacklevel=4)
-            return
+            return f"{NOT_THE_SCORE}: {cure.format(names=names)}"
+    return None
 
 
 def _distortions_of_recorder(chain: Chain) -> list[Layer]:
