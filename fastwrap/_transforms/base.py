@@ -34,6 +34,8 @@ class Masks(NamedTuple):
     restarted: list[int]
     #: The env that each of the above is about. None if the step is of every env.
     rows: Array | None = None
+    #: The observation is a real one: of each row, and then of each final. None if all are.
+    real: Mask | None = None
 
     def envs(self, places: Any) -> Any:
         """The ids of the envs at these places in the step."""

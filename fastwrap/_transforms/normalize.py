@@ -81,24 +81,25 @@ class ObservationNormalizer(Normalizer):
         self.space = map_scaled(space, self.rms, lambda leaf: float_box(shape_of(leaf), limit))
 
     def reset(self, observations: Any, mask: Mask) -> Any:
-        self.update(observations, mask)
-        return self.scale(observations)
+        return self.learn_and_scale(observations, None, mask)
 
     def step(
         self, observations: Any, rewards: Array, masks: Masks, finals: Finals
     ) -> tuple[Any, Array]:
         if not finals:
-            return self.learn_and_scale(observations, masks.rows), rewards
+            return self.learn_and_scale(observations, masks.rows, masks.real), rewards
         rows = masks.envs(np.array([*range(len(rewards)), *finals]))
-        change = partial(self.learn_and_scale, rows=rows)
+        change = partial(self.learn_and_scale, rows=rows, counted=masks.real)
         return with_finals(self._tree, change, observations, finals), rewards
 
     def observe(self, observations: Any) -> Any:
         return self.scale(observations) if self.enabled else observations
 
-    def learn_and_scale(self, batch: Any, rows: Array | None = None) -> Any:
-        self.update(batch, None, rows)
-        return self.scale(batch)
+    def learn_and_scale(
+        self, batch: Any, rows: Array | None = None, counted: Mask | None = None
+    ) -> Any:
+        self.update(batch, counted, rows)
+        return self.observe(batch)
 
     def update(self, batch: Any, counted: Mask | None = None, rows: Array | None = None) -> None:
         """Learn from the ``counted`` observations (default: all), under every key or under none."""

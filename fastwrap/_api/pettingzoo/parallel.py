@@ -5,11 +5,15 @@ from typing import Any
 from pettingzoo.utils.wrappers import BaseParallelWrapper
 
 from fastwrap._api.pettingzoo.agents import ByAgent, Plan, clipped, skip_length
-from fastwrap._simulators.games.parallel import LEFT, blank, is_over, last_flags
+from fastwrap._simulators.games.parallel import blank, is_over, last_flags
 from fastwrap._utils.checks import alias
+from fastwrap._utils.infos import LEFT
 from fastwrap._utils.saving import Saving
 from fastwrap._utils.traits import Trait
 from fastwrap._utils.types import Info, Space
+
+#: Under this key PettingZoo allows observations that are no agent's own.
+_COMMON = "common"
 
 
 class _Wrapper(BaseParallelWrapper):
@@ -44,6 +48,9 @@ class MapObservations(_Wrapper):
 
     def _observe(self, observations: Any) -> dict[Any, Any]:
         maps = self._maps
+        if _COMMON in observations and _COMMON not in maps:
+            own = {key: seen for key, seen in observations.items() if key != _COMMON}
+            return {**self._observe(own), _COMMON: observations[_COMMON]}
         return {agent: maps[agent].apply(seen) for agent, seen in observations.items()}
 
 
@@ -146,4 +153,5 @@ class BlackDeath(BaseParallelWrapper):
 
     def _observe(self, given: Any) -> dict[Any, Any]:
         space_of = self.env.observation_space
-        return {a: given[a] if a in given else blank(space_of(a)) for a in self.agents}
+        shown = {a: given[a] if a in given else blank(space_of(a)) for a in self.agents}
+        return shown | {key: given[key] for key in given.keys() & {_COMMON}}

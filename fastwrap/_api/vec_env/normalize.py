@@ -24,11 +24,12 @@ from fastwrap._transforms.moments import RunningMeanStd, from_moments
 from fastwrap._transforms.normalize import by_key
 from fastwrap._transforms.stack import Stacker
 from fastwrap._utils.checks import UNSET, either, fraction, not_negative, one_of
+from fastwrap._utils.infos import ABSENT
 from fastwrap._utils.keys import Keys
 from fastwrap._utils.layers import assembly_of, is_ours, layers
 from fastwrap._utils.saving import Saving
 from fastwrap._utils.spaces import Tree, modernize
-from fastwrap._utils.types import Array, StrPath, VecEnvLike, VecStep
+from fastwrap._utils.types import Array, Info, Mask, StrPath, VecEnvLike, VecStep
 
 _Self = TypeVar("_Self", bound="VecNormalize")
 
@@ -74,6 +75,8 @@ class VecNormalize(NormalizerAttributes):
     _unscaled: Sequence[Transform] = ()
     #: Whether its rows are agents, which may be out of their game.
     _has_agents = False
+    #: Which of the latest observations are real ones. None if all are.
+    _real: Mask | None = None
 
     def __init__(
         self,
@@ -134,6 +137,8 @@ class VecNormalize(NormalizerAttributes):
     def _after_reset(self, observations: Any) -> Any:
         self._check_has_data()
         self._find_hooks()
+        if self._has_agents:
+            self._real = _real_rows(self.reset_infos)
         self.old_obs, self.returns = observations, np.zeros(self.num_envs)
         for each in self._unscaled:
             observations = each.reset(observations, np.ones(self.num_envs, bool))
@@ -152,6 +157,9 @@ class VecNormalize(NormalizerAttributes):
         self.old_obs, self.old_reward = observations, rewards
         if self._unscaled:
             self._pass_on_unscaled(observations, dones)
+        if self._has_agents:
+            each = zip(dones, self.reset_infos, infos, strict=True)
+            self._real = _real_rows([first if done else info for done, first, info in each])
         own, returns, ended = self._observations, self._rewards, _core.rows_where(dones)
         try:
             if not own.learns:
@@ -164,7 +172,7 @@ class VecNormalize(NormalizerAttributes):
                 if hooks or not own.enabled or type(own.rms) is dict:
                     observations = self._obfilt(observations)
                 else:  # What that comes to, without three calls that would show on small batches.
-                    own.update(observations)
+                    own.update(observations, self._real)
                     observations = own.scale(observations)
                 commit()
             rewards = self.normalize_reward(rewards)
@@ -190,7 +198,7 @@ class VecNormalize(NormalizerAttributes):
     def _obfilt(self, obs: Any) -> Any:
         """Learn from a batch, if training, and scale it. baselines' subclasses override this."""
         if self.training and self.norm_obs:
-            self._observations.update(obs)
+            self._observations.update(obs, self._real)
         return self.normalize_obs(obs)
 
     def normalize_obs(self, obs: Any) -> Any:
@@ -361,7 +369,15 @@ class VecNormalize(NormalizerAttributes):
     def __getstate__(self) -> dict[str, Any]:
         """As in SB3, a pickle or a copy leaves the env behind."""
         state = self._state()
-        left_out = {"venv", "_unscaled", "_has_agents", "_observations", "_rewards", *state}
+        left_out = {
+            "venv",
+            "_unscaled",
+            "_has_agents",
+            "_real",
+            "_observations",
+            "_rewards",
+            *state,
+        }
         state["attributes"] = {k: v for k, v in vars(self).items() if k not in left_out}
         return state
 
@@ -406,7 +422,9 @@ class VecNormalize(NormalizerAttributes):
             self._after_make()
 
     _saving = Saving(
-        keys={"unscaled": "_unscaled"}, unsaved=("_hooks", "_has_agents"), after=_after_restore
+        keys={"unscaled": "_unscaled"},
+        unsaved=("_hooks", "_has_agents", "_real"),
+        after=_after_restore,
     )
 
     def _observe_again(self, observations: Any) -> Any:
@@ -427,6 +445,10 @@ _HOOKS = {
     name: getattr(VecNormalize, name)
     for name in ("_update_reward", "_obfilt", "normalize_obs", "_normalize_obs")
 }
+
+
+def _real_rows(infos: list[Info]) -> Mask:
+    return np.array([ABSENT not in info for info in infos])
 
 
 def _limit(name: str, value: float | None) -> float | None:

@@ -123,7 +123,7 @@ class VectorAdapter(Closing, VectorChain, Adapter, VectorWrapper):
         self._ended &= ~mask
         if self._latest is not observations:
             infos = _core.batch_infos(spread_infos(infos, mask))
-        return self._after_reset(self._latest, mask), infos
+        return self._after_reset(self._latest, self._to_learn_from(mask, infos)), infos
 
     def step(self, actions: Any, env_id: Any = None) -> VectorStep:
         env: Any = self._foreign or self.env
@@ -206,6 +206,10 @@ class VectorAdapter(Closing, VectorChain, Adapter, VectorWrapper):
     def _forget(self, mask: Mask) -> None:
         """These envs have been reset, or are being reset."""
         self._transform.forget(mask)
+
+    def _to_learn_from(self, mask: Mask, infos: Info) -> Mask:
+        """Which rows of a reset are new to the transform."""
+        return mask
 
     def _after_reset(self, observations: Any, mask: Mask) -> Any:
         return self._transform.reset(observations, mask)

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 from gymnasium.wrappers import vector as theirs
 
 from fastwrap._api.env.normalize import ObservationNormalizerAttributes, observation_normalizer
-from fastwrap._api.vector.base import AnyVectorEnv, VectorAdapter
+from fastwrap._api.vector.base import AnyVectorEnv, VectorAdapter, last_infos
 from fastwrap._api.vector.guard import GuardedAdapter
 from fastwrap._checkpoint.statistics.chain import VectorChain
 from fastwrap._transforms import frames
@@ -16,10 +17,11 @@ from fastwrap._transforms.chains.stacking import workers_under
 from fastwrap._transforms.frames import FrameMap
 from fastwrap._transforms.stack import Stacker, gymnasium_stacker
 from fastwrap._utils.checks import alias
+from fastwrap._utils.infos import ABSENT
 from fastwrap._utils.keys import Keys
 from fastwrap._utils.saving import Saving
 from fastwrap._utils.spaces import Tree
-from fastwrap._utils.types import Array, Mask, Space
+from fastwrap._utils.types import Array, Info, Mask, Space, VectorStep
 
 
 class MapObservations(VectorAdapter):
@@ -212,6 +214,17 @@ class NormalizeObservation(
 
     def _forget(self, mask: Mask) -> None:
         self._check_is_ready()
+
+    def _to_learn_from(self, mask: Mask, infos: Info) -> Mask:
+        return mask & ~infos[f"_{ABSENT}"] if ABSENT in infos else mask
+
+    def _after_step(self, step: VectorStep, masks: Masks) -> VectorStep:
+        infos = step[4]
+        if ABSENT in infos or (masks.restarted and ABSENT in last_infos(infos, masks)):
+            none = np.zeros(len(masks.dones), bool)
+            rows, finals = (x.get(f"_{ABSENT}", none) for x in (infos, last_infos(infos, masks)))
+            masks = masks._replace(real=~np.concatenate([rows, finals[masks.restarted]]))
+        return VectorAdapter._after_step(self, step, masks)
 
     def _after_reset(self, observations: Any, mask: Mask) -> Any:
         if type(self).observations is NormalizeObservation.observations:

@@ -16,7 +16,7 @@ _SCALARS = (type(None), bool, int, float, str)
 _SEQUENCES = {"list": list, "tuple": tuple, "set": set}
 #: What our VecNormalize holds that SB3's would not pickle.
 INTERNALS = {"venv", "_observations", "_rewards", "_hooks", "_shelved", "_needs_reset"}
-INTERNALS |= {"_unscaled", "_has_agents"}
+INTERNALS |= {"_unscaled", "_has_agents", "_real"}
 # What VecNormalize itself holds, here or in SB3.
 _BASE_ATTRIBUTES = INTERNALS | {
     *("num_envs", "observation_space", "action_space", "render_mode", "metadata"),

@@ -13,8 +13,9 @@ from fastwrap._api.vec_env.envs import EngineVecEnv
 from fastwrap._api.vector.base import Closing
 from fastwrap._core import Batch
 from fastwrap._engine.layout import Layout
-from fastwrap._simulators.games.parallel import LEFT, MaskedGame, is_pettingzoo
+from fastwrap._simulators.games.parallel import MaskedGame, is_pettingzoo
 from fastwrap._utils.checks import alias, env_count, one_of, whole_number
+from fastwrap._utils.infos import LEFT
 from fastwrap._utils.saving import Saving
 from fastwrap._utils.spaces import is_array
 from fastwrap._utils.types import Env, EnvFactory, Info, VecStep

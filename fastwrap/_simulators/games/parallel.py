@@ -1,6 +1,7 @@
 """PettingZoo's parallel envs as games. PettingZoo itself is not imported."""
 
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping
 from copy import deepcopy
 from itertools import repeat
 from typing import Any
@@ -9,12 +10,11 @@ import numpy as np
 from gymnasium import spaces
 
 from fastwrap._simulators.games.game import Game, PerAgent
+from fastwrap._utils.infos import ABSENT, LEFT, LENGTH
 from fastwrap._utils.saving import Saving
 from fastwrap._utils.spaces import Tree, zeros
 from fastwrap._utils.types import Array, Info, Space
 
-#: In the info of an agent that is not in its game, while that goes on.
-LEFT = "agent_done"
 #: The entry of an observation or an info in which PettingZoo's games list the legal actions.
 MASK = "action_mask"
 
@@ -52,7 +52,16 @@ def blank(space: Space) -> Any:
 class ParallelGame(Game):
     """An agent that is not in the game observes zeros, is paid nothing, and takes no action."""
 
-    _saving = Saving(keys={"last_infos": "_last_infos", "latest": "_latest"}, unsaved=("_blanks",))
+    _saving = Saving(
+        keys={
+            "last_infos": "_last_infos",
+            "latest": "_latest",
+            "endings": "_endings",
+            "missed": "_missed",
+            "steps": "_steps",
+        },
+        unsaved=("_blanks",),
+    )
 
     def __init__(self, env: Any) -> None:
         if takes_turns(env):
@@ -73,30 +82,44 @@ class ParallelGame(Game):
         self._latest: tuple[ByAgent, ByAgent] = {}, {}
         # The last infos of the agents that have left, which their episodes' records are made of.
         self._last_infos: dict[Any, Info] = {}
+        #: Their last observations and flags.
+        self._endings: dict[Any, tuple[Any, bool, bool]] = {}
+        #: The steps of this episode, and by agent those for which it was not in the game.
+        self._steps, self._missed = 0, Counter[Any]()
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> Any:
         observations, infos = self._latest = self.env.reset(seed=seed, options=options)
-        self._last_infos = {}
+        self._last_infos, self._endings, self._steps, self._missed = {}, {}, 0, Counter()
         seen = map(observations.get, self.possible_agents, self._blanks)
-        return list(zip(seen, self._infos(infos, self.env.agents), strict=True))
+        return list(zip(seen, self._infos(infos, self.env.agents, observations), strict=True))
 
     def step(self, actions: Any) -> Any:
         env, agents = self.env, self.possible_agents
         acting, present = dict(zip(agents, actions, strict=True)), env.agents
         if present != agents:
             acting = {agent: acting[agent] for agent in present}
+            self._missed.update(set(agents) - acting.keys())
         observations, rewards, terminations, truncations, infos = env.step(acting)
-        self._latest, present = (observations, infos), env.agents
+        self._latest, present, self._steps = (observations, infos), env.agents, self._steps + 1
         flags: Iterable[Iterable[bool]] = repeat(False), repeat(False)
+        shown = observations
         if is_over(present, terminations, truncations):
-            flags = zip(*(last_flags(a, terminations, truncations) for a in agents), strict=True)
+            each = {agent: last_flags(agent, terminations, truncations) for agent in agents}
             present = present or acting  # Those that last until the end have not left.
-            infos = {**infos, **{a: x for a, x in self._last_infos.items() if a not in acting}}
-        elif left := acting.keys() - present if present != agents else ():
-            self._last_infos.update({agent: deepcopy(infos.get(agent, {})) for agent in left})
-        seen = map(observations.get, agents, self._blanks)
+            if self._missed:
+                shown, infos = self._with_those_that_left(observations, infos, each, acting)
+            flags = zip(*each.values(), strict=True)
+        elif present != agents:
+            for agent in acting.keys() - present:
+                self._last_infos[agent] = deepcopy(infos.get(agent, {}))
+                if agent in observations:
+                    last = deepcopy(observations[agent])
+                    self._endings[agent] = last, *last_flags(agent, terminations, truncations)
+        seen = map(shown.get, agents, self._blanks)
         paid = map(rewards.get, agents, repeat(0))
-        return list(zip(seen, paid, *flags, self._infos(infos, present), strict=False))
+        return list(
+            zip(seen, paid, *flags, self._infos(infos, present, observations), strict=False)
+        )
 
     def render(self) -> Any:
         return self.env.render()
@@ -118,11 +141,26 @@ class ParallelGame(Game):
     def __str__(self) -> str:
         return f"<{self.env}, {len(self.possible_agents)} agents>"
 
-    def _infos(self, infos: ByAgent, present: Any) -> Iterable[Info]:
+    def _with_those_that_left(
+        self, observations: ByAgent, infos: ByAgent, flags: dict[Any, Any], acting: Container[Any]
+    ) -> tuple[ByAgent, ByAgent]:
+        """A game's last step, in which each agent that left earlier has its own last one."""
+        observations, infos = dict(observations), dict(infos)
+        for agent, missed in self._missed.items():
+            info = infos.get(agent, {})
+            if agent not in acting:
+                info = {**info, **self._last_infos.get(agent, {})}
+                if agent in self._endings:
+                    observations[agent], *flags[agent] = self._endings[agent]
+            infos[agent] = {**info, LENGTH: self._steps - missed}
+        return observations, infos
+
+    def _infos(self, infos: ByAgent, present: Any, seen: Container[Any]) -> Iterable[Info]:
         agents = self.possible_agents
         if len(present) < len(agents):
             gone = set(agents).difference(present)
-            infos = {**infos, **{agent: {**infos.get(agent, {}), LEFT: True} for agent in gone}}
+            marks = {x: {LEFT: True} if x in seen else {LEFT: True, ABSENT: True} for x in gone}
+            infos = {**infos, **{x: {**infos.get(x, {}), **marks[x]} for x in gone}}
         return map(infos.get, agents, repeat({}, len(agents)))
 
 
