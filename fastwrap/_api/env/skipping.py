@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from gymnasium import wrappers as theirs
@@ -174,6 +174,19 @@ class _Repeating(Wrapper):
     def __str__(self) -> str:
         is_fused = find_repeat(self.env) is not repeat
         return f"<{type(self).__name__}{'[fused]' * is_fused}{self.env}>"
+
+    @property
+    def compute_reward(self) -> Any:
+        """If the env has this method, which HER relabels with, it is hidden by one that refuses."""
+        self.env.get_wrapper_attr("compute_reward")
+        return self._refuse_to_relabel
+
+    def _refuse_to_relabel(self, *_: Any, **__: Any) -> NoReturn:
+        raise ValueError(
+            f"{type(self).__name__} sums the rewards of several steps, and compute_reward gives "
+            "that of one, so HER would mix two scales. Use frame_skip=1, and the env's own setting "
+            "for longer steps, such as n_substeps"
+        )
 
     def _choose_repeat(self) -> None:
         self._repeat = find_repeat(self.env)
