@@ -13,10 +13,11 @@ from gymnasium.wrappers import ClipReward
 from fastwrap._api.env.monitor import Monitor
 from fastwrap._checkpoint.statistics.loading import load
 from fastwrap._pipelines import stages
-from fastwrap._transforms.normalize_spaces import Rule, entries_to_normalize
+from fastwrap._transforms.cameras import camera_entries
+from fastwrap._transforms.normalize_spaces import Rule, entries_to_normalize, every_vector
 from fastwrap._utils.keys import Entries, Keys, Path
 from fastwrap._utils.layers import assembly_of
-from fastwrap._utils.spaces import is_image, is_vector
+from fastwrap._utils.spaces import Tree, is_vector
 from fastwrap._utils.types import Env, Space
 
 _KEYS = "norm_obs_keys"
@@ -35,7 +36,7 @@ def _rule(stage: stages.Normalize, depth: int = sys.maxsize) -> Rule:
     """For the vectors of a Dict, as far as ``depth`` unless the stage looks deeper."""
 
     def is_chosen(path: Path, leaf: Space) -> bool:
-        if not is_vector(leaf) or path[-1] in stage.left_alone:
+        if not every_vector(path, leaf):
             return False
         return _is_measurement(leaf) if stage.is_deep else len(path) <= depth
 
@@ -56,8 +57,8 @@ def _has_vectors(space: Space, stage: stages.Normalize, depth: int) -> bool:
 def stacked_keys(space: Space, stage: stages.Stack) -> Keys:
     if stage.keys is not None:
         return Entries(space, stage.keys, option="stack_keys").paths
-    is_some = stage.only_images and isinstance(space, spaces.Dict | spaces.Tuple)
-    return Entries(space, default=is_image).paths if is_some else None
+    is_some = stage.only_cameras and isinstance(space, spaces.Dict | spaces.Tuple)
+    return camera_entries(space, stage.cameras).paths if is_some else None
 
 
 def opening_log(stage: stages.Monitor, name: str) -> AbstractContextManager[str | None]:
@@ -109,6 +110,8 @@ def normalize(
         assembly_of(env).raw_reward_limit = stage.clip_reward
     if norm_obs or norm_reward:
         paths = entries_to_normalize(space, stage.keys, _KEYS, _rule(stage, depth), _rule(stage))
+        if norm_obs and not paths and any(map(is_vector, Tree(space).leaves)):
+            raise ValueError("no entry of the observations is a vector; name some in norm_obs_keys")
         has_keys = stage.keys is not None or any(paths)
         env = wrap(norm_obs, norm_reward, paths if norm_obs and has_keys else None)
     if stage.saved is not None:

@@ -5,8 +5,9 @@ from functools import partial
 from typing import Any
 
 from fastwrap._api.env.base import frame_count
+from fastwrap._transforms.cameras import INTERPOLATIONS
 from fastwrap._transforms.frames import side
-from fastwrap._utils.checks import fraction, not_negative, whole_number
+from fastwrap._utils.checks import fraction, not_negative, one_of, whole_number
 
 
 def _not_text(name: str, value: Any) -> None:
@@ -21,17 +22,25 @@ def _sides(name: str, value: Any) -> None:
         side(name, each)
 
 
+def _interpolation(name: str, value: Any) -> None:
+    for each in value.values() if isinstance(value, dict) else [value]:
+        one_of(name, each, None, *INTERPOLATIONS)
+
+
 _CHECKS: dict[str, Callable[[str, Any], object]] = {
     "action_repeat_probability": fraction,
     "clip_obs": not_negative,
     "frame_skip": frame_count,
     "frame_stack": partial(frame_count, minimum=0),
     "gamma": fraction,
+    "interpolation": _interpolation,
     "max_episode_steps": whole_number,
     "noop_max": partial(frame_count, minimum=0),
     "screen_size": _sides,
     # One name may stand for a list of them.
-    **dict.fromkeys(("states", "norm_obs_keys", "stack_keys"), lambda _name, _value: None),
+    **dict.fromkeys(
+        ("states", "norm_obs_keys", "stack_keys", "camera_keys"), lambda _name, _value: None
+    ),
     "stickprob": fraction,
 }
 _MAY_BE_NONE = (

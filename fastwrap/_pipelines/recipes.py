@@ -7,9 +7,10 @@ changes: trained models depend on it.
 import math
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
+import numpy as np
 from gymnasium import spaces
 from gymnasium.wrappers import FlattenObservation
 
@@ -32,7 +33,7 @@ from fastwrap._pipelines.stages import (
 )
 from fastwrap._simulators import ale, doom, retro
 from fastwrap._simulators.source import Needs, Source
-from fastwrap._transforms.frames import is_camera
+from fastwrap._transforms.cameras import is_camera
 from fastwrap._utils.checks import positive
 from fastwrap._utils.keys import Keys
 from fastwrap._utils.spaces import Tree
@@ -156,6 +157,8 @@ class Pixels(Standard):
     grayscale: bool = False
     frame_skip: int = 1
     render: bool = False
+    camera_keys: Keys = None
+    interpolation: str | dict[Any, str] | None = None
 
     name, _is_for_cameras = "pixels", True
 
@@ -169,8 +172,15 @@ class Pixels(Standard):
             yield each_env(SkipWrapper, repeat_count=self.frame_skip - 1)
         if self.render:
             yield each_env(observe_render)
-        yield each_env(Cameras, screen_size=self.screen_size, grayscale=self.grayscale)
-        yield from super().stages()
+        yield each_env(
+            Cameras,
+            screen_size=self.screen_size,
+            grayscale=self.grayscale,
+            keys=self.camera_keys,
+            interpolation=self.interpolation,
+        )
+        for stage in super().stages():
+            yield replace(stage, cameras=self.camera_keys) if isinstance(stage, Stack) else stage
 
     def env_kwargs(self, source: Source, index: int) -> dict[str, Any]:
         return source.settings() | (source.render_kwargs() if self.render else {})
@@ -320,7 +330,7 @@ class Doom(_Game):
 def _flatten_dict(env: Env) -> Env:
     if not isinstance(env.observation_space, spaces.Dict):
         return env
-    if any(map(is_camera, Tree(env.observation_space).leaves)):
+    if any(is_camera(x) and x.dtype == np.uint8 for x in Tree(env.observation_space).leaves):
         warnings.warn(
             "a camera is flattened into the vector of observations. To keep it an image, pass "
             'pipeline="pixels" or flatten=False',

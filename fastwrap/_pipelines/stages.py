@@ -77,8 +77,6 @@ class Normalize(Stage):
     #: Whether a Dict's vectors count at any depth and in either API. Otherwise only a VecEnv's
     #: outermost ones switch the normalisers on.
     is_deep: bool = False
-    #: The names of entries that do not count as vectors.
-    left_alone: tuple[str, ...] = ()
     #: What to start from, and the settings that the user's options take precedence over.
     saved: Record | None = None
     given: frozenset[str] = frozenset()
@@ -94,6 +92,8 @@ class Stack(Stage):
     depth: int
     #: Whether a VecEnv's images end up channels first.
     channels_first: bool = False
-    #: The entries of a Dict to stack. By default they are all, or else the images.
+    #: The entries of a Dict to stack. By default they are all, or else the cameras.
     keys: Keys = None
-    only_images: bool = False
+    only_cameras: bool = False
+    #: The entries that are cameras, if they are not found by their spaces.
+    cameras: Keys = None

@@ -1,5 +1,6 @@
 """Each stage as a VecEnv has it, with SB3's numbers."""
 
+from functools import partial
 from typing import Any
 
 from fastwrap._api.conversions.envpool import GameVecMonitor
@@ -11,6 +12,8 @@ from fastwrap._api.vec_env.monitor import VecMonitor
 from fastwrap._api.vec_env.normalize import VecNormalize
 from fastwrap._api.vec_env.stacking import VecFrameStack
 from fastwrap._pipelines import api, stages
+from fastwrap._transforms import frames
+from fastwrap._transforms.cameras import camera_entries
 from fastwrap._transforms.chains.reading import chain_of, has
 from fastwrap._transforms.clip import RewardClipper
 from fastwrap._utils.keys import Keys
@@ -56,6 +59,20 @@ def _normalize(venv: VecEnv, stage: stages.Normalize) -> Any:
 
 
 def _stack(venv: VecEnv, stage: stages.Stack) -> VecEnv:
+    cameras = camera_entries(venv.observation_space, stage.cameras)
+    others = [
+        x for x, leaf in zip(cameras.paths, cameras.leaves, strict=True) if not is_image(leaf)
+    ]
+    venv = _stack_images(venv, stage)
+    if not (stage.only_cameras and stage.channels_first and others):
+        return venv
+    plan = partial(frames.channels_first, view=True)  # VecTransposeImage takes only uint8.
+    return VecEnvAdapter(
+        venv, partial(frames.on_images, plan=plan, keys=others if any(others) else None)
+    )
+
+
+def _stack_images(venv: VecEnv, stage: stages.Stack) -> VecEnv:
     depth, images = stage.depth, list(filter(is_image, Tree(venv.observation_space).leaves))
     transposes = stage.channels_first and images and not any(map(is_channels_first, images))
     keys, shapes = api.stacked_keys(venv.observation_space, stage), map(shape_of, images)

@@ -13,12 +13,11 @@ from fastwrap import _core
 from fastwrap._transforms.base import Transform
 from fastwrap._utils.checks import whole_number
 from fastwrap._utils.keys import Entries, Keys, look_up
-from fastwrap._utils.spaces import Tree, box_like, is_image, is_vector, shape_of
+from fastwrap._utils.spaces import Tree, box_like, is_image, shape_of
 from fastwrap._utils.types import Array, Space
 
 #: The longest side of an image that the kernels take.
 MAX_SIDE = 16384
-_MOST_COLOURS = 4
 _LUMA_WEIGHTS = np.array([0.2125, 0.7154, 0.0721])
 
 
@@ -163,25 +162,6 @@ def on_entries(entries: Entries, plan: Callable[[Space], FrameMap]) -> FrameMap:
 
 def unchanged(space: Space) -> FrameMap:
     return FrameMap(space, _identity)
-
-
-def is_camera(space: Space) -> bool:
-    return isinstance(space, spaces.Box) and not is_vector(space) and len(space.shape) <= 3
-
-
-def camera(space: Space, size: Sequence[int] | None, gray: bool) -> FrameMap:
-    """Any uint8 image as (H, W, C), with OpenCV's gray and area resize. None keeps the size."""
-    shape = image_shape(space, 2, 3)
-    if len(shape) == 2:
-        image = FrameMap(_bytes_box(*shape, 1), partial(np.expand_dims, axis=-1))
-    elif shape[2] > max(shape[0], _MOST_COLOURS):
-        image = FrameMap(
-            _bytes_box(*shape[1:], shape[0]), partial(np.moveaxis, source=-3, destination=-1)
-        )
-    else:
-        image = unchanged(_bytes_box(*shape))
-    *own_size, colours = shape_of(image.space)
-    return image.then(partial(resize, size=size or own_size, gray=gray and colours > 1))
 
 
 def _identity(value: Any) -> Any:

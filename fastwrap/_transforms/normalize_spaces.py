@@ -35,9 +35,9 @@ def every_entry(_path: Path, _leaf: Space) -> bool:
     return True
 
 
-def every_vector(_path: Path, leaf: Space) -> bool:
-    """The rule of the wrappers that have Gymnasium's names."""
-    return is_vector(leaf)
+def every_vector(path: Path, leaf: Space) -> bool:
+    """The rule of the wrappers that have Gymnasium's names. A mask of actions stays 0 and 1."""
+    return is_vector(leaf) and path[-1] not in ("action_mask", "action_masks")
 
 
 def new_statistics(space: Space, paths: list[Path], option: str) -> Any:

@@ -1,32 +1,31 @@
 """What the pixels recipe does in each env."""
 
 from collections.abc import Sequence
-from functools import partial
+from typing import Any
 
 from gymnasium import spaces
 from gymnasium.wrappers import AddRenderObservation
 
 from fastwrap._api.env.base import MapObservation
-from fastwrap._transforms import frames
-from fastwrap._utils.keys import Entries
+from fastwrap._transforms.cameras import cameras
+from fastwrap._utils.keys import Keys
 from fastwrap._utils.types import Env
 
 
 class Cameras(MapObservation):
-    """Gives every uint8 image as (height, width, channels), with OpenCV's gray and area resize."""
+    """Gives every camera as (height, width, channels)."""
 
-    def __init__(self, env: Env, screen_size: int | Sequence[int] | None, grayscale: bool) -> None:
-        cameras = Entries(env.observation_space, default=frames.is_camera)
-        if not any(map(frames.is_camera, cameras.leaves)):
-            raise ValueError(
-                f"the observations hold no uint8 image: {env.observation_space}. To observe what "
-                "the env draws, pass render=True"
-            )
+    def __init__(
+        self,
+        env: Env,
+        screen_size: int | Sequence[int] | None,
+        grayscale: bool,
+        keys: Keys = None,
+        interpolation: Any = None,
+    ) -> None:
         size = screen_size if isinstance(screen_size, Sequence | None) else [screen_size] * 2
-        plan = partial(frames.camera, size=size, gray=grayscale)
-        super().__init__(
-            env, frames.on_entries(cameras, plan), screen_size=screen_size, grayscale=grayscale
-        )
+        resized = cameras(env.observation_space, size, grayscale, keys, interpolation)
+        super().__init__(env, resized, screen_size=screen_size, grayscale=grayscale, keys=keys)
 
 
 def observe_render(env: Env) -> Env:
