@@ -83,6 +83,7 @@ from fastwrap._pipelines.factories import (
     wrap_deepmind,
 )
 from fastwrap._pipelines.make import make
+from fastwrap._pipelines.pipeline import Pipeline
 from fastwrap._pipelines.retro import make_retro, wrap_deepmind_retro
 from fastwrap._transforms.moments import RunningMeanStd, update_mean_var_count_from_moments
 from fastwrap._utils.errors import (
@@ -140,6 +141,7 @@ __all__ = [
     "NoopResetEnv",
     "NotSteppingError",
     "PartialFrameStack",
+    "Pipeline",
     "PreprocessImage",
     "ProcessFrame84",
     "RecordForSnapshots",

@@ -21,6 +21,7 @@ from fastwrap._checkpoint.runs.state import RunState
 from fastwrap._checkpoint.snapshots.packing import Limits
 from fastwrap._checkpoint.snapshots.tables import MAX_EXPANSION
 from fastwrap._logs.files import Phase
+from fastwrap._pipelines.pipeline import Pipeline
 from fastwrap._utils.checks import require, whole_number
 from fastwrap._utils.saving import InexactError
 from fastwrap._utils.types import StrPath
@@ -154,7 +155,7 @@ class _Job(callbacks.CallbackList):
         ):
             self._restore(Phase.FINISHED)
             if self._run.is_writable and not self._run.model_path.exists():
-                self._run.write_model(model)
+                self._write_results()
             return
         if isinstance(
             model, on_policy.OnPolicyAlgorithm
@@ -169,11 +170,22 @@ class _Job(callbacks.CallbackList):
             formats = ["stdout"] * (model.verbose >= 1) + ["tensorboard"]
             model.set_logger(logger.configure(board, formats))
         model.learn(self._total - done, self, reset_num_timesteps=not done, **options)
-        self._run.write_model(model)  # First, so that a finished run always has its model.
+        self._write_results()  # First, so that a finished run always has its model.
         if self._was_stopped:
             self._run.mark_as_stopped()
         else:
             self._save(is_finished=True)
+
+    def _write_results(self) -> None:
+        """The model, and its pipeline if it has one. That comes first, so it is never stale."""
+        path = self._run.model_path.with_name("pipeline.json")
+        try:
+            pipeline = Pipeline.of(self.model.get_env())
+        except (TypeError, ValueError):  # The env is not from make, or has wrappers around that.
+            path.unlink(missing_ok=True)
+        else:
+            pipeline.save(path)
+        self._run.write_model(self.model)
 
     def _on_training_start(self) -> None:
         """SB3 has reset the noise and the callbacks by now, and has not begun the next rollout."""

@@ -43,6 +43,7 @@ CALLS: dict[str, Callable[..., Any]] = {
     "get_switch": lambda env, place, name: getattr(normalizers(env)[place], name),
     "set_switch": lambda env, place, name, value: setattr(normalizers(env)[place], name, value),
     "render": _render,
+    "apply": lambda env, function: function(env),
     "settings": settings_behind,
     "arguments": arguments_in,
     "save_outputs": lambda env, is_last: save_outputs([env], is_last),

@@ -35,6 +35,7 @@ from fastwrap._pipelines.stages import (
     Normalize,
     Stage,
     each_env,
+    playing,
 )
 from fastwrap._transforms.base import transforms_of
 from fastwrap._transforms.chains.normalizers import check_has_data, switches_inside
@@ -77,13 +78,22 @@ def assemble(
     record = None if statistics is None else saved.read(statistics)
     recipe = recipe if record is None else saved.with_its_stages(recipe, record)
     _check_logging(api, recipe, log_dir, resume, keywords(info_keywords))
-    inner, outer = _split(api, recipe, envs, wrapper, outer_wrapper)
+    inner, outer = split(recipe, () if envs.batched else api.prefers_envs, wrapper, outer_wrapper)
     games = GameMaker(wrapper, pad, agent_indicator)
     if envs.batched:
         at_home = replace(layout, cluster=worker_options["cluster"] or False)  # Not the default.
         _check_batched(envs.batched.name, at_home, inner)
     given = frozenset(name for name, value in options.items() if value is not None)
     outer = _fill(outer, Normalize, saved=record, given=given)
+    arguments = {
+        "env": env_id,
+        "env_kwargs": envs.kwargs if isinstance(env_kwargs, list | tuple) else envs.kwargs[0],
+        "wrapper": wrapper,
+        "outer_wrapper": outer_wrapper,
+        "pad": pad,
+        "agent_indicator": agent_indicator,
+        "autoreset_mode": mode.value if api.is_vector else None,
+    }
 
     with restored_on_error(log_dir):
         folder = None if log_dir is None else LogFolder.prepare(log_dir, resume=resume)
@@ -97,17 +107,11 @@ def assemble(
                 outer = games.on_batch(inner, outer, asked)
             else:
                 games.check_is_not_needed()
-        assembly = env._assembly = Assembly(
-            recipe, inner, outer, resume, has_agents, bool(wrapper or outer_wrapper)
+        assembly = Assembly(
+            recipe, inner, _fill(outer, Monitor, **logs), arguments, resume, has_agents
         )
-        for stage in _fill(outer, Monitor, **logs):
-            with closed_on_error(env):
-                env = api.on_batch[type(stage)](env, stage)
-        assembly.depth = len(list(layers(env)))
-        assembly.transforms = [x for layer in [*layers(env)][::-1] for x in transforms_of(layer)]
+        env = add_batch_stages(api, env, assembly)
         with closed_on_error(env):
-            for hook in filter(None, (own_attribute(x, "_after_make") for x in layers(env))):
-                hook()
             if record is not None:
                 check_padding(env, record)
             if not training:
@@ -116,8 +120,22 @@ def assemble(
         return env
 
 
-def _split(
-    api: Api, recipe: Raw, envs: Envs, wrapper: _Wrapper, outer_wrapper: _Wrapper
+def add_batch_stages(api: Api, env: Any, assembly: Assembly) -> Any:
+    """Give the bare batch ``env`` its assembly, and put the stages of that around it."""
+    env._assembly = assembly
+    for stage in assembly.on_batch:
+        with closed_on_error(env):
+            env = api.on_batch[type(stage)](env, stage)
+    chain = list(layers(env))[::-1]
+    assembly.depth = len(chain)
+    assembly.transforms = [each for layer in chain for each in transforms_of(layer)]
+    for hook in filter(None, (own_attribute(layer, "_after_make") for layer in chain)):
+        hook()
+    return env
+
+
+def split(
+    recipe: Raw, prefers_envs: Sequence[type], wrapper: _Wrapper, outer_wrapper: _Wrapper
 ) -> tuple[list[Stage], list[Stage]]:
     """The stages that run in each env, and those that run on the batch.
 
@@ -126,9 +144,9 @@ def _split(
     for name, value in {"wrapper": wrapper, "outer_wrapper": outer_wrapper}.items():
         if value is not None and not callable(value):
             raise TypeError(f"{name} must be a function of the env; got {value!r}")
-    stages: list[Stage] = [] if wrapper is None else [each_env(_wrap_first, wrapper=wrapper)]
+    stages: list[Stage] = [] if wrapper is None else [playing(_wrap_first, wrapper=wrapper)]
     stages += [each for each in recipe.stages() if recipe.monitor or type(each) is not Monitor]
-    count = _last_of(stages, EachEnv, *(() if envs.batched else api.prefers_envs))
+    count = _last_of(stages, EachEnv, *prefers_envs)
     if outer_wrapper is None:
         return stages[:count], stages[count:]
     most = _last_of(stages, EachEnv, Monitor, ClipReward)

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,7 +21,15 @@ from fastwrap._simulators.source import Source
 from fastwrap._transforms.chains.scores import NOT_THE_SCORE
 from fastwrap._utils.checks import env_count, one_of, whole_number
 from fastwrap._utils.errors import closed_on_error
-from fastwrap._utils.types import Env
+from fastwrap._utils.types import Env, Space
+
+#: By the id of each env that was made here, its observation space before each stage, and after all.
+_SPACES: dict[int, list[Space]] = {}
+
+
+def spaces_between_stages(env: Env) -> list[Space]:
+    """For an env that an EnvMaker has made in this process."""
+    return _SPACES[id(env)]
 
 
 class Envs:
@@ -82,9 +91,13 @@ class EnvMaker:
         env = as_gymnasium(bare)
         if self.records:
             record_for_snapshots(env)
+        spaces = [env.observation_space]
         for stage in self.stages:
             with closed_on_error(env):  # The traceback would keep its log open.
                 env = self._build(env, stage)
+            spaces.append(env.observation_space)
+        _SPACES[id(env)] = spaces
+        weakref.finalize(env, _SPACES.pop, id(env), None)
         if self.seed is not None:
             env.action_space.seed(self.seed + self.index)
         return env

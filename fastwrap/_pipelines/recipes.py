@@ -25,19 +25,23 @@ from fastwrap._api.env.skipping import MaxAndSkipEnv, SkipWrapper, StochasticFra
 from fastwrap._pipelines.stages import (
     ClipReward,
     DropChannel,
+    EachEnv,
     Monitor,
     Normalize,
     Stack,
     Stage,
     each_env,
+    playing,
 )
 from fastwrap._simulators import ale, doom, retro
 from fastwrap._simulators.source import Needs, Source
+from fastwrap._transforms import frames
 from fastwrap._transforms.cameras import is_camera
+from fastwrap._transforms.frames import FrameMap
 from fastwrap._utils.checks import positive
 from fastwrap._utils.keys import Keys
-from fastwrap._utils.spaces import Tree
-from fastwrap._utils.types import Env
+from fastwrap._utils.spaces import Tree, shape_of
+from fastwrap._utils.types import Env, Space
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,10 @@ class Raw:
     def env_kwargs(self, source: Source, index: int) -> dict[str, Any]:
         """The arguments that env ``index`` is made with, unless the user gives others."""
         return source.settings()
+
+    def read_frame(self, space: Space) -> FrameMap:
+        """From a frame of a live feed to what the stages read of the simulator."""
+        return frames.unchanged(space)
 
 
 @dataclass(frozen=True)
@@ -110,7 +118,7 @@ class Standard(Raw):
         if self.flatten:
             yield each_env(_flatten_dict)
         if self.clip_actions:
-            yield each_env(ClipActionsWrapper)
+            yield playing(ClipActionsWrapper)
         yield Monitor()
         norm_obs, norm_reward = self.switches().values()
         normalize = Normalize(
@@ -169,9 +177,9 @@ class Pixels(Standard):
 
     def stages(self) -> Iterator[Stage]:
         if self.frame_skip > 1:
-            yield each_env(SkipWrapper, repeat_count=self.frame_skip - 1)
+            yield playing(SkipWrapper, repeat_count=self.frame_skip - 1)
         if self.render:
-            yield each_env(observe_render)
+            yield playing(observe_render)
         yield each_env(
             Cameras,
             screen_size=self.screen_size,
@@ -196,9 +204,8 @@ class _Game(Raw):
     #: A game has no vectors to normalise. It takes this so that one call serves for any id.
     normalize: bool = False
 
-    def _warp_and_monitor(self) -> Iterator[Stage]:
-        yield each_env(WarpFrame, width=self.screen_size, height=self.screen_size)
-        yield Monitor()
+    def _warp(self) -> EachEnv:
+        return each_env(WarpFrame, width=self.screen_size, height=self.screen_size)
 
     def _clip(self) -> list[Stage]:
         return [ClipReward(by_sign=True)] if self.clip_reward else []
@@ -238,8 +245,8 @@ class Atari(_Atari):
         options = self._preprocessing("clip_reward", "fire_reset")
         if self.action_repeat_probability is not None:
             options["action_repeat_probability"] = self.action_repeat_probability
-            yield each_env(_check_is_not_sticky)
-        yield each_env(AtariWrapper, **options)
+            yield playing(_check_is_not_sticky)
+        yield playing(AtariWrapper, self._warp(), **options)
         yield from self._stack()
 
     def env_kwargs(self, source: Source, index: int) -> dict[str, Any]:
@@ -259,8 +266,13 @@ class GymnasiumAtari(_Atari):
     name, is_vector = "atari", (True,)
 
     def stages(self) -> Iterator[Stage]:
-        yield each_env(AtariPreprocessing, grayscale_newaxis=True, **self._preprocessing())
+        yield playing(
+            AtariPreprocessing, self._warp(), grayscale_newaxis=True, **self._preprocessing()
+        )
         yield from [Monitor(1), *self._clip(), *self._stack()]
+
+    def read_frame(self, space: Space) -> FrameMap:
+        return FrameMap(spaces.Box(0, 255, shape_of(space)[:2], np.uint8), ale.gray_screen)
 
 
 @dataclass(frozen=True)
@@ -275,14 +287,14 @@ class CleanRLAtari(_Atari):
     def stages(self) -> Iterator[Stage]:
         yield Monitor(self.frame_skip)
         if self.noop_max:
-            yield each_env(NoopResetEnv, noop_max=self.noop_max)
-        yield each_env(MaxAndSkipEnv, skip=self.frame_skip)
+            yield playing(NoopResetEnv, noop_max=self.noop_max)
+        yield playing(MaxAndSkipEnv, skip=self.frame_skip)
         if self.terminal_on_life_loss:
-            yield each_env(EpisodicLifeEnv)
+            yield playing(EpisodicLifeEnv)
         if self.fire_reset:
-            yield each_env(_fire_if_it_can)
+            yield playing(_fire_if_it_can)
         if self.clip_reward:
-            yield each_env(ClipRewardEnv)
+            yield playing(ClipRewardEnv)
         yield each_env(ResizeObservation, shape=(self.screen_size, self.screen_size))
         yield each_env(Rgb2gray)
         yield from self._stack()
@@ -300,11 +312,11 @@ class Retro(_Game):
     name, needs = "retro", retro.Retro.needs
 
     def stages(self) -> Iterator[Stage]:
-        yield each_env(StochasticFrameSkip, n=self.frame_skip, stickprob=self.stickprob)
-        yield each_env(time_limit, max_episode_steps=self.max_episode_steps)
+        yield playing(StochasticFrameSkip, n=self.frame_skip, stickprob=self.stickprob)
+        yield playing(time_limit, max_episode_steps=self.max_episode_steps)
         if self.combos is not None:
-            yield each_env(Discretizer, combos=self.combos)
-        yield from [*self._warp_and_monitor(), *self._clip(), *self._stack()]
+            yield playing(Discretizer, combos=self.combos)
+        yield from [self._warp(), Monitor(), *self._clip(), *self._stack()]
 
     def env_kwargs(self, source: Source, index: int) -> dict[str, Any]:
         states = [self.states] if isinstance(self.states, str) else self.states
@@ -322,9 +334,9 @@ class Doom(_Game):
     name, needs = "doom", doom.Doom.needs
 
     def stages(self) -> Iterator[Stage]:
-        yield each_env(_skip_tics, tics=self.frame_skip)
+        yield playing(_skip_tics, tics=self.frame_skip)
         yield each_env(ExtractDictObs, key=doom.Doom.screen_key)
-        yield from [*self._warp_and_monitor(), *self._clip(), *self._stack()]
+        yield from [self._warp(), Monitor(), *self._clip(), *self._stack()]
 
 
 def _flatten_dict(env: Env) -> Env:

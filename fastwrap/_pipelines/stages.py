@@ -22,10 +22,18 @@ class EachEnv(Stage):
 
     wrap: Callable[..., Env]
     options: Mapping[str, Any] = field(default_factory=dict)
+    #: What a live feed of observations goes through in its place. None if that is the stage itself.
+    on_feed: "tuple[EachEnv, ...] | None" = None
 
 
 def each_env(wrap: Callable[..., Env], **options: Any) -> EachEnv:
+    """A stage that only changes the observations that it is given."""
     return EachEnv(wrap, options)
+
+
+def playing(wrap: Callable[..., Env], *on_feed: EachEnv, **options: Any) -> EachEnv:
+    """A stage that needs the simulator. What it does to each observation is ``on_feed``."""
+    return EachEnv(wrap, options, on_feed)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+import numpy as np
 from gymnasium.vector import VectorEnv
 from numpy.lib import NumpyVersion
 
@@ -19,7 +20,7 @@ from fastwrap._simulators.source import Needs, Source
 from fastwrap._utils.checks import require
 from fastwrap._utils.saving import Saving
 from fastwrap._utils.traits import Trait
-from fastwrap._utils.types import Env, Info, Mask
+from fastwrap._utils.types import Array, Env, Info, Mask
 
 # What the fused step calls on the emulator, and the info that it builds.
 _METHODS = (
@@ -122,6 +123,21 @@ def own_frame_skip(env: Env) -> Any:
     game = env.unwrapped
     made_with = getattr(game.spec, "kwargs", {})
     return getattr(game, "_frameskip", made_with.get("frameskip"))
+
+
+def stop_skipping(env: Env) -> None:
+    """Have the game under ``env`` play one frame a step, as if made with ``frameskip=1``."""
+    game: Any = env.unwrapped
+    if hasattr(game, "_frameskip") and hasattr(game, "ale"):
+        game._frameskip = 1
+
+
+def gray_screen(screen: Array) -> Array:
+    """What ALE gives as the gray screen, for this one in RGB or already in gray."""
+    if screen.ndim == 2:
+        return screen
+    gray: Array = np.floor(screen @ np.array([0.2989, 0.587, 0.114]) + 0.5).astype(np.uint8)
+    return gray
 
 
 def own_stickiness(env: Env) -> float:

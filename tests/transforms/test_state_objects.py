@@ -34,9 +34,7 @@ def test_part_of_a_batch_is_like_a_whole_one_in_which_the_rest_did_not_act():
 def test_a_bad_entry_of_a_dict_leaves_every_entry_unchanged():
     normalizer = ObservationNormalizer({"a": RunningMeanStd(), "b": RunningMeanStd()})
     with pytest.raises(ValueError, match=r"observation\['b'\] of env 7"):
-        normalizer.update(
-            {"a": np.ones(1), "b": np.array([np.inf])}, infos=[{}] * 9, rows=np.array([7])
-        )
+        normalizer.update({"a": np.ones(1), "b": np.array([np.inf])}, rows=np.array([7]))
     assert normalizer.rms["a"].count == 1e-4
 
 

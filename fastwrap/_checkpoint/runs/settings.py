@@ -11,6 +11,7 @@ from fastwrap._checkpoint.snapshots.classes import ATOMS, form_of
 from fastwrap._checkpoint.snapshots.given import given_data, given_to_envs
 from fastwrap._checkpoint.snapshots.identity import arguments_in, arguments_of, difference
 from fastwrap._transforms.chains.reading import local_envs, schedule_of
+from fastwrap._utils.errors import NORMALIZE_AGAIN
 from fastwrap._utils.layers import layers
 
 # They change no weight, or are compared in another way.
@@ -58,7 +59,9 @@ def check_same_run(
     total = max(saved.total_timesteps, int(settings["total_timesteps"]))
     before = saved.settings | {"total_timesteps": str(total)}
     if differs := difference(compared(before), compared(settings)):
-        raise ValueError(f"{path} is of another run: {differs}. Use a new folder")
+        had_normalizer = "env's norm_obs" in before.keys() - settings.keys()
+        cure = NORMALIZE_AGAIN if had_normalizer else ". Use a new folder"
+        raise ValueError(f"{path} is of another run: {differs}{cure}")
     if saved.env_arguments and (differs := difference(saved.env_arguments, arguments)):
         raise ValueError(
             f"the env is not built as that of {path} was: {differs}. Build it as before, or use a "
