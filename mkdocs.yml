@@ -19,6 +19,7 @@ nav:
       - docs/how-to/make-a-pipeline.md
       - docs/how-to/cameras-and-joints.md
       - docs/how-to/normalisation.md
+      - docs/how-to/deploy.md
       - docs/how-to/evaluate.md
       - docs/how-to/curriculum.md
       - docs/how-to/pytorch.md

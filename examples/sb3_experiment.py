@@ -19,15 +19,14 @@ torch.set_num_threads(1)  # The weights depend on it, and threads only slow so s
 
 
 def train(folder, learning_rate, seed):
-    """Start, resume or load a run. Returns the model, and the statistics of its observations."""
-    with fastwrap.make(ENV_ID, 8, log_dir=folder, snapshots=True) as venv:
+    """Start, resume or load a run."""
+    with fastwrap.make(ENV_ID, 8, normalize=True, log_dir=folder, snapshots=True) as venv:
         model = PPO("MlpPolicy", venv, learning_rate, n_steps=64, batch_size=256, seed=1000 * seed)
-        fastwrap.sb3.learn(model, STEPS, folder, every=5000)
-        return model, venv.state_dict()
+        return fastwrap.sb3.learn(model, STEPS, folder, every=5000)
 
 
-def evaluate(model, statistics):
-    with fastwrap.make(ENV_ID, 8, seed=123, statistics=statistics, training=False) as venv:
+def evaluate(model, folder):
+    with fastwrap.Pipeline.load(folder / "pipeline.json").make(8, seed=123) as venv:
         return fastwrap.evaluate(model, venv, 8).mean
 
 
@@ -35,7 +34,8 @@ if __name__ == "__main__":
     for name, learning_rate in SETTINGS.items():
         for seed in range(3):
             folder = Path("runs", name, str(seed))
-            print(f"{folder}: mean return {evaluate(*train(folder, learning_rate, seed)):.0f}")
+            model = train(folder, learning_rate, seed)
+            print(f"{folder}: mean return {evaluate(model, folder):.0f}")
     folders = [Path("runs", name) for name in SETTINGS]
     fastwrap.plot_results(folders, task_name=ENV_ID, window=20, output="curves.png")
     print("wrote curves.png")

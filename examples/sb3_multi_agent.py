@@ -11,17 +11,15 @@ from stable_baselines3 import PPO
 import fastwrap
 
 steps = int(sys.argv[1]) if len(sys.argv) > 1 else 300_000
-game, options = (
-    simple_speaker_listener_v4.parallel_env,
-    {"pad": True, "agent_indicator": True, "normalize": True},
-)
+game = simple_speaker_listener_v4.parallel_env
+options = {"pad": True, "agent_indicator": True, "normalize": True}
 
 with fastwrap.make(game, 8, seed=0, log_dir="runs/speaker", **options) as venv:
     model = PPO("MlpPolicy", venv, n_steps=128, batch_size=256, gamma=0.95, seed=0, verbose=1)
     model.learn(steps).save("runs/speaker/model")
-    statistics = venv.state_dict()
+    pipeline = fastwrap.Pipeline.of(venv)
 
-with fastwrap.make(game, 8, statistics=statistics, training=False, **options) as venv:
+with pipeline.make(8, env=game) as venv:
     result = fastwrap.evaluate(model, venv, seeds=range(32))
     agents = venv.get_attr("possible_agents")[0]
 for agent, returns in zip(agents, result.returns.reshape(32, len(agents)).T, strict=True):

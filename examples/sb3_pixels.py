@@ -12,7 +12,7 @@ from fastwrap.replay import DictReplayBuffer
 
 env_id = sys.argv[1] if len(sys.argv) > 1 else "InvertedPendulum-v5"
 steps = int(sys.argv[2]) if len(sys.argv) > 2 else 20_000
-pipeline = {
+options = {
     "pipeline": "pixels",
     "render": True,
     "normalize": True,
@@ -22,7 +22,7 @@ pipeline = {
     "frame_stack": 3,
 }
 
-with fastwrap.make(env_id, 2, seed=0, log_dir="runs/pixels", **pipeline) as venv:
+with fastwrap.make(env_id, 2, seed=0, log_dir="runs/pixels", **options) as venv:
     model = SAC(
         "MultiInputPolicy",
         venv,
@@ -33,8 +33,8 @@ with fastwrap.make(env_id, 2, seed=0, log_dir="runs/pixels", **pipeline) as venv
         verbose=1,
     )
     model.learn(steps).save("runs/pixels/model")
-    statistics = venv.state_dict()
+    pipeline = fastwrap.Pipeline.of(venv)
 
-with fastwrap.make(env_id, 2, statistics=statistics, training=False, **pipeline) as venv:
+with pipeline.make(2) as venv:
     result = fastwrap.evaluate(model, venv, seeds=range(4))
 print(f"mean return {result.mean:.1f} over {len(result.returns)} seeds")

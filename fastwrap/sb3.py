@@ -68,7 +68,8 @@ def learn(
     total_timesteps : int
         The length of the whole run. With a larger one than before, the run goes on to that.
     folder : str or path
-        Where ``checkpoint.zip`` is kept, and ``model.zip`` is left at the end. It may hold the
+        Where ``checkpoint.zip`` is kept, and ``model.zip`` is left at the end, with
+        ``pipeline.json`` if the env is from ``make``. It may hold the
         run's logs too.
     every : int
         It saves at the start of each job, at the end, and at the first rollout after so many more

@@ -22,6 +22,7 @@ from fastwrap import RecordForSnapshots, vector, wrappers
 from fastwrap import supersuit as ss
 
 from games import Cards, Relay, spread
+from support import normalizing
 from twins import actions_for, play, start
 
 BEFORE, AFTER = 13, 30
@@ -119,7 +120,8 @@ def vector_batch(mode, make, *stages):
 
 
 def made(make, env_id, count=2, **options):
-    return partial(make, env_id, count, **{"n_workers": 0, "snapshots": True, **options})
+    options = {"n_workers": 0, "snapshots": True, **options}
+    return partial(normalizing(make), env_id, count, **options)
 
 
 def in_both_apis(name, env_id, count=2, **options):
@@ -189,8 +191,13 @@ PIPELINES = {
     **in_both_apis("wrapper", vectors, wrapper=Bonus),
     **in_both_apis("outer-wrapper", vectors, outer_wrapper=Bonus),
     **in_both_apis("logged", vectors, log_dir="logs", resume=True),
-    **in_both_apis("mask", masked, norm_obs=True),
-    **in_both_apis("depth", with_depth, pipeline="pixels", screen_size=8, frame_stack=2),
+    "make-mask": made(fastwrap.make, masked, norm_obs_keys=["action_mask", "state"]),
+    "vector-mask": made(
+        vector.make, masked, norm_obs_keys=["action_mask", "state"], norm_reward=False
+    ),
+    **in_both_apis(
+        "depth", with_depth, pipeline="pixels", screen_size=8, frame_stack=2, camera_keys=["image"]
+    ),
     **in_both_apis("global-generator", partial(OnGlobalGenerator, VECTOR), pipeline="raw"),
     "vector-cleanrl": made(vector.make, "ALE/Breakout-v5", pipeline="cleanrl_atari"),
     "one-frames": one(
@@ -284,10 +291,19 @@ def following(env, name):
     return [list(map(fingerprint, step[compared])) for step in played(env, name, AFTER)]
 
 
+#: The results that a version gave right, for the pipelines of which it gave others wrong.
+RIGHT_IN = {
+    "0.1.0": {
+        "wrapper": slice(-1),  # Its infos had the sums of the wrapper's rewards.
+        "cards": slice(1, 3),  # Its statistics had the zeros of the agents that had left.
+    }
+}
+
+
 STEPS, KILLED_AT = 160, 100
 
 
-def train(name, folder, *, is_killed=False):
+def train(name, folder, *, is_killed=False, normalize=True):
     """The weights at the end of a run in ``folder``."""
     import torch
     from stable_baselines3 import DQN, PPO
@@ -304,7 +320,7 @@ def train(name, folder, *, is_killed=False):
         "ppo": (PPO, {"n_steps": 16, "batch_size": 16, "n_epochs": 1}),
         "dqn": (DQN, {"learning_starts": 30, "batch_size": 16, "buffer_size": 200}),
     }[name]
-    make = partial(fastwrap.make, "CartPole-v1", 2, n_workers=0, **SHORT)
+    make = partial(fastwrap.make, "CartPole-v1", 2, n_workers=0, normalize=normalize, **SHORT)
     with make(seed=0) as venv, make(seed=9, training=False) as other:
         model = algorithm("MlpPolicy", venv, seed=0, policy_kwargs={"net_arch": [8]}, **options)
         Stopper = type("Stopper", (BaseCallback,), {"_on_step": on_step, "__module__": "released"})

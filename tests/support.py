@@ -136,3 +136,16 @@ def mutated(data, rng):
         removed, added = rng.choice(choices)
         data[start : start + removed] = added
     return bytes(data)
+
+
+def normalizing(make):
+    """``make``, with ``normalize=True`` wherever its recipe takes that."""
+
+    def build(*arguments, **options):
+        return make(
+            *arguments,
+            **({} if options.get("pipeline") == "raw" else {"normalize": True}),
+            **options,
+        )
+
+    return build

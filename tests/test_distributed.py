@@ -35,7 +35,7 @@ RANK = """
     report = {}
     for every_step in (True, False):
         make = partial(Random, vector_space())
-        with fastwrap.make(make, 2, seed=2 * rank, n_workers=1) as venv:
+        with fastwrap.make(make, 2, seed=2 * rank, n_workers=1, normalize=True) as venv:
             shared = share_statistics(venv, every_step=every_step)
             venv.reset()
             for step in range(20):
@@ -47,7 +47,7 @@ RANK = """
             assert type(copy.deepcopy(venv.obs_rms)) is fastwrap.RunningMeanStd
             report[str(every_step)] = {"state": venv.state_dict(), "last": last.tolist()}
 
-    venv = fastwrap.make(partial(Scripted, [[0.0], [np.nan if rank else 1], [0.0]]))
+    venv = fastwrap.make(partial(Scripted, [[0.0], [np.nan if rank else 1], [0.0]]), normalize=True)
     share_statistics(venv)
     venv.reset()
     try:
@@ -114,7 +114,7 @@ def test_two_ranks(library):
         for job in jobs:
             job.kill()
 
-    alone = fastwrap.make(partial(Random, vector_space()), 4, seed=0, n_workers=0)
+    alone = fastwrap.make(partial(Random, vector_space()), 4, seed=0, n_workers=0, normalize=True)
     alone.reset()
     last = [alone.step([0] * 4)[0] for _ in range(20)][-1]
     scripts = [partial(Scripted, [[0.0], [1.0], [3.0], [0.0]], [first, 2, 0]) for first in (1, 2)]

@@ -44,7 +44,9 @@ def bench(
     others = {} if options or recipe.name != usual else peers.available(source, num_envs, kwargs)
     chosen = {"pipeline": pipeline} if pipeline != "auto" else {}
     given: dict[str, Any] = chosen | ({"env_kwargs": kwargs} if kwargs else {}) | options
-    make = partial(fastwrap.make, env_id, num_envs, seed=0, **given)
+    # The peers' pipelines normalise vectors, so ours does the same work.
+    work: dict[str, Any] = {"normalize": True} if hasattr(recipe, "normalize") else {}
+    make = partial(fastwrap.make, env_id, num_envs, seed=0, **(work | given))
     bare_kwargs = recipe.env_kwargs(source, 0) | kwargs
     layouts = _layouts(source, num_envs)
     with ExitStack() as stack:

@@ -81,10 +81,9 @@ def make(
     env_kwargs
         The arguments of every env, or a list with a dict for each.
     wrapper
-        Goes around each env first, so the logged score is of its rewards.
+        Goes around each env first. The logged score stays that of the env itself.
     outer_wrapper
         Goes around each env last, after reward clipping. It does not change the logged score.
-        An episode that it ends is not logged, and gives a warning.
     timeout, restart, start_method, close_timeout, worker_env, cluster
         As for SubprocVecEnv.
     spares

@@ -46,6 +46,11 @@ class Pipeline:
     option, the spaces and the statistics. Your own factory and wrappers are recorded by name only,
     and have to be given again.
 
+    Parameters
+    ----------
+    contents : dict
+        What a saved file holds, without its format.
+
     Examples
     --------
     >>> import fastwrap
@@ -56,8 +61,8 @@ class Pipeline:
     (9,)
     """
 
-    def __init__(self, _contents: dict[str, Any]) -> None:
-        contents = self._contents = plain_json.decode(_contents)
+    def __init__(self, contents: dict[str, Any]) -> None:
+        contents = self._contents = plain_json.decode(contents)
         if missing := sorted(_KEYS - contents.keys()):
             raise ValueError(f"it has no {missing[0]!r}")
         is_vector = one_of("api", contents["api"], "VecEnv", "vector") == "vector"

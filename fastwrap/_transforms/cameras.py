@@ -79,8 +79,8 @@ def _channels_last(space: spaces.Box) -> FrameMap:
 
 def _box_like(space: Any, shape: tuple[int, ...]) -> spaces.Box:
     """SB3 takes uint8 for an image only if its bounds are 0 and 255."""
-    bounds = (0, 255) if space.dtype == np.uint8 else (space.low.min(), space.high.max())
-    return spaces.Box(*bounds, shape, space.dtype)
+    low, high = (0, 255) if space.dtype == np.uint8 else (space.low.min(), space.high.max())
+    return spaces.Box(low, high, shape, space.dtype)
 
 
 def _resize(space: Space, size: Sequence[int], is_nearest: bool) -> FrameMap:
@@ -90,7 +90,8 @@ def _resize(space: Space, size: Sequence[int], is_nearest: bool) -> FrameMap:
         picks = [(np.arange(new) * (1 / (new / old))).astype(int) for old, new in pairs]
         apply = partial(_pick, *picks)
     else:
-        apply = partial(_average, *(_shares(*pair) for pair in pairs), space.dtype)
+        down, across = (_shares(*pair) for pair in pairs)
+        apply = partial(_average, down, across, space.dtype)
     return FrameMap(_box_like(space, (*size, colours)), apply)
 
 
@@ -101,8 +102,9 @@ def _pick(rows: Array, columns: Array, image: Any) -> Array:
 def _shares(old: int, new: int) -> Array:
     """How much of each new pixel each old one covers."""
     edges, starts = np.arange(new + 1)[:, None] * old / new, np.arange(old)
-    covered: Array = np.minimum(edges[1:], starts + 1) - np.maximum(edges[:-1], starts)
-    return covered.clip(0) * (new / old)
+    covered = np.minimum(edges[1:], starts + 1) - np.maximum(edges[:-1], starts)
+    shares: Array = covered.clip(0) * (new / old)
+    return shares
 
 
 def _average(down: Array, across: Array, dtype: Any, image: Any) -> Array:

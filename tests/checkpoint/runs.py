@@ -23,6 +23,8 @@ import fastwrap
 from fastwrap import sb3
 from fastwrap.replay import ReplayBuffer
 
+from support import normalizing
+
 STEPS, EVERY = 400, 90
 SMALL = {"policy_kwargs": {"net_arch": [16]}, "learning_rate": lambda left: 3e-3 * left}
 ON_POLICY = {"n_steps": 16, **SMALL}
@@ -86,7 +88,7 @@ def make(name, env_id, seed, folder=None, workers=0):
         return fastwrap.VecMonitor(venv, folder and f"{folder}/", override_existing=False)
     limit = {"max_num_frames_per_episode": 300} if "ALE" in env_id else {"max_episode_steps": 30}
     options = {"log_dir": folder} if folder else {"training": False}
-    return fastwrap.make(
+    return normalizing(fastwrap.make)(
         env_id, 2, seed=seed, n_workers=workers, env_kwargs=limit, snapshots=True, **options
     )
 

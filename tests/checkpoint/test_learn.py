@@ -50,7 +50,7 @@ def test_killed_runs_end_with_the_same_weights_and_logs(names):
 
 
 def model(algorithm=A2C, env_id="CartPole-v1", gamma_of_env=0.99, **options):
-    venv = fastwrap.make(env_id, 2, n_workers=0, gamma=gamma_of_env)
+    venv = fastwrap.make(env_id, 2, n_workers=0, normalize=True, gamma=gamma_of_env)
     return algorithm("MlpPolicy", venv, **{"seed": 0, **options})
 
 

@@ -30,7 +30,10 @@ def test_snapshots(version, name):
         results = released.following(env, name)
     expected = json.loads(stored(version, f"{name}.json"))
     # Another CPU may round the last bits of a float32 in another way.
-    np.testing.assert_allclose(np.concatenate(results), np.concatenate(expected), 1e-5, 1e-4)
+    right = released.RIGHT_IN.get(version, {}).get(name.partition("-")[2], slice(None))
+    np.testing.assert_allclose(
+        np.array(results)[:, right], np.array(expected)[:, right], 1e-5, 1e-4
+    )
 
 
 @pytest.mark.parametrize("name", ["ppo", "dqn"])
@@ -41,3 +44,13 @@ def test_checkpoints_in_mid_run(version, name):
     assert 0 < run["num_timesteps"] < released.STEPS
     expected = json.loads(stored(version, f"{name}.json"))
     np.testing.assert_allclose(released.train(name, "run"), expected, atol=1e-6)
+
+
+def test_what_0_1_0_normalised_unasked_names_the_option(version):
+    venv = fastwrap.make("CartPole-v1", 2, frame_stack=2)
+    with venv, pytest.raises(ValueError, match="normalize=True"):
+        fastwrap.restore(venv, stored(version, "make-cartpole.snapshot"))
+    Path("run").mkdir()
+    Path("run/checkpoint.zip").write_bytes(stored(version, "ppo.zip"))
+    with pytest.raises(ValueError, match="normalize=True"):
+        released.train("ppo", "run", normalize=False)

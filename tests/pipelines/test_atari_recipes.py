@@ -51,9 +51,9 @@ def test_cleanrl_atari_is_for_vector_envs():
         fastwrap.make(GAME, pipeline="cleanrl_atari")
 
 
-def test_a_life_that_restarts_the_game_warns():
-    with pytest.warns(UserWarning, match="cleanrl_atari"):
-        vector.make(GAME, terminal_on_life_loss=True).close()
+def test_a_life_that_restarts_the_game_is_an_episode_of_its_own():
+    with vector.make(GAME, seed=0, terminal_on_life_loss=True) as env:
+        assert fastwrap.evaluate(lambda _: [1], env, 1).lengths[0] < 50
 
 
 @pytest.mark.parametrize(("given", "emulators"), [(None, 0.25), (0, 0), (0.5, 0)])
@@ -65,5 +65,5 @@ def test_a_given_stickiness_replaces_the_emulators(given, emulators):
 
 def test_stickiness_that_cannot_be_replaced_warns():
     make = partial(gym.make, "ALE/Pong-v5", frameskip=1)
-    with pytest.warns(UserWarning, match="repeat_action_probability=0"):
+    with pytest.raises(fastwrap.WorkerError, match="repeat_action_probability=0"):
         fastwrap.make(make, pipeline="atari", action_repeat_probability=0).close()

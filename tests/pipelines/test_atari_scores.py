@@ -16,6 +16,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import fastwrap
 from fastwrap import vector
+from fastwrap._api.conversions.as_vec_env import with_reset_steps
 
 GAME, POOL = "SpaceInvadersNoFrameskip-v4", "SpaceInvaders-v5"
 LIVES_AND_CLIPS = {"episodic_life": True, "reward_clip": True}
@@ -86,7 +87,8 @@ def true_score(source):
 
 
 def as_vec_env(env):
-    return vector.to_vec_env(env) if isinstance(env, gym.vector.VectorEnv) else env
+    """With the steps that only reset, where there are any. No learner gets them here."""
+    return with_reset_steps(env) if isinstance(env, gym.vector.VectorEnv) else env
 
 
 def warned(function, *args, **kwargs):
@@ -113,17 +115,22 @@ def test_evaluate_tensorboard_and_video(source):
         record_obs=True,
         every=20,
     )
-    board, board_warned = warned(fastwrap.VecTensorboardMonitor, film, "board")
-    with board:
-        result, evaluate_warned = warned(fastwrap.evaluate, fire, board, 1)
+    if not is_known:
+        with film:
+            for report in (
+                partial(fastwrap.VecTensorboardMonitor, film, "board"),
+                partial(fastwrap.evaluate, fire, film, 1),
+            ):
+                with pytest.raises(ValueError, match="may not be the game's own"):
+                    report()
+        return
+    with fastwrap.VecTensorboardMonitor(film, "board") as board:
+        result = fastwrap.evaluate(fire, board, 1)
         while film.recording:
             board.step(fire(None))
-    assert (board_warned, evaluate_warned) == (not is_known, not is_known)
-    if is_known:
-        scalars = EventAccumulator("board").Reload().Scalars("episode/return")
-        assert (result.mean, scalars[0].value) == (true_score(source),) * 2
-    if source not in ("Gymnasium lives", "ALE lives"):  # Those end a game with its first life.
-        assert imageio_ffmpeg.count_frames_and_secs(film.paths[0])[0] > WHOLE_GAME / 20
+    scalars = EventAccumulator("board").Reload().Scalars("episode/return")
+    assert (result.mean, scalars[0].value) == (true_score(source),) * 2
+    assert imageio_ffmpeg.count_frames_and_secs(film.paths[0])[0] > WHOLE_GAME / 20
 
 
 @pytest.mark.parametrize("source", SOURCES)

@@ -157,6 +157,6 @@ def test_baselines_make_env_flattens_observations_and_clips_actions():
 
 
 def test_clip_reward_false_sets_no_limit():
-    with fastwrap.make(Counter, clip_reward=False) as venv:
+    with fastwrap.make(Counter, norm_reward=True, clip_reward=False) as venv:
         venv.reset()
         assert venv.step([0])[1][0] > 10

@@ -13,8 +13,11 @@ import fastwrap
 from fastwrap import vector, wrappers
 
 from envs import Counter, Faulty, normalised
+from support import normalizing
 
-both = pytest.mark.parametrize("make", [fastwrap.make, vector.make], ids=["vec_env", "vector"])
+make_vec, make_vector = map(normalizing, (fastwrap.make, fastwrap.vector.make))
+
+both = pytest.mark.parametrize("make", [make_vec, make_vector], ids=["vec_env", "vector"])
 
 
 def in_each_env(base, *arguments):
@@ -34,10 +37,10 @@ def evaluate(env):
 @pytest.mark.parametrize(
     "build",
     [
-        partial(fastwrap.make, Counter, 2, pipeline="raw", n_workers=1, wrapper=normalised),
-        partial(vector.make, Counter, 2, pipeline="raw", spares=1, outer_wrapper=normalised),
-        partial(sb3.DummyVecEnv, [lambda: normalised(Counter(), wrappers)] * 2),
-        partial(gym.vector.SyncVectorEnv, [lambda: normalised(Counter())] * 2),
+        partial(make_vec, Counter, 2, pipeline="raw", n_workers=1, wrapper=normalised),
+        partial(make_vector, Counter, 2, pipeline="raw", spares=1, outer_wrapper=normalised),
+        partial(sb3.DummyVecEnv, [lambda: normalised(fastwrap.Monitor(Counter()), wrappers)] * 2),
+        partial(gym.vector.SyncVectorEnv, [lambda: normalised(fastwrap.Monitor(Counter()))] * 2),
     ],
 )
 @pytest.mark.filterwarnings("ignore:these scores may not")
@@ -54,13 +57,12 @@ def test_evaluate_freezes_the_normalisers_inside_each_env(build):
 
 @pytest.mark.parametrize("cls", [sb3.SubprocVecEnv, gym.vector.AsyncVectorEnv])
 @pytest.mark.filterwarnings("ignore:these scores may not")
-def test_in_a_peers_workers_only_the_outermost_can_be_frozen(cls):
+def test_two_normalisers_in_a_peers_workers_cannot_both_be_frozen(cls):
     method = {"start_method" if cls is sb3.SubprocVecEnv else "context": "fork"}
     env = cls([lambda: normalised(Counter())], **method)
     play(env)
-    with pytest.warns(UserWarning, match="only the outermost normaliser"):
+    with pytest.raises(ValueError, match="only the outermost normaliser"):
         evaluate(env)
-    assert in_each_env(env, "counts")[0][0] == 2
     assert in_each_env(env, "get_wrapper_attr", "update_running_mean") == [True]
     env.close()
 
@@ -68,18 +70,17 @@ def test_in_a_peers_workers_only_the_outermost_can_be_frozen(cls):
 @both
 @pytest.mark.parametrize("options", [{}, {"frame_stack": 2}, {"pipeline": "raw"}], ids=str)
 def test_training_reaches_the_normalisers_inside_each_env(make, options):
-    with pytest.warns(UserWarning, match="has seen no data"):
-        env = make(Counter, outer_wrapper=normalised, training=False, **options)
-        play(env)
-    assert in_each_env(env.unwrapped, "counts") == [[0, 0]]
-    env.training = True
-    play(env)
-    assert in_each_env(env.unwrapped, "counts") == [[2, 3]]
+    with pytest.raises(ValueError, match="has seen no data"):
+        make(Counter, outer_wrapper=normalised, training=False, **options)
+    with make(Counter, outer_wrapper=normalised, **options) as env:
+        for env.training, counts in [(True, [2, 3]), (False, [2, 3]), (True, [4, 6])]:
+            play(env)
+            assert in_each_env(env.unwrapped, "counts") == [counts]
 
 
 @pytest.mark.filterwarnings("ignore:replacing a worker")
 def test_a_replacement_is_frozen_too():
-    with fastwrap.make(partial(Faulty, "raise"), outer_wrapper=normalised, restart=1) as venv:
+    with make_vec(partial(Faulty, "raise"), outer_wrapper=normalised, restart=1) as venv:
         play(venv)
         venv.training = False
         venv.step([3]), venv.step([0])
@@ -88,10 +89,10 @@ def test_a_replacement_is_frozen_too():
 
 @both
 @pytest.mark.parametrize("use", [lambda env: env.reset(), evaluate], ids=["frozen", "evaluate"])
-def test_a_frozen_normaliser_without_data_warns_until_it_is_synced(make, use, recwarn):
-    env, trained = make(Counter, training=use is evaluate), fastwrap.make(Counter)
+def test_a_frozen_normaliser_without_data_refuses_until_it_is_synced(make, use, recwarn):
+    env, trained = make(Counter, training=use is evaluate), make_vec(Counter)
     assert not recwarn
-    with pytest.warns(UserWarning, match="has seen no data.*statistics="):
+    with pytest.raises(ValueError, match=r"has seen no data.*statistics="):
         use(env)
     play(trained)
     fastwrap.sync_envs_normalization(trained, env)
@@ -106,7 +107,7 @@ def test_a_name_alone_makes_no_normaliser():
             return observation / 2
 
     assert fastwrap.evaluate(lambda _: 0, NormalizeObservation(Counter()), 1).mean == 6
-    play(vector.make(Counter, wrapper=NormalizeObservation, training=False, pipeline="raw"))
+    play(make_vector(Counter, wrapper=NormalizeObservation, training=False, pipeline="raw"))
 
 
 def test_a_programs_own_normaliser_is_known_by_its_statistics():
@@ -121,28 +122,35 @@ def test_a_programs_own_normaliser_is_known_by_its_statistics():
 
 
 def test_a_setting_assigned_outside_the_normaliser_takes_effect():
-    venv = fastwrap.make(Counter, frame_stack=2)
+    venv = make_vec(Counter, frame_stack=2)
     venv.norm_reward, venv.clip_obs = False, 0.5
     venv.reset()
     observations, rewards, *_ = venv.step([0])
     assert (venv.norm_reward, rewards[0], observations.max()) == (False, 1, 0.5)
 
 
-@pytest.mark.parametrize("name", ["norm_obs", "norm_reward", "clip_obs", "clip_reward"])
 @pytest.mark.parametrize("options", [{}, {"frame_stack": 2}])
-def test_a_vector_env_warns_of_a_setting_that_it_cannot_change(name, options):
-    env = vector.make(Counter, **options)
-    state = env.state_dict()
-    assert not hasattr(env, name)
-    with pytest.warns(UserWarning, match=f"pass {name}=0 to"):
-        setattr(env, name, 0)
-    assert (getattr(env, name), env.state_dict()) == (0, state)
+def test_a_vector_env_takes_such_a_setting_too_or_refuses_it(options):
+    env = make_vector(Counter, **options)
+    env.norm_reward, env.clip_obs = False, 0.5
+    env.reset()
+    observations, rewards, *_ = env.step([0])
+    assert (env.norm_reward, rewards[0], observations.max()) == (False, 1, 0.5)
+    assert env.single_observation_space.high.max() == 0.5
+    with pytest.raises(ValueError, match="pass norm_obs=False to"):
+        env.norm_obs = False
+    with (
+        vector.make(Counter, **options) as plain,
+        pytest.raises(ValueError, match="norm_reward=True"),
+    ):
+        plain.norm_reward = False
+        plain.norm_reward = True
 
 
 @pytest.mark.parametrize("algorithm", [partial(PPO, n_steps=64), partial(SAC, learning_starts=99)])
 def test_sb3s_callbacks_sync_and_save_a_vector_envs_statistics(algorithm, recwarn):
     venv, held_out = (
-        vector.to_vec_env(vector.make("Pendulum-v1", training=training, autoreset_mode="SameStep"))
+        vector.to_vec_env(make_vector("Pendulum-v1", training=training, autoreset_mode="SameStep"))
         for training in (True, False)
     )
     callbacks = [
@@ -150,7 +158,7 @@ def test_sb3s_callbacks_sync_and_save_a_vector_envs_statistics(algorithm, recwar
         CheckpointCallback(64, ".", save_vecnormalize=True),
     ]
     model = algorithm("MlpPolicy", venv, device="cpu").learn(64, callbacks)
-    saved = vector.make("Pendulum-v1", statistics="rl_model_vecnormalize_64_steps.pkl")
+    saved = make_vector("Pendulum-v1", statistics="rl_model_vecnormalize_64_steps.pkl")
     assert held_out.state_dict() == saved.state_dict() == venv.state_dict()
     assert held_out.obs_rms.count > 64
     assert not any("no data" in str(each.message) for each in recwarn)

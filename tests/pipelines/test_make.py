@@ -16,7 +16,7 @@ from fastwrap._pipelines import planning
 from fastwrap._simulators.source import Needs
 
 from envs import Counter, Faulty, Random, image_space, vector_space
-from support import assert_same, run_python, run_script
+from support import assert_same, normalizing, run_python, run_script
 
 pytestmark = pytest.mark.light
 
@@ -38,7 +38,7 @@ def play(venv, steps=60):
 
 @pytest.mark.parametrize("n_workers", ["auto", 0, 2, None])
 def test_results_do_not_depend_on_the_layout(n_workers):
-    got = play(fastwrap.make("CartPole-v1", 3, seed=1, n_workers=n_workers))
+    got = play(fastwrap.make("CartPole-v1", 3, seed=1, n_workers=n_workers, normalize=True))
     expected = play(fastwrap.VecNormalize(fastwrap.make_vec_env("CartPole-v1", 3, 1)))
     assert_same(got, expected, ignore=["t"])
     assert (got[1][1].dtype, type(got[1][3])) == (np.float32, list)
@@ -95,7 +95,7 @@ def test_the_layout_follows_the_cost(monkeypatch, needs, num_envs, options, expe
     ],
 )
 def test_what_auto_does(space, options, layers):
-    with fastwrap.make(partial(Random, space), 1, **options) as venv:
+    with normalizing(fastwrap.make)(partial(Random, space), 1, **options) as venv:
         assert [line.split()[0] for line in str(venv).splitlines()[:-3]] == layers
         venv.reset()
         assert len(venv.step([0])[3]) == 1

@@ -50,7 +50,7 @@ def test_it_equals_opencv_and_sb3(size, gray, n_workers):
     plain = partial(sb3.DummyVecEnv, [partial(with_opencv, size, gray)] * 2)
     images = sb3.VecTransposeImage(sb3.VecFrameStack(plain(), 3))
     joints = sb3.VecNormalize(plain(), norm_obs_keys=["joints"])
-    with fastwrap.make(robot, 2, seed=0, pipeline="pixels", **options) as ours:
+    with fastwrap.make(robot, 2, seed=0, pipeline="pixels", normalize=True, **options) as ours:
         images.seed(0), joints.seed(0)
         steps = [[venv.reset()] for venv in (ours, images, joints)]
         for _ in range(20):
@@ -62,7 +62,9 @@ def test_it_equals_opencv_and_sb3(size, gray, n_workers):
 
 
 def test_a_vector_envs_stack_is_a_new_axis():
-    env = vector.make(robot, 2, seed=0, pipeline="pixels", screen_size=16, frame_stack=3)
+    env = vector.make(
+        robot, 2, seed=0, pipeline="pixels", screen_size=16, frame_stack=3, normalize=True
+    )
     observations, twin = first(env), with_opencv((16, 16), False).reset(seed=0)[0]
     assert_same(observations["head"][0], np.stack([twin["head"]] * 3))
     assert observations["joints"].shape == (2, 5)
@@ -88,13 +90,16 @@ def test_any_camera_ends_up_channels_first(shape, options, expected):
 
 
 @both
-def test_text_tokens_and_depth_are_passed_through(make):
-    depth = spaces.Box(0, 9, (6, 6, 1))
+def test_text_tokens_and_points_are_passed_through(make):
+    points = spaces.Box(0, 9, (6, 6, 3))
     words = {"mission": spaces.Text(9), "tokens": spaces.Box(0, 999, (6,), np.int64)}
     flags = {"mode": spaces.Discrete(3), "mask": spaces.Box(0, 1, (6,), bool)}
-    space = spaces.Dict(arm=SPACE, depth=depth, **words, **flags)
+    space = spaces.Dict(arm=SPACE, points=points, **words, **flags)
     build = partial(make, partial(Random, space), seed=0)
-    ours, plain = first(build(pipeline="pixels", frame_stack=2)), first(build(pipeline="raw"))
+    ours, plain = (
+        first(build(pipeline="pixels", frame_stack=2, normalize=True)),
+        first(build(pipeline="raw")),
+    )
     assert_same(ours, plain, ignore=["arm"])
     assert np.abs(ours["arm"]["joints"]).max() < 0.1
 
@@ -143,10 +148,9 @@ def test_flattening_a_camera_warns_of_the_cure(make):
 
 @both
 def test_normalize_last_scales_the_stack(make):
-    env = make(Counter, frame_stack=3, normalize_last=True)
+    env = make(Counter, frame_stack=3, norm_obs=True, normalize_last=True)
     env.reset()
     assert np.prod(env.state_dict()["obs_rms"]["shape"]) == 6
-    assert "off-policy" in make.__doc__
 
 
 class Reaching(Random):
@@ -173,7 +177,7 @@ PIXELS = {"pipeline": "pixels", "screen_size": 36, "frame_stack": 2}
     ],
 )
 def test_sb3_trains_on_it_as_it_comes(learner, space, options):
-    venv = fastwrap.make(partial(Reaching, space, ARM), seed=0, **options)
+    venv = fastwrap.make(partial(Reaching, space, ARM), seed=0, normalize=True, **options)
     policy = "MultiInputPolicy" if isinstance(space, spaces.Dict) else "MlpPolicy"
     model = learner(policy, venv, seed=0, policy_kwargs={"net_arch": [8]}).learn(28)
     assert model._n_updates > 0

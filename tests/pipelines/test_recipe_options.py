@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 import fastwrap
 from fastwrap import vector
-from fastwrap._pipelines import catalog
+from fastwrap._pipelines import catalog, recipes
 
 from envs import Counter
 
@@ -25,8 +25,8 @@ VALUES = {
     "gamma": 0.5,
     "max_episode_steps": 5,
     "noop_max": 0,
-    "norm_obs": False,
-    "norm_reward": False,
+    "norm_obs": True,
+    "norm_reward": True,
     "screen_size": 42,
     "stickprob": 0.9,
 }
@@ -88,7 +88,16 @@ CASES = [
     for is_vector in (False, True)
     for name, recipe in catalog.available(vector=is_vector).items()
     for option, default in catalog.defaults(recipe, vector=is_vector).items()
-    if option not in ("states", "norm_obs_keys", "stack_keys", "normalize_last")  # Tested apart.
+    if option
+    not in (
+        "states",
+        "norm_obs_keys",
+        "stack_keys",
+        "normalize_last",
+        "camera_keys",
+        "interpolation",
+    )  # Tested apart.
+    and (option != "normalize" or issubclass(recipe, recipes.Standard))
     and (name, option) != ("pixels", "flatten")
 ]
 

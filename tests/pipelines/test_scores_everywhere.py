@@ -1,6 +1,7 @@
-"""Each source of envs, under each chain of wrappers and each reporter: the score, or a warning.
+"""Each source of envs, under each chain of wrappers and each reporter: the score, or the cure.
 
-A plain and correct pipeline never warns. Atari's lives are in test_atari_scores.py.
+A reporter refuses, and a monitor, which only sums what it is given, warns. A plain and correct
+pipeline does neither. Atari's lives are in test_atari_scores.py.
 """
 
 import re
@@ -24,7 +25,7 @@ from fastwrap._cli.main import main
 
 import envs
 
-SCORE, WARNING = "the game's score", "a warning"
+SCORE, CURE = "the game's score", "the cure"
 
 
 class Counter(envs.Counter):
@@ -42,6 +43,14 @@ class Signs(fastwrap.ClipRewardEnv):
 class Halves(gym.RewardWrapper):
     def reward(self, reward):
         return reward / 2
+
+
+class Tenfold(gym.Wrapper):
+    """Nothing tells that it changes rewards. It needs the bare env's attributes."""
+
+    def step(self, action):
+        observation, reward, *rest = self.env.step(action)
+        return observation, reward * 10 + getattr(self.env, "t", 0), *rest
 
 
 class Numbered(gym.Wrapper):
@@ -70,16 +79,16 @@ CHAINS = {
     "plain": (around(), SCORE, SCORE),
     "a name alone": (ClipReward, SCORE, SCORE),
     "an episode number": (Numbered, SCORE, SCORE),
-    "our subclass": (Signs, WARNING, WARNING),
-    "a user's": (Halves, WARNING, WARNING),
-    "SB3's": (atari_wrappers.ClipRewardEnv, WARNING, WARNING),
-    "Gymnasium's": (partial(gym.wrappers.ClipReward, min_reward=0, max_reward=1), WARNING, WARNING),
-    "a normaliser": (gym.wrappers.NormalizeReward, WARNING, WARNING),
-    "SuperSuit's": (supersuit.clip_reward_v0, WARNING, WARNING),
-    "our monitor inside": (around(fastwrap.Monitor, Halves), SCORE, WARNING),
-    "SB3's monitor inside": (around(monitor.Monitor, Signs), SCORE, WARNING),
-    "a recorder inside": (around(gym.wrappers.RecordEpisodeStatistics, Signs), SCORE, WARNING),
-    "SB3's monitor outside": (around(Signs, monitor.Monitor), WARNING, WARNING),
+    "our subclass": (Signs, CURE, CURE),
+    "a user's": (Halves, CURE, CURE),
+    "SB3's": (atari_wrappers.ClipRewardEnv, CURE, CURE),
+    "Gymnasium's": (partial(gym.wrappers.ClipReward, min_reward=0, max_reward=1), CURE, CURE),
+    "a normaliser": (gym.wrappers.NormalizeReward, CURE, CURE),
+    "SuperSuit's": (supersuit.clip_reward_v0, CURE, CURE),
+    "our monitor inside": (around(fastwrap.Monitor, Halves), SCORE, CURE),
+    "SB3's monitor inside": (around(monitor.Monitor, Signs), SCORE, CURE),
+    "a recorder inside": (around(gym.wrappers.RecordEpisodeStatistics, Signs), SCORE, CURE),
+    "SB3's monitor outside": (around(Signs, monitor.Monitor), CURE, CURE),
 }
 
 
@@ -147,21 +156,21 @@ theirs = gym.wrappers.vector
 #: Whole batches, with the same two outcomes.
 BATCHES = {
     "SuperSuit": (lambda: suited(Game()), SCORE, SCORE),
-    "SuperSuit, clipped": (lambda: suited(supersuit.clip_reward_v0(Game())), WARNING, WARNING),
-    "VecNormalize": (lambda: fastwrap.VecNormalize(dummy(), norm_obs=False), SCORE, WARNING),
-    "SB3's VecNormalize": (lambda: sb3.VecNormalize(dummy(), norm_obs=False), SCORE, WARNING),
+    "SuperSuit, clipped": (lambda: suited(supersuit.clip_reward_v0(Game())), CURE, CURE),
+    "VecNormalize": (lambda: fastwrap.VecNormalize(dummy(), norm_obs=False), SCORE, CURE),
+    "SB3's VecNormalize": (lambda: sb3.VecNormalize(dummy(), norm_obs=False), SCORE, CURE),
     "SB3's VecMonitor outside it": (
         lambda: sb3.VecMonitor(sb3.VecNormalize(dummy(), norm_obs=False)),
         SCORE,
-        WARNING,
+        CURE,
     ),
-    "a reward model": (lambda: fastwrap.VecRewardModel(dummy(), lambda *_: [1]), WARNING, WARNING),
-    "our vector clip": (lambda: vector.ClipReward(counters(), 0, 1), WARNING, WARNING),
-    "Gymnasium's vector clip": (lambda: theirs.ClipReward(counters(), 0, 1), WARNING, WARNING),
+    "a reward model": (lambda: fastwrap.VecRewardModel(dummy(), lambda *_: [1]), CURE, CURE),
+    "our vector clip": (lambda: vector.ClipReward(counters(), 0, 1), CURE, CURE),
+    "Gymnasium's vector clip": (lambda: theirs.ClipReward(counters(), 0, 1), CURE, CURE),
     "Gymnasium's recorder inside": (
         lambda: theirs.NormalizeReward(theirs.RecordEpisodeStatistics(counters("SameStep"))),
         SCORE,
-        WARNING,
+        CURE,
     ),
 }
 
@@ -198,16 +207,19 @@ def by_log(env, steps=3):
 
 
 def outcome(report, score=6):
-    """What the user is told. A warning must say what to do."""
+    """What the user is told. A refusal or a warning must say what to do."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        figure = report()
-    said = [str(x.message) for x in caught if re.search("fastwrap|test_scores", x.filename)]
+        try:
+            figure, said = report(), []
+        except ValueError as error:
+            figure, said = None, [str(error)]
+    said += [str(x.message) for x in caught if re.search("fastwrap|test_scores", x.filename)]
     if not said:
         return SCORE if figure == score else f"{figure}, in silence"
-    cures = "Put a monitor inside|will overwrite the records|They are right if|logs whole games"
+    cures = "Put a monitor inside|will overwrite the records|reward_clipping=False|logs whole games"
     assert all(re.search(cures, text) for text in said), said
-    return WARNING
+    return CURE
 
 
 CELLS = {
@@ -249,20 +261,22 @@ def by_own_log(env):
     ("options", "expected"),
     [
         ({}, SCORE),
-        ({"norm_reward": False, "clip_reward": 1}, SCORE),
+        ({"clip_reward": 1}, SCORE),
         ({"outer_wrapper": Halves}, SCORE),
         ({"wrapper": Numbered}, SCORE),
-        ({"wrapper": Halves}, WARNING),
+        ({"wrapper": Halves}, SCORE),
+        ({"wrapper": Tenfold}, SCORE),
+        ({"wrapper": Tenfold, "outer_wrapper": Tenfold}, SCORE),
         (
             {"wrapper": Halves, "outer_wrapper": Signs, "n_workers": 1, "start_method": "fork"},
-            WARNING,
+            SCORE,
         ),
     ],
     ids=str,
 )
 def test_a_recipe(make, reporter, options, expected):
     def report():
-        with make(Counter, norm_obs=False, log_dir="logs", **options) as env:
+        with make(Counter, norm_reward=True, log_dir="logs", **options) as env:
             return reporter(env)
 
     assert outcome(report) == expected
@@ -272,7 +286,9 @@ def test_a_recipe(make, reporter, options, expected):
 def test_a_recipe_without_its_monitor(make):
     options = {"monitor": False, "norm_obs": False, "norm_reward": False}
     assert outcome(lambda: by_evaluate(make(Counter, **options))) == SCORE
-    assert outcome(lambda: by_evaluate(make(Counter, clip_reward=1, **options))) == WARNING
+    for name in ("wrapper", "outer_wrapper"):
+        assert outcome(partial(by_evaluate, make(Counter, **{name: Tenfold}, **options))) == SCORE
+    assert outcome(lambda: by_evaluate(make(Counter, clip_reward=1, **options))) == CURE
 
 
 gym.register("ScoresPlain-v0", Counter)
@@ -286,8 +302,8 @@ def test_the_command(name, more, capsys):
     arguments = ["--num-envs", "1", "--steps", "9", "--pipeline", "raw", *more]
     assert main(["run", f"Scores{name}-v0", *arguments]) == 0
     out, err = capsys.readouterr()
-    assert ("Put a monitor inside" in err) == (name == "Halved")
-    assert ("mean return:      6.00" in out) == (name != "Halved")
+    assert f"mean return:      {3 if name == 'Halved' else 6}.00" in out  # What the id gives.
+    assert "score" not in err
 
 
 @pytest.mark.parametrize("reporter", [by_evaluate, partial(by_tensorboard, steps=200)])
@@ -295,7 +311,7 @@ def test_envpool_and_ale(reporter):
     cars = envpool.make("MountainCar-v0", "gymnasium", num_envs=1)
     assert outcome(partial(reporter, cars), -200) == SCORE
     game = ale_py.AtariVectorEnv("pong", 1, max_num_frames_per_episode=100)
-    assert outcome(partial(reporter, game)) == WARNING
+    assert outcome(partial(reporter, game)) == CURE
 
 
 def test_gymnasiums_recorder_is_passed_over_where_it_loses_count():

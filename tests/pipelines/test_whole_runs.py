@@ -1,4 +1,4 @@
-"""What a run needs of ``make`` and ``vector.make``: logs, statistics, shaping and curricula."""
+"""What a run needs of ``make`` and ``make_vector``: logs, statistics, shaping and curricula."""
 
 import json
 import os
@@ -16,11 +16,12 @@ from fastwrap import vector
 from fastwrap._utils.layers import layers
 
 from envs import Counter
-from support import run_python, write_script
+from support import normalizing, run_python, write_script
 
 pytestmark = pytest.mark.light
 
-both = pytest.mark.parametrize("make", [fastwrap.make, vector.make], ids=["vec_env", "vector"])
+make_vec, make_vector = map(normalizing, (fastwrap.make, fastwrap.vector.make))
+both = pytest.mark.parametrize("make", [make_vec, make_vector], ids=["vec_env", "vector"])
 SHAPES = [{}, {"frame_stack": 2}, {"norm_reward": False}, {"pipeline": "raw"}]
 
 
@@ -44,7 +45,7 @@ def trained(make, **options):
     return json.loads(json.dumps(env.state_dict()))
 
 
-@both
+@pytest.mark.parametrize("make", [fastwrap.make, vector.make], ids=["vec_env", "vector"])
 def test_logs_are_resumed_with_any_number_of_envs_or_else_set_aside(make):
     play(make(Counter, 3, log_dir="logs", resume=True), 3)
     first = rows("logs")
@@ -74,7 +75,7 @@ os.kill(os.getpid(), signal.SIGKILL)
 @pytest.mark.parametrize("name", ["make", "vector.make"])
 def test_sigkill_loses_not_even_the_episodes_of_the_last_step(name):
     finished = int(run_python(write_script(KILLED.format(make=name))).stdout)
-    play(fastwrap.make(Counter, 2, log_dir="logs", resume=True), 3)
+    play(make_vec(Counter, 2, log_dir="logs", resume=True), 3)
     assert len(rows("logs")) == finished + 2 > 10
 
 
@@ -101,7 +102,8 @@ def test_statistics_make_a_frozen_twin(make, options):
 
 @pytest.mark.parametrize("options", SHAPES[:3], ids=str)
 def test_gymnasiums_switch_freezes_all_that_make_returns(options):
-    env = vector.make(Counter, 2, **options)
+    env = make_vector(Counter, 2, **options)
+    env.reset()
     before, env.update_running_mean = env.state_dict(), False
     play(env)
     assert env.state_dict() == before
@@ -120,20 +122,22 @@ def test_a_chain_built_by_hand_keeps_gymnasiums_switches_and_saves_every_layer()
     assert env.state_dict() == state
 
 
-def test_a_state_with_only_the_outer_statistics_loads_and_a_bad_one_changes_nothing():
-    state, env = trained(vector.make), vector.make(Counter, 2)
+def test_a_state_with_only_the_outer_statistics_loads_where_it_is_enough():
+    state, env = trained(make_vector), make_vector(Counter, 2)
     before = env.state_dict()
     with pytest.raises(ValueError, match="statistics"):
         env.load_state_dict({**state, "obs_rms": state["ret_rms"]})
     assert env.state_dict() == before
-    with pytest.warns(UserWarning, match="no obs_rms"):
-        env.load_state_dict({"format": 1, "return_rms": state["ret_rms"]})
-    assert env.state_dict() == {**before, "ret_rms": state["ret_rms"]}
+    outer = {"format": 1, "return_rms": state["ret_rms"]}
+    with pytest.raises(ValueError, match="no obs_rms"):
+        env.load_state_dict(outer)
+    assert env.state_dict() == before
+    assert make_vector(Counter, statistics=outer).state_dict()["ret_rms"] == state["ret_rms"]
 
 
 @both
 def test_a_saved_file_brings_its_settings_unless_options_are_given(make):
-    venv = fastwrap.make(Counter, 2, clip_obs=0.5, clip_reward=0.25)
+    venv = make_vec(Counter, 2, clip_obs=0.5, clip_reward=0.25)
     play(venv)
     venv.save("saved.pkl")
     observations, rewards = play(make(Counter, statistics="saved.pkl", training=False), 2)
@@ -152,7 +156,7 @@ def test_a_wrapper_written_for_sb3_keeps_its_own_switch_and_state():
         def state_dict(self):
             return {"mine": 1}
 
-    inner = fastwrap.make(Counter)
+    inner = make_vec(Counter)
     mine = Mine(inner)
     mine.training = False
     assert (mine.training, inner.training) == (False, True)
@@ -169,11 +173,12 @@ def test_a_batch_whose_envs_cannot_be_asked_is_still_monitored():
     assert venv.episode_count == 1
 
 
-def test_normalising_twice_is_warned_of():
-    fastwrap.make(Counter).save("saved.pkl")
-    with pytest.warns(UserWarning, match="twice.*statistics=") as caught:
-        fastwrap.VecNormalize.load("saved.pkl", fastwrap.make(Counter))
-    assert len(caught) == 1
+def test_normalising_twice_is_refused():
+    make_vec(Counter).save("saved.pkl")
+    with pytest.raises(ValueError, match=r"twice.*statistics="):
+        fastwrap.VecNormalize.load("saved.pkl", make_vec(Counter))
+    with pytest.raises(ValueError, match="twice"):
+        fastwrap.VecNormalize(make_vec(Counter))
 
 
 @both
@@ -188,10 +193,10 @@ def test_rewards_are_clipped_without_normalising_and_logged_raw(make, outer_wrap
 @pytest.mark.parametrize(
     "make",
     [
-        fastwrap.make,
-        vector.make,
-        partial(vector.make, autoreset_mode="SameStep"),
-        partial(vector.make, autoreset_mode="SameStep", batch_size=1),
+        make_vec,
+        make_vector,
+        partial(make_vector, autoreset_mode="SameStep"),
+        partial(make_vector, autoreset_mode="SameStep", batch_size=1),
     ],
 )
 def test_the_outer_wrapper_shapes_clipped_rewards_and_not_the_score(make):
@@ -202,7 +207,12 @@ def test_the_outer_wrapper_shapes_clipped_rewards_and_not_the_score(make):
     assert [step[1][0] for step in steps] == [11] * 3
     assert (last[3][0] if len(last) == 4 else last[4])["episode"]["r"] == 6
     if not getattr(env, "batch_size", None):
-        assert fastwrap.evaluate(lambda _: [0], make(Counter, outer_wrapper=shape), 2).mean == 6
+        assert (
+            fastwrap.evaluate(
+                lambda _: [0], make(Counter, norm_obs=False, outer_wrapper=shape), 2
+            ).mean
+            == 6
+        )
 
 
 @both
@@ -268,13 +278,11 @@ def test_help_lists_the_recipes_and_an_unknown_id_gets_a_hint():
     assert "cleanrl_atari" in vector.make.__doc__
     assert "cleanrl_atari" not in fastwrap.make.__doc__
     with pytest.raises(ValueError, match="module:id"):
-        fastwrap.make("MiniGrid-Nowhere-v0")
+        make_vec("MiniGrid-Nowhere-v0")
 
 
 def test_what_save_wrote_loads_under_any_name():
-    with fastwrap.make("Pendulum-v1") as venv:
+    with make_vec("Pendulum-v1") as venv:
         venv.reset()
         venv.save("saved.json")
-        assert (
-            fastwrap.make("Pendulum-v1", statistics="saved.json").state_dict() == venv.state_dict()
-        )
+        assert make_vec("Pendulum-v1", statistics="saved.json").state_dict() == venv.state_dict()

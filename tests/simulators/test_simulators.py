@@ -91,7 +91,7 @@ def test_doom_in_both_apis():
 
 def test_mujoco_equals_sb3():
     theirs = vec_env.VecNormalize(env_util.make_vec_env("Hopper-v5", 4, 0))
-    with fastwrap.make("Hopper-v5", 4, seed=0) as ours:
+    with fastwrap.make("Hopper-v5", 4, seed=0, normalize=True) as ours:
         assert_same(ours.reset(), theirs.reset(), 1e-6, 1e-6)
         for actions in np.random.default_rng(0).normal(size=(150, 4, 3)):
             assert_same(ours.step(actions), theirs.step(actions), 1e-6, 1e-6, ignore=["t"])

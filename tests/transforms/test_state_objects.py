@@ -23,12 +23,12 @@ def test_part_of_a_batch_is_like_a_whole_one_in_which_the_rest_did_not_act():
     by_rows, by_mask = (RewardNormalizer(returns=np.zeros(6)) for _ in range(2))
     for _ in range(50):
         rows, rewards, forget = rng.permutation(6)[:3], rng.normal(size=6), rng.random(6) < 0.2
-        by_rows.propose(rewards[rows], forget[rows], infos=[{}] * 9, rows=rows)()
+        by_rows.propose(rewards[rows], forget[rows], rows=rows)()
         by_mask.propose(rewards, forget, np.isin(range(6), rows))()
         assert np.array_equal(by_rows.returns, by_mask.returns)
         assert by_rows.rms.var == pytest.approx(by_mask.rms.var, 1e-12)
     with pytest.raises(ValueError, match="reward of env 4"):
-        by_rows.propose(np.array([0, np.nan]), infos=[{}] * 9, rows=np.array([5, 4]))
+        by_rows.propose(np.array([0, np.nan]), rows=np.array([5, 4]))
 
 
 def test_a_bad_entry_of_a_dict_leaves_every_entry_unchanged():

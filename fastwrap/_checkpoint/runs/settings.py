@@ -59,8 +59,7 @@ def check_same_run(
     total = max(saved.total_timesteps, int(settings["total_timesteps"]))
     before = saved.settings | {"total_timesteps": str(total)}
     if differs := difference(compared(before), compared(settings)):
-        had_normalizer = "env's norm_obs" in before.keys() - settings.keys()
-        cure = NORMALIZE_AGAIN if had_normalizer else ". Use a new folder"
+        cure = ". Use a new folder" + NORMALIZE_AGAIN * differs.startswith("its env's ")
         raise ValueError(f"{path} is of another run: {differs}{cure}")
     if saved.env_arguments and (differs := difference(saved.env_arguments, arguments)):
         raise ValueError(

@@ -40,7 +40,7 @@ def test_a_game_has_a_row_for_each_agent_until_it_ends(n_workers, keeps_agents):
     observations, _, dones, infos = last
     assert dones.all() and not observations[:, 2].any()
     assert [info["TimeLimit.truncated"] for info in infos] == [False, False, True] * 2
-    assert [info["terminal_observation"][2] for info in infos] == [0, 0, 4] * 2
+    assert [info["terminal_observation"][2] for info in infos] == [1, 3, 4] * 2
     assert [info["episode"]["r"] for info in infos] == [1, 6, 12] * 2
 
 
@@ -108,7 +108,7 @@ def test_logs_have_an_episode_for_each_agent(make, recwarn):
     with make(Relay, 2, log_dir="logs", info_keywords=["step"], clip_reward=0.5) as env:
         assert max(step[1].max() for step in run(env, 4)) == 0.5
     logs = fastwrap.load_results("logs", strict=True)
-    assert (logs["r"].tolist(), logs["l"].tolist()) == ([1, 6, 12] * 2, [4] * 6)
+    assert (logs["r"].tolist(), logs["l"].tolist()) == ([1, 6, 12] * 2, [1, 3, 4] * 2)
     assert logs["step"].tolist() == [1, 3, 4] * 2  # An agent's last info is kept until then.
     assert not recwarn
 
@@ -168,7 +168,7 @@ def test_what_is_asked_of_rows_is_asked_once_of_their_game():
             venv.reset()
         assert venv.get_attr("options", [0, 3]) == [{"level": 1}, {"level": 2}]
         venv.set_options([{"level": level} for level in range(6)])
-        with pytest.warns(UserWarning, match="different options"):
+        with pytest.raises(ValueError, match="different options"):
             venv.reset()
 
 
@@ -279,11 +279,9 @@ def test_a_game_without_masks_says_so():
         fastwrap.action_masks(venv)
 
 
-def test_a_wrapper_goes_around_the_game_and_one_that_clips_gets_a_warning():
+def test_a_wrapper_goes_around_the_game():
     with fastwrap.make(Relay, wrapper=partial(ss.frame_skip_v0, num_frames=2), **RAW) as venv:
         assert run(venv, 1)[0][1].tolist() == [1, 4, 6]
-    with pytest.warns(UserWarning, match="summed outside ClipReward"):
-        fastwrap.make(Relay, wrapper=ss.clip_reward_v0).close()
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,9 @@ def test_an_episode_that_a_restart_cuts_is_no_score(make, how_many, recwarn):
     kwargs = {"fault": "exit", "length": 3}
     with make(DiesOnce, env_kwargs=kwargs, pipeline="raw", restart=1, log_dir="logs") as env:
         assert fastwrap.evaluate(idle, env, **how_many).returns.tolist() == [6, 6]
-    assert fastwrap.load_results("logs")["r"].tolist() == [6, 6]
+    assert fastwrap.load_results("logs")["r"].tolist() == [6] * (
+        2 + ("seeds" in how_many)
+    )  # Replayed.
     assert [str(each.message)[:18] for each in recwarn] == ["replacing a worker"]
 
 

@@ -145,7 +145,7 @@ def test_a_subclass_gets_its_attributes_back(portable, recwarn):
     assert (type(loaded), loaded.cost_rms.count) == (Shifted, 7)
     assert repr((loaded.shift, loaded.seen)) == repr((venv.shift, venv.seen))
     assert_same(played(loaded), played(venv))
-    with pytest.warns(UserWarning, match=r"Shifted\.load"):
+    with pytest.raises(ValueError, match=r"Shifted\.load"):
         assert not hasattr(VecNormalize.load("saved.pkl", envs()), "shift")
 
 

@@ -34,7 +34,6 @@ UNEVEN = spaces.Box(np.float32([0, 1]), np.float32([2, 3]))
         ("VecNormalize", vector_space(17, np.float64), {"clip_obs": 1.5, "gamma": 0.9}),
         ("VecNormalize", vector_space(), {"norm_reward": False}),
         ("VecNormalize", vector_space(), {"norm_obs": False, "clip_reward": 0.5}),
-        ("VecNormalize", vector_space(), {"training": False}),
         ("VecNormalize", image_space(), {}),
         ("VecNormalize", DICT, {"norm_obs_keys": ["picture", "vector"]}),
         ("VecFrameStack", image_space(), {"n_stack": 3}),
@@ -326,8 +325,21 @@ def test_fuzzed_statistics_load_or_raise_value_error(whose):
     assert outcomes == {(1, 2), "cannot load fuzzed.pkl"}
 
 
+def test_a_frozen_normaliser_gives_sb3s_numbers():
+    ours, theirs = (
+        x.VecNormalize(x.DummyVecEnv([partial(Random, vector_space())] * 4))
+        for x in (fastwrap, vec_env)
+    )
+    for venv in (ours, theirs):
+        venv.seed(0)
+        venv.reset()
+        venv.training = False
+    for _ in range(60):
+        assert_same(ours.step([0] * 4), theirs.step([0] * 4), rtol=2e-5, atol=2e-5)
+
+
 def test_makes_evaluation_env_works_under_eval_callback():
-    venv = fastwrap.make("CartPole-v1", 2, seed=0, frame_stack=2)
+    venv = fastwrap.make("CartPole-v1", 2, seed=0, frame_stack=2, normalize=True)
     options = {"statistics": venv.state_dict(), "training": False, "frame_stack": 2}
     held_out = fastwrap.make("CartPole-v1", seed=9, **options)
     callback = callbacks.EvalCallback(

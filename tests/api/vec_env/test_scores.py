@@ -15,6 +15,7 @@ from fastwrap._transforms.chains.normalizers import normalizers
 from fastwrap._utils.layers import layers
 
 from envs import Counter, Faulty
+from games import Relay
 
 
 def scores_of(venv):
@@ -34,6 +35,7 @@ def scores_of(venv):
 )
 def test_scores_are_never_normalised(wrap):
     venv = wrap(DummyVecEnv([Counter]))
+    venv.reset()
     venv.ret_rms.var = 100.0
     assert scores_of(venv) == ([6, 6], [6, 6])
 
@@ -41,17 +43,19 @@ def test_scores_are_never_normalised(wrap):
 def test_a_monitor_of_scaled_rewards_warns_and_is_passed_over():
     with pytest.warns(UserWarning, match="summed outside VecNormalize"):
         venv = VecMonitor(VecNormalize(VecMonitor(DummyVecEnv([Counter]))))
+    venv.reset()
     venv.ret_rms.var = 100.0
     assert scores_of(venv) == ([6, 6], [6, 6])
 
 
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
 def test_a_vector_env_is_evaluated_raw_and_frozen(mode):
-    env = fastwrap.vector.make(Counter, 2, autoreset_mode=mode, n_workers=0)
+    env = fastwrap.vector.make(Counter, 2, autoreset_mode=mode, n_workers=0, normalize=True)
+    env.reset()
     assert fastwrap.evaluate(lambda _: [0, 0], env, 4).returns.tolist() == [6] * 4
     found = [layer for layer in layers(env) if hasattr(type(layer), "update_running_mean")]
     assert [layer.update_running_mean for layer in found] == [True, True]
-    assert [each.rms.count for each in normalizers(env)] == [1e-4] * 2
+    assert [each.rms.count for each in normalizers(env)] == [1e-4, 2.0001]
 
 
 def test_a_single_env_is_evaluated_and_left_open():
@@ -72,34 +76,23 @@ def test_a_recorder_inside_lives_gives_whole_games():
             return observation, reward, True, truncated, info
 
     env = OneStepLives(gym.wrappers.RecordEpisodeStatistics(Counter()))
-    with pytest.warns(UserWarning, match="Unless that was a lost life"):
-        assert fastwrap.evaluate(lambda _: 0, env, 2).returns.tolist() == [6, 6]
+    with pytest.raises(RuntimeError, match="was_real_done"):
+        fastwrap.evaluate(lambda _: 0, env, 2)
+    env.was_real_done = env.over = True
+    assert fastwrap.evaluate(lambda _: 0, env, 2).returns.tolist() == [6, 6]
 
 
-def test_sums_of_normalised_rewards_are_called_that(recwarn):
+def test_sums_of_normalised_rewards_are_refused(recwarn):
     recorder, normalizer = gym.wrappers.RecordEpisodeStatistics, gym.wrappers.NormalizeReward
     fastwrap.evaluate(lambda _: 0, normalizer(recorder(Counter())), 1)
     assert not recwarn
     for env in (normalizer(Counter()), recorder(normalizer(Counter()))):
-        with pytest.warns(UserWarning, match="summed outside NormalizeReward"):
+        with pytest.raises(ValueError, match="summed outside NormalizeReward"):
             fastwrap.evaluate(lambda _: 0, env, 1)
 
 
-def test_a_maskable_model_plays_with_its_masks():
-    class Masked(Counter):
-        def action_masks(self):
-            return np.arange(4) == self.t
-
-        def step(self, action):
-            assert action == self.t
-            return super().step(action)
-
-    venv = DummyVecEnv([Masked] * 2)
-    assert fastwrap.evaluate(MaskablePPO("MlpPolicy", venv), venv, 2).mean == 6
-
-
 def test_statistics_are_synced_to_every_vector_normaliser():
-    env, other = (fastwrap.vector.make(Counter, 2, n_workers=0) for _ in range(2))
+    env, other = (fastwrap.vector.make(Counter, 2, n_workers=0, normalize=True) for _ in range(2))
     env.reset()
     env.step([0, 0])
     fastwrap.sync_envs_normalization(env, other)
@@ -127,19 +120,8 @@ def test_a_recorder_under_another_key_is_no_monitor():
 
 def test_episodes_that_end_outside_the_monitor_are_reported():
     venv = DummyVecEnv([lambda: gym.wrappers.TimeLimit(fastwrap.Monitor(Counter()), 2)])
-    with (
-        pytest.warns(UserWarning, match="its monitor did not see"),
-        pytest.raises(RuntimeError, match="env 0 has ended 1000 episodes"),
-    ):
+    with pytest.raises(RuntimeError, match=r"env 0 ended .* its monitor did not see"):
         evaluated(venv)
-
-
-@pytest.mark.parametrize("make", [fastwrap.make, fastwrap.vector.make])
-def test_a_time_limit_is_refused_as_the_outer_wrapper(make):
-    with pytest.raises(fastwrap.WorkerError, match="pass it as wrapper="):
-        make(
-            "CartPole-v1", 2, n_workers=0, outer_wrapper=lambda env: gym.wrappers.TimeLimit(env, 5)
-        )
 
 
 @pytest.mark.parametrize(
@@ -151,22 +133,19 @@ def test_a_time_limit_is_refused_as_the_outer_wrapper(make):
         partial(fastwrap.vector.make, autoreset_mode="SameStep", batch_size=1, log_dir="logs"),
     ],
 )
-@pytest.mark.parametrize(("limit", "is_missed"), [(1, True), (5, False)])
-def test_an_episode_that_the_outer_wrapper_ends_is_warned_of(make, limit, is_missed, recwarn):
-    outer = partial(fastwrap.ExtraTimeLimit, max_episode_steps=limit)
-    with make(Counter, outer_wrapper=outer) as env:
+@pytest.mark.parametrize("wrapper", [None, partial(gym.wrappers.ClipReward, max_reward=0)])
+@pytest.mark.parametrize(("limit", "record"), [(2, (3, 2)), (3, (6, 3)), (5, (6, 3))])
+def test_an_episode_that_the_outer_wrapper_ends_is_recorded(make, wrapper, limit, record):
+    outer, found = partial(gym.wrappers.TimeLimit, max_episode_steps=limit), []
+    with make(Counter, wrapper=wrapper, outer_wrapper=outer, n_workers=0) as env:
         env.reset()
-        for _ in range(4):
-            env.step([0])
-    assert any("its monitor did not see" in str(each.message) for each in recwarn) == is_missed
-
-
-@pytest.mark.parametrize("make", [fastwrap.make, fastwrap.vector.make])
-def test_a_restart_is_not_blamed_on_the_outer_wrapper(make, recwarn):
-    with make(partial(Faulty, "raise"), outer_wrapper=gym.Wrapper, restart=1) as env:
-        env.reset()
-        assert env.step([3])[-2][0]
-    assert not any("did not see" in str(each.message) for each in recwarn)
+        while len(found) < 2:
+            infos = env.step([0])[-1]
+            info = infos[0] if isinstance(infos, list) else infos
+            found += (
+                [tuple(np.sum(info["episode"][key]) for key in "rl")] if "episode" in info else []
+            )
+    assert found == [record] * 2
 
 
 def test_evaluate_refuses_partial_batches():
@@ -177,4 +156,66 @@ def test_evaluate_refuses_partial_batches():
 
 def test_a_step_that_only_resets_is_not_counted():
     env = gym.wrappers.vector.NormalizeObservation(gym.vector.SyncVectorEnv([Counter] * 2))
+    env.reset()
     assert evaluated(env, 6) == ([6] * 6, [3] * 6)
+    with pytest.raises(ValueError, match=r"never happened.*SameStep"):
+        fastwrap.vector.to_vec_env(env)
+
+
+def test_lives_that_end_inside_the_monitor_are_refused():
+    with pytest.raises(fastwrap.WorkerError, match="Pass it as outer_wrapper="):
+        fastwrap.make("ALE/Breakout-v5", pipeline="raw", wrapper=fastwrap.EpisodicLifeEnv)
+
+
+class InOrder(Counter):
+    """Ignores its seed, and pays the number of the episode."""
+
+    episode = 0
+
+    def reset(self, **options):
+        self.episode += 1
+        return super().reset(**options)
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, self.episode, *rest
+
+
+@pytest.mark.parametrize("wrapper", [None, gym.Wrapper])
+def test_seeds_that_an_env_ignores_are_refused(wrapper):
+    venv = fastwrap.make(InOrder, 3, wrapper=wrapper, n_workers=0)
+    with venv, pytest.raises(ValueError, match="seeds mean nothing"):
+        fastwrap.evaluate(lambda _: [0] * 3, venv, seeds=range(6))
+
+
+class Masked(Counter):
+    def action_masks(self):
+        return np.arange(4) == self.t
+
+    def step(self, action):
+        assert action == self.t
+        return super().step(action)
+
+
+def test_a_maskable_model_plays_with_its_masks_or_is_refused():
+    venv = DummyVecEnv([Masked] * 2)
+    model = MaskablePPO("MlpPolicy", venv)
+    assert fastwrap.evaluate(model, venv, 2).mean == 6
+    assert fastwrap.evaluate(model, fastwrap.vector.from_vec_env(venv), 2).mean == 6
+    for other in (
+        DummyVecEnv([Counter]),
+        fastwrap.VecAgentsAsEnvs(fastwrap.DummyVecMultiEnv([Relay])),
+    ):
+        with pytest.raises(ValueError, match="no action_masks"):
+            fastwrap.evaluate(model, other, other.num_envs)
+
+
+def test_a_success_in_an_array_counts_as_a_bool():
+    class Succeeds(Counter):
+        def step(self, action):
+            *values, _ = super().step(action)
+            return *values, {"is_success": np.array([True]) if self.tag else False}
+
+    with fastwrap.make([Succeeds, partial(Succeeds, tag=1)], n_workers=0) as venv:
+        result = fastwrap.evaluate(lambda _: [0, 0], venv, 4, info_keywords=["is_success"])
+    assert (result.infos["is_success"].shape, result.infos["is_success"].mean()) == ((4,), 0.5)

@@ -274,9 +274,10 @@ def test_a_reward_model_sees_true_next_observations():
 
 def test_evaluate_is_even_raw_and_frozen():
     venv = fastwrap.VecNormalize(fastwrap.DummyVecEnv([partial(Counter, 1), partial(Counter, 4)]))
+    venv.reset()
     result = fastwrap.evaluate(lambda observations: [0] * len(observations), venv, 5)
     assert sorted(zip(*result, strict=True)) == [(1, 1)] * 3 + [(10, 4)] * 2
-    assert (result.mean, venv.training, venv.obs_rms.count) == (4.6, True, 1e-4)
+    assert (result.mean, venv.training, venv.obs_rms.count) == (4.6, True, 2.0001)
 
     assert (
         fastwrap.evaluate(lambda _: np.zeros((2, 1), int), fastwrap.VecMonitor(venv), 2).mean == 5.5

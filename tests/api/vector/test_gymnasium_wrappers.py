@@ -82,7 +82,7 @@ def test_vector_wrappers_in_the_modes_that_gymnasium_gets_right(base, name, spac
 def test_make_is_gymnasiums_pipeline(n_workers):
     theirs = gym.wrappers.vector.RecordEpisodeStatistics(gym.make_vec("CartPole-v1", 3, "sync"))
     theirs = gym.wrappers.vector.NormalizeReward(gym.wrappers.vector.NormalizeObservation(theirs))
-    with vector.make("CartPole-v1", 3, n_workers=n_workers) as ours:
+    with vector.make("CartPole-v1", 3, n_workers=n_workers, normalize=True) as ours:
         side_by_side(ours, theirs, rtol=1e-3, atol=1e-4, check_spaces=False, dtypes=False)
 
 

@@ -145,30 +145,9 @@ def test_monitor_logs_the_last_steps_info(mode):
 
 def test_gymnasiums_stateful_wrappers_get_no_partial_resets():
     inner = gym.wrappers.vector.RecordEpisodeStatistics(vector.SyncVectorEnv([partial(Counter, 2)]))
-    venv = vector.to_vec_env(inner)
-    venv.reset()
-    steps = [venv.step([0]) for _ in range(4)]
-    assert [(s[0][0, 1], s[1][0], s[2][0]) for s in steps] == [
-        (1, 1, 0),
-        (2, 2, 1),
-        (0, 0, 0),
-        (1, 1, 0),
-    ]
-    assert steps[1][3][0]["episode"]["r"] == 3
-
-
-@pytest.mark.parametrize("cls", [*CLASSES, gym.vector.SyncVectorEnv])
-def test_to_vec_env_reaches_the_envs_named(cls):
-    fns = [lambda tag=tag: fastwrap.Monitor(Counter(tag=tag)) for tag in (1, 2)]
-    with vector.to_vec_env(cls(fns)) as venv:
-        venv.set_attr("tag", 7, indices=1)
-        assert venv.env_method("add", 1) == [2, 8]
-        assert (venv.has_attr("add"), venv.has_attr("absent")) == (True, False)
-        assert venv.env_is_wrapped(fastwrap.Monitor) == [True, True]
-        venv.set_options({"goal": np.zeros(2)})
-        venv.reset()
-        venv.env_method("step", 0, indices=0)
-        assert venv.get_attr("t") == [1, 0]
+    with pytest.raises(ValueError, match="cannot be reset in part"):
+        vector.to_vec_env(inner)
+    assert fastwrap.evaluate(lambda _: [0], inner, 2).returns.tolist() == [3, 3]
 
 
 def test_to_vec_env_calls_gymnasiums_workers_only_all_together():
@@ -241,12 +220,9 @@ def test_nested_actions_that_do_not_fit_move_no_env(actions):
 
 
 def test_an_env_that_ignores_masks_is_given_none():
-    native = partial(gym.make_vec, "CartPole-v1", 4, "vector_entry_point")
-    venv, twin = vector.to_vec_env(native()), native()
-    venv.seed(0)
-    assert_same(venv.reset(), twin.reset(seed=0)[0])
-    for actions in np.random.default_rng(0).integers(2, size=(80, 4)):
-        assert_same(venv.step(actions)[0], twin.step(actions)[0])
+    twin = gym.make_vec("CartPole-v1", 4, "vector_entry_point")
+    with pytest.raises(ValueError, match="cannot be reset in part"):
+        vector.to_vec_env(twin)
     with pytest.raises(ValueError, match="ignores a reset_mask"):
         vector.RecordEpisodeStatistics(twin).reset(options={"reset_mask": np.arange(4) == 0})
 

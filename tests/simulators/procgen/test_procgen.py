@@ -18,7 +18,7 @@ def test_the_recipe_is_the_usual_chain():
     chain = fastwrap.VecExtractDictObs(ProcgenEnv(2, "starpilot", rand_seed=3), "rgb")
     monitor = fastwrap.VecMonitor(chain, keep_buf=100)
     first, expected = play(fastwrap.VecNormalize(monitor, ob=False))
-    with fastwrap.make("procgen-starpilot-v0", 2, seed=3, log_dir="logs") as venv:
+    with fastwrap.make("procgen-starpilot-v0", 2, seed=3, normalize=True, log_dir="logs") as venv:
         ours, got = play(venv)
     assert np.array_equal(ours, first.transpose(0, 3, 1, 2))
     assert np.array_equal([step[1] for step in got], [step[1] for step in expected])
@@ -34,6 +34,6 @@ def test_batch_wrappers_and_the_vector_api():
     frames = play(venv, 1)[0]["rgb"]
     assert (frames.shape, frames.dtype) == ((2, 32, 32, 1), np.float16)
     assert 0 < frames.max() <= 1
-    with vector.make("procgen-coinrun-v0", 2, autoreset_mode="SameStep") as env:
+    with vector.make("procgen-coinrun-v0", 2, autoreset_mode="SameStep", normalize=True) as env:
         env.reset()
         assert env.step(np.zeros(2, int))[0] in env.observation_space
