@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from fastwrap._utils.layers import layers
+from fastwrap._utils.saving import Saving
 from fastwrap._utils.spaces import Tree
 from fastwrap._utils.tensors import is_tensor, to_numpy
 from fastwrap._utils.types import Info
@@ -61,10 +62,12 @@ class _AsNumpy:
 
 
 class _EnvAsNumpy(_AsNumpy, gym.Wrapper[Any, Any, Any, Any]):
-    pass
+    _saving = Saving(unsaved=("_example",))
 
 
 class _VectorEnvAsNumpy(_AsNumpy, gym.vector.VectorWrapper):
+    _saving = Saving(unsaved=("_example",))
+
     def step(self, actions: Any) -> Any:
         *results, infos = super().step(actions)
         if type(dense := infos.get("final_obs")) in (dict, tuple):  # By entry, and not by row.
