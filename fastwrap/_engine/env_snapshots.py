@@ -2,11 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Any
 
 from fastwrap._checkpoint.snapshots import packing, tables
-from fastwrap._checkpoint.snapshots.filling import Proposal
+from fastwrap._checkpoint.snapshots.filling import Changes, Proposal
 from fastwrap._checkpoint.snapshots.given import given_to_envs
 from fastwrap._engine.calls import CHECK, FETCH, GIVEN, RESTORE, SAVE
 from fastwrap._engine.messages import Call
@@ -41,7 +40,7 @@ class EnvSnapshots:
     def _forget(self) -> None:
         self._large: Info = {}
         self._proposals: dict[int, tuple[Info, Proposal]] = {}
-        self._changes = ExitStack()
+        self._changes = Changes(may_fail=False)
 
     def _save(self, ids: list[int], _: _Arguments) -> list[Any]:
         """The first env answers for all. Large values wait here, as others may have the same."""
@@ -70,15 +69,16 @@ class EnvSnapshots:
                 raise
             for number, root, proposal in zip(numbers, roots.values(), proposals, strict=True):
                 self._proposals[ids[number]] = root, proposal
-        return [differences] * len(ids)
+        return [(differences, self._proposals[env_id][1].may_fail) for env_id in ids]
 
-    def _restore(self, ids: list[int], _: _Arguments) -> list[Any]:
+    def _restore(self, ids: list[int], arguments: _Arguments) -> list[Any]:
+        (self._changes.may_fail,) = arguments[0]
         for number, env_id in enumerate(ids):
             try:
                 if env_id not in self._proposals:
                     raise InexactError("its worker was replaced during the restore; try again")
                 self._root_of(env_id)
-                self._changes.enter_context(self._proposals[env_id][1].committing())
+                self._proposals[env_id][1].commit(self._changes)
                 self._changes.callback(self._root_of, env_id)
             except InexactError as error:
                 error.root = number

@@ -57,7 +57,8 @@ def _check(schedule: "Schedule", state: dict[str, Any]) -> None:
         places |= {env: (part, place) for place, env in enumerate(ids)}
     _wait_for_spares(engine)
     each = _ask(engine, CHECK, [(*places[env], session.limits) for env in engine.all])
-    packing.warn_of(difference for differences in each for difference in differences)
+    packing.warn_of(difference for differences, _ in each for difference in differences)
+    session.may_fail |= any(may_fail for _, may_fail in each)
 
 
 @contextmanager
@@ -65,10 +66,10 @@ def _loading(schedule: "Schedule", state: dict[str, Any]) -> Iterator[None]:
     engine, before = schedule.engine, list(schedule.engine.states)
     engine.mark(engine.all, INTERRUPTED)  # Until every env has one state or the other.
     try:
-        _ask(engine, RESTORE, [()] * engine.num_envs)
+        _ask(engine, RESTORE, [(packing.SESSION.get().may_fail,)] * engine.num_envs)
         yield
     except Exception:
-        if engine.is_usable:
+        if engine.is_usable and packing.SESSION.get().may_fail:
             _ask(engine, FINISH, [()] * engine.num_envs)
             for env, old in enumerate(before):
                 engine.mark([env], old)

@@ -99,7 +99,7 @@ class RecordingALE:
             if name not in ("act", *_CHANGES):
                 raise InexactError(f"it is damaged: no game records a call of {name}")
 
-    _saving = Saving(only=(), save=_save, check=_check, load=_load)
+    _saving = Saving(only=(), save=_save, check=_check, load=_load, may_fail=True)
 
 
 def _check_is_recorded(game: Any, _state: Any = None) -> None:

@@ -119,6 +119,7 @@ def by_replay(handles: tuple[str, ...], summary: Callable[[Any], Any]) -> Saving
         save=partial(_save, summary),
         check=lambda env, _: _journal_of(env),
         load=partial(_load, summary),
+        may_fail=True,
     )
 
 
@@ -132,7 +133,8 @@ def _save(summary: Callable[[Any], Any], env: Any) -> dict[str, Any]:
     journal, now = _journal_of(env), summary(env)
     if journal.start is None and now is not None:
         raise InexactError(UNRECORDED)
-    episode = journal.start, journal.actions, journal.draws, journal.skips
+    # As copies, since the next reset may step, and so add to them.
+    episode = tuple(map(copy.copy, (journal.start, journal.actions, journal.draws, journal.skips)))
     return {"episode": episode, "summary": now}
 
 

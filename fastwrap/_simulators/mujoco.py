@@ -3,6 +3,7 @@
 import functools
 import zlib
 from collections.abc import Hashable
+from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
@@ -38,6 +39,20 @@ def _arrays(struct: Any) -> tuple[dict[str, bytes], dict[str, int]]:
     return saved, others
 
 
+def _joined(arrays: dict[str, bytes]) -> tuple[str, bytes, bytes]:
+    """As three values and not hundreds, which a snapshot takes much sooner."""
+    ends = np.cumsum([len(data) for data in arrays.values()], dtype=np.int64)
+    return " ".join(arrays), ends.tobytes(), b"".join(arrays.values())
+
+
+def _split(joined: Any) -> dict[str, bytes]:
+    if isinstance(joined, dict):  # Format 1.
+        return joined
+    names, ends, data = joined
+    spans = pairwise([0, *np.frombuffer(ends, np.int64).tolist()])
+    return {name: data[start:end] for name, (start, end) in zip(names.split(), spans, strict=True)}
+
+
 def _is_saved(name: str, array: Any) -> bool:
     return array.dtype.kind in "fb" or name.endswith(_SETTINGS)
 
@@ -45,8 +60,8 @@ def _is_saved(name: str, array: Any) -> bool:
 def _set_arrays(struct: Any, saved: dict[str, bytes]) -> None:
     for name in saved.keys() & _fields(struct.__class__):
         array, data = getattr(struct, name), saved[name]
-        fits = array is not None and array.nbytes == len(data) and array.flags.writeable
-        if fits and _is_saved(name, array):
+        fits = type(array) is np.ndarray and array.nbytes == len(data)
+        if fits and array.tobytes() != data and array.flags.writeable and _is_saved(name, array):
             array[...] = np.frombuffer(data, array.dtype).reshape(array.shape)
 
 
@@ -64,7 +79,7 @@ def _fields(cls: Hashable) -> list[str]:
 def _save_model(model: Any) -> dict[str, Any]:
     arrays, structure = _arrays(model)
     return {
-        "arrays": arrays,
+        "arrays": _joined(arrays),
         "structure": structure,
         "options": _numbers(model.opt),
         "statistics": _numbers(model.stat),
@@ -82,14 +97,14 @@ def _check_model(model: Any, state: dict[str, Any]) -> None:
 
 
 def _load_model(model: Any, state: dict[str, Any]) -> None:
-    _set_arrays(model, state["arrays"])
+    _set_arrays(model, _split(state["arrays"]))
     for struct, saved in [(model.opt, state["options"]), (model.stat, state.get("statistics", {}))]:
         for name in saved.keys() & _fields(struct.__class__):
             setattr(struct, name, np.array(saved[name]).tolist())
 
 
 def _save_data(data: Any) -> dict[str, Any]:
-    return {"arrays": _arrays(data)[0], "time": data.time}
+    return {"arrays": _joined(_arrays(data)[0]), "time": data.time}
 
 
 def _load_data(data: Any, state: dict[str, Any]) -> None:
@@ -97,7 +112,7 @@ def _load_data(data: Any, state: dict[str, Any]) -> None:
     switches = (
         {"eq_active": state["eq_active"].tobytes()} if "eq_active" in state else {}
     )  # Format 1.
-    _set_arrays(data, state["arrays"] | switches)
+    _set_arrays(data, _split(state["arrays"]) | switches)
     data.time = state["time"]
 
 

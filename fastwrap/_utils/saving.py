@@ -31,9 +31,11 @@ class Saving(NamedTuple):
     save: Callable[[Any], Any] | None = None
     #: ``check(obj, state)`` raises ValueError if ``load`` would fail. Nothing has changed by then.
     check: Callable[[Any, Any], None] | None = None
-    #: ``load(obj, state)`` takes that state back, before the attributes are filled. If the restore
-    #: fails, it is called again with what ``save`` gave beforehand.
+    #: ``load(obj, state)`` takes that state back, before the attributes are filled.
     load: Callable[[Any, Any], None] | None = None
+    #: Whether ``load`` can fail for a reason that ``check`` cannot see. Then every ``load`` of that
+    #: restore is preceded by a ``save``, so that it can be taken back.
+    may_fail: bool = False
     #: ``loading(obj, state)`` takes the place of ``load``, where saving first would cost too much.
     #: The rest of the restore runs in its block, and it takes its changes back if that raises.
     loading: Callable[[Any, Any], AbstractContextManager[None]] | None = None

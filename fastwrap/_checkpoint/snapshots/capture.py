@@ -16,7 +16,14 @@ import gymnasium as gym
 import numpy as np
 
 from fastwrap._checkpoint.snapshots import arrays
-from fastwrap._checkpoint.snapshots.classes import ATOMS, Form, form_of, is_function, name_of
+from fastwrap._checkpoint.snapshots.classes import (
+    ATOMS,
+    CONTAINERS,
+    Form,
+    form_of,
+    is_function,
+    name_of,
+)
 from fastwrap._checkpoint.snapshots.code import (
     Code,
     checksum_of,
@@ -41,6 +48,8 @@ _NEVER_SHARED = (np.generic, np.dtype, type)
 
 class Capture:
     """The graph of a pipeline, for a snapshot."""
+
+    _refuses_counters = True
 
     def __init__(self) -> None:
         self.code = Code()
@@ -80,7 +89,7 @@ class Capture:
             node.home = self.code.homes.get(id(node.obj), "")
             if _count_references(node) - unheld > self._references[node]:
                 held.append(node)
-            if node.kind == "array" and not isinstance(node.obj.base, np.ndarray | None):
+            if node.kind == "array" and not isinstance(node.obj.base, np.ndarray | bytes | None):
                 each = (form_of(type(x)).saving.has_memory(x, node.obj) for x in simulators)  # type: ignore[misc]
                 node.facts.update({"is_simulators": True} if any(each) else {})
         for node in walk(held, is_leaf=_is_filled):
@@ -106,10 +115,13 @@ class Capture:
         cls = type(value)
         form = form_of(cls)
         node.kind, node.name = "object", form.name
+        if cls in CONTAINERS and form.container not in (tuple, frozenset):
+            self._object(node, value, form)
+            return
         if form.is_layer:
             self.code.add_layer(cls)
             node.facts["identity"] = {} if form.saving.refusal else identity_of(value)
-        elif self.code.is_users(cls):
+        elif form.container and self.code.is_users(cls):
             self.code.add(cls)
         if form.saving.refusal:
             raise InexactError(f"{cls.__name__} cannot be saved, as {form.saving.refusal}")
@@ -129,7 +141,7 @@ class Capture:
             self._references.subtract(node.children())
         elif cls is types.MethodType and inspect.isfunction(value.__func__):
             self._call(node, cls, [value.__func__, value.__self__])
-        elif _is_bound_routine(value):
+        elif callable(value) and _is_bound_routine(value):
             self._call(node, getattr, [value.__self__, value.__name__])
         elif cls is types.CellType:
             node.kind = "cell"
@@ -203,7 +215,7 @@ class Capture:
 
     def _outside_state(self, node: Node, cls: type) -> None:
         """A restore never writes to a class. So it notes what its steps read there, to compare."""
-        if counted := counted_outside(cls):
+        if self._refuses_counters and (counted := counted_outside(cls)):
             raise InexactError(f"it changes {counted}, which no env owns. {_KEEP_IT}")
         if cls not in self._class_states:
             each = {name: inspect.getattr_static(cls, name, len) for name in _read_in_steps(cls)}
@@ -237,6 +249,8 @@ class Capture:
 
 class Survey(Capture):
     """The graph of a rebuilt pipeline, to match a snapshot with. It leaves out simulators."""
+
+    _refuses_counters = False  # Format 1 took such envs.
 
     def _refuse(self, error: InexactError, roots: list[Node], node: Node) -> None:
         node.kind = "refused"

@@ -178,4 +178,4 @@ def _declarations(cls: type) -> Iterable[Saving]:
 def _by_own_methods(cls: Any) -> Saving:
     if not (hasattr(cls, "__snapshot__") and hasattr(cls, "__restore__")):
         return Saving(refusal="it has only one of __snapshot__ and __restore__, and needs both")
-    return Saving(only=_OF_EVERY_ENV, save=cls.__snapshot__, load=cls.__restore__)
+    return Saving(only=_OF_EVERY_ENV, save=cls.__snapshot__, load=cls.__restore__, may_fail=True)

@@ -3,8 +3,9 @@
 import io
 import math
 import types
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -24,26 +25,35 @@ from fastwrap._utils.saving import InexactError, Saving, Stateful
 _Builder = Generator[Node, Any, Any]
 
 
-class Proposal(NamedTuple):
+class Changes(ExitStack):
+    """Those of a commit. If the block raises, they are taken back."""
+
+    def __init__(self, *, may_fail: bool) -> None:
+        super().__init__()
+        self.may_fail = may_fail
+
+    def on_failure(self, undo: Callable[[], Any]) -> None:
+        def leave(kind: Any, *_: Any) -> None:
+            if kind is not None:
+                with suppress(Exception):  # The first error is the one to report.
+                    undo()
+
+        self.push(leave)
+
+
+@dataclass
+class Proposal:
     """What a restore will do to the pipeline's own objects."""
 
-    #: Each is given the commit's stack, to put on it whatever takes its change back.
-    writes: list[Callable[[ExitStack], Any]]
-    afterwards: list[Callable[[], Any]]
+    writes: list[Callable[[Changes], Any]] = field(default_factory=list)
+    afterwards: list[Callable[[], Any]] = field(default_factory=list)
+    may_fail: bool = False
 
-    @contextmanager
-    def committing(self) -> Iterator[None]:
-        """Make the changes. If one fails, or the block raises, they are all taken back."""
-        with ExitStack() as stack:
-            for after in reversed(self.afterwards):
-                stack.callback(after)
-            for write in self.writes:
-                write(stack)
-            yield
-
-    def commit(self) -> None:
-        with self.committing():
-            pass
+    def commit(self, changes: Changes) -> None:
+        for after in reversed(self.afterwards):
+            changes.callback(after)
+        for write in self.writes:
+            write(changes)
 
 
 class Filling:
@@ -69,7 +79,7 @@ class Filling:
 
     def propose(self, root: Node) -> Proposal:
         """Raises InexactError."""
-        self._proposal = Proposal([], [])
+        self._proposal = Proposal()
         self._rehash: list[Callable[[], None]] = []
         stack, value = [(root, self._all_under(root))], None
         # How many values there were when each node was last begun. Only a cycle of tuples, which no
@@ -90,8 +100,8 @@ class Filling:
             except DAMAGE as error:
                 reason = f"it is damaged, or does not fit this pipeline ({error!r})"
                 raise placed(InexactError(reason), [root], node) from None
-        for rehash in self._rehash:
-            self._proposal.writes.append(lambda _, rehash=rehash: rehash())  # type: ignore[misc]
+        rehash = self._rehash
+        self._proposal.writes.append(lambda _: [fill() for fill in rehash])
         return self._proposal
 
     def _all_under(self, root: Node) -> _Builder:
@@ -137,7 +147,7 @@ class Filling:
             case "definition":
                 return known.value(node.name)
             case "closure":
-                return format_1.closure(node, self._matching.partners.get(node), known)
+                return (yield from self._closure(node))
             case "memmap":
                 raise InexactError(
                     "it maps a file that had other contents, or that is not open here"
@@ -206,11 +216,11 @@ class Filling:
         )
         if _has_objects_as_keys(node, form):
             self._rehash.append(fill)  # A key's hash may need attributes that it has yet to get.
-        if own or hasattr(cls, "__restore__"):
+        if own or saving.may_fail:
             # ``load`` may use the env inside, and may move the attributes, as a replay does.
-            self._proposal.writes.extend(
-                [partial(_note, obj, form), partial(_load, obj, saving, state), lambda _: fill()]
-            )
+            self._proposal.writes += partial(_note, obj, form), partial(_load, obj, saving, state)
+            self._proposal.writes.append(lambda _: fill())
+            self._proposal.may_fail |= saving.may_fail
         else:
             if saving.load:
                 saving.load(obj, state)
@@ -252,6 +262,18 @@ class Filling:
         function.__module__ = node.name.partition(":")[0]
         function = self._settle(node, function)
         vars(function).update(*(yield from self._each(node.state)))
+        return function
+
+    def _closure(self, node: Node) -> _Builder:
+        """Format 1 left a closure's data to the rebuilt function, which must now hold the new."""
+        own = self._matching.partners.get(node)
+        function = format_1.closure(node, own, self._known)
+        if own is None or function is not own.obj:
+            return function
+        saved = {x: saved for saved, x in self._matching.partners.items()}
+        for cell in own.attributes.values():
+            for value in (yield from self._each(saved[x] for x in cell.items if x in saved)):
+                self._proposal.writes.append(partial(_set_cell, cell.obj, value))
         return function
 
     def _call(self, node: Node) -> _Builder:
@@ -319,30 +341,24 @@ def _fill(obj: Any, form: Form, contents: _Contents) -> None:
             base.__init__(obj, items, *[maxlen] * hasattr(base, "maxlen"))
 
 
-def _on_failure(stack: ExitStack, undo: Callable[[], Any]) -> None:
-    def leave(kind: Any, *_: Any) -> None:
-        if kind is not None:
-            with suppress(Exception):  # The first error is the one to report.
-                undo()
-
-    stack.push(leave)
-
-
-def _note(obj: Any, form: Form, stack: ExitStack) -> None:
+def _note(obj: Any, form: Form, changes: Changes) -> None:
+    if not changes.may_fail:
+        return
     base, attributes = form.container, form.attributes(obj)
     keys = list(base.keys(obj)) if hasattr(base, "items") else []
     items = list(base.values(obj) if keys else base.__iter__(obj)) if hasattr(base, "clear") else []
     unclocked = form._replace(saving=form.saving._replace(clocks={}))
     maxlen = obj.maxlen if hasattr(base, "maxlen") else None
-    _on_failure(stack, partial(_fill, obj, unclocked, _Contents(attributes, keys, items, maxlen)))
+    changes.on_failure(partial(_fill, obj, unclocked, _Contents(attributes, keys, items, maxlen)))
 
 
-def _load(obj: Any, saving: Saving, state: Any, stack: ExitStack) -> None:
+def _load(obj: Any, saving: Saving, state: Any, changes: Changes) -> None:
     if saving.loading:
-        stack.enter_context(saving.loading(obj, state))
+        changes.enter_context(saving.loading(obj, state))
     elif saving.load and saving.save:
-        with suppress(Exception):  # One that was never reset may have nothing to go back to.
-            _on_failure(stack, partial(saving.load, obj, saving.save(obj)))
+        if changes.may_fail:
+            with suppress(Exception):  # One that was never reset may have nothing to go back to.
+                changes.on_failure(partial(saving.load, obj, saving.save(obj)))
         try:
             saving.load(obj, state)
         except InexactError:
@@ -351,7 +367,7 @@ def _load(obj: Any, saving: Saving, state: Any, stack: ExitStack) -> None:
             raise InexactError(f"{type(obj).__name__} did not take its state: {error!r}") from error
 
 
-def _set_cell(cell: Any, value: Any, stack: ExitStack) -> None:
+def _set_cell(cell: Any, value: Any, changes: Changes) -> None:
     with suppress(ValueError):  # It is empty.
-        _on_failure(stack, partial(setattr, cell, "cell_contents", cell.cell_contents))
+        changes.on_failure(partial(setattr, cell, "cell_contents", cell.cell_contents))
     cell.cell_contents = value

@@ -50,7 +50,7 @@ _MODULES_OF_TYPES = (
     *("gymnasium.spaces", "torch.distributions", "torch.nn.modules", "torch.optim"),
 )
 _CONSTRUCTORS = {
-    *_names("builtins", "complex iter range reversed slice"),
+    *_names("builtins", "complex range reversed slice"),
     *_names("array", "_array_reconstructor"),
     *_names("collections", "OrderedDict deque"),
     *_names("datetime", "date datetime time timedelta timezone"),
@@ -102,9 +102,10 @@ def _blank_array(cls: Any, *_: Any) -> Any:
     return np.ndarray.__new__(np.ndarray if cls is _blank_array else cls, (0,), "b")
 
 
-# The real ones could be made to take bytes for pointers, or a number for a size.
+# The real ones could be made to reach anything, to take bytes for pointers, or a number for a size.
 _STAND_INS: dict[str, Any] = {
     "builtins:getattr": _bound_method,
+    "builtins:iter": lambda items: iter(items),  # With a second argument it would call the first.
     "builtins:bytearray": lambda data=b"": bytearray(memoryview(data)),
     "numpy.ma.core:_mareconstruct": lambda *_: np.ma.MaskedArray([], np.empty(0, bool)),
     "numpy:ndarray": _blank_array,
@@ -163,14 +164,13 @@ class Known:
         self.code, self.trust = code, trust
         self._types: dict[str, Any] = {}
         self._values: dict[str, Any] = {**GLOBAL_GENERATORS}
+        self._constructors: dict[str, Any] = {}
         for node in rebuilt:
             if node.kind == "definition":
                 self._values.setdefault(node.name, node.obj)
-            elif node.name == form_of(type(node.obj)).name:
-                self._types.setdefault(node.name, type(node.obj))
-        self._constructors = {
-            name: cls for name, cls in self._types.items() if form_of(cls).container is None
-        }
+            elif node.name == form_of(type(node.obj)).name and node.name not in _STAND_INS:
+                held = self._constructors if node.kind == "call" else self._types
+                held.setdefault(node.name, type(node.obj))
 
     def type(self, name: str) -> Any:
         if name not in self._types:
@@ -178,7 +178,7 @@ class Known:
         return self._types[name]
 
     def constructor(self, name: str) -> Any:
-        if name not in self._constructors or name in _STAND_INS:
+        if name not in self._constructors:
             found = _BINDERS.get(name) or (None if self.trust else _STAND_INS.get(name))
             self._constructors[name] = found or self._find(name, _is_constructor)
         return self._constructors[name]
@@ -196,7 +196,8 @@ class Known:
             cls in CONTAINERS or _is_in(cls, _MODULES_OF_TYPES) or form_of(cls).saving.create
         )
         is_of_pipeline = package_of(cls) in self.code.packages or self.code.is_users(cls)
-        return bool(is_listed or is_ours(cls) or is_of_pipeline)
+        is_plain = is_ours(cls) and not {"__call__", "__del__"} & set(dir(cls))
+        return bool(is_listed or is_plain or (is_of_pipeline and not is_ours(cls)))
 
     def _find(self, name: str, is_allowed: Callable[[str, Any], bool]) -> Any:
         found = self.code.definitions.get(name) or _imported(name)

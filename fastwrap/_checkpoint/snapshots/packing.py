@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from fastwrap._checkpoint.snapshots import format_1, platform, tables
 from fastwrap._checkpoint.snapshots.capture import Capture
-from fastwrap._checkpoint.snapshots.filling import Filling, Proposal
+from fastwrap._checkpoint.snapshots.filling import Changes, Filling, Proposal
 from fastwrap._checkpoint.snapshots.matching import Matching
 from fastwrap._checkpoint.snapshots.nodes import Node, walk
 from fastwrap._checkpoint.snapshots.tables import DAMAGE, MAX_EXPANSION, Budget
@@ -59,6 +59,8 @@ class Session:
     shared: dict[int, Any] = field(default_factory=dict)
     #: The ids of the batches whose envs are being asked.
     busy: set[int] = field(default_factory=set)
+    #: Whether any part of the restore, in any process, can fail as it is committed.
+    may_fail: bool = False
 
     @functools.cached_property
     def budget(self) -> Budget:
@@ -104,10 +106,12 @@ def pack(roots: Sequence[Any]) -> tuple[bytes, dict[str, Any]]:
 def restore(root: dict[str, Any], data: bytes, limits: Limits, without: Iterable[str] = ()) -> None:
     """Fill ``root``, but for the keys in ``without``. If it raises, nothing has changed."""
     part = read(data)
-    with _during(Session(limits, part.large)):
+    with _during(Session(limits, part.large)) as session:
         (proposal,), differences = prepare(part, {0: root}, limits, without)
         warn_of(differences)
-        proposal.commit()
+        session.may_fail |= proposal.may_fail
+        with Changes(may_fail=session.may_fail) as changes:
+            proposal.commit(changes)
 
 
 def prepare(
