@@ -1,5 +1,6 @@
 """From the arguments of ``make`` to a list of stages, and from that to a pipeline."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -37,6 +38,7 @@ from fastwrap._pipelines.stages import (
     each_env,
     playing,
 )
+from fastwrap._pipelines.watching import USE_THE_RECORDER, chart_episodes, rendering_kwargs
 from fastwrap._transforms.base import transforms_of
 from fastwrap._transforms.chains.normalizers import check_has_data, switches_inside
 from fastwrap._transforms.chains.reading import schedule_of
@@ -60,6 +62,8 @@ def assemble(
     wrapper: _Wrapper,
     outer_wrapper: _Wrapper,
     log_dir: StrPath | None,
+    video: StrPath | None,
+    tensorboard: StrPath | None,
     resume: bool,
     info_keywords: Sequence[str],
     statistics: Any,
@@ -77,7 +81,8 @@ def assemble(
     recipe = catalog.choose(pipeline, envs.usual_recipe(pipeline), options, vector=api.is_vector)
     record = None if statistics is None else saved.read(statistics)
     recipe = recipe if record is None else saved.with_its_stages(recipe, record)
-    _check_logging(api, recipe, log_dir, resume, keywords(info_keywords))
+    _check_logging(api, recipe, log_dir, tensorboard, resume, keywords(info_keywords))
+    films = None if video is None else _video_folder(video, envs, layout)
     inner, outer = split(recipe, () if envs.batched else api.prefers_envs, wrapper, outer_wrapper)
     games = GameMaker(wrapper, pad, agent_indicator)
     if envs.batched:
@@ -98,7 +103,7 @@ def assemble(
     with restored_on_error(log_dir):
         folder = None if log_dir is None else LogFolder.prepare(log_dir, resume=resume)
         logs = {"folder": folder, "info_keywords": keywords(info_keywords)}
-        env = _start(api, recipe, envs, layout, mode, _fill(inner, Monitor, **logs), games)
+        env = _start(api, recipe, envs, layout, mode, _fill(inner, Monitor, **logs), games, films)
         with closed_on_error(env):
             schedule = schedule_of(env)
             if has_agents := bool(schedule and schedule.engine.num_agents):
@@ -112,6 +117,9 @@ def assemble(
         )
         env = add_batch_stages(api, env, assembly)
         with closed_on_error(env):
+            if tensorboard is not None:
+                env = chart_episodes(env, tensorboard, keywords(info_keywords), resume)
+                assembly.depth = len(list(layers(env)))
             if record is not None:
                 check_padding(env, record)
             if not training:
@@ -171,12 +179,14 @@ def _start(
     mode: AutoresetMode,
     stages: list[Stage],
     games: GameMaker,
+    video: str | None,
 ) -> Any:
     """The bare batch, whose envs have ``stages``."""
 
     def maker(index: int, own_stages: list[Stage]) -> EnvMaker:
         source, kwargs = envs[index]
-        kwargs = {**recipe.env_kwargs(source, index), **kwargs}
+        rendering = rendering_kwargs(source) if video else {}
+        kwargs = {**rendering, **recipe.env_kwargs(source, index), **kwargs}
         return EnvMaker(
             index, source, kwargs, envs.seed, own_stages, api.in_env, games, envs.records
         )
@@ -192,6 +202,7 @@ def _start(
         is_trusted = runs_no_user_code(envs, stages)
         layout = plan_layout(recipe.needs, probes, envs.count, layout, is_trusted=is_trusted)
         env_fns = [maker(index, stages) for index in range(envs.count)]
+        env_fns[0] = replace(env_fns[0], video=video)
         if api.is_vector:
             env = EngineVectorEnv(env_fns, layout, mode, seed=envs.seed)
         else:
@@ -229,15 +240,38 @@ def _wrap_last(env: Env, outer: Callable[[Env], Env]) -> Env:
 
 
 def _check_logging(
-    api: Api, recipe: Raw, log_dir: StrPath | None, resume: bool, info_keywords: Sequence[str]
+    api: Api,
+    recipe: Raw,
+    log_dir: StrPath | None,
+    tensorboard: StrPath | None,
+    resume: bool,
+    info_keywords: Sequence[str],
 ) -> None:
-    if not recipe.monitor and (log_dir is not None or info_keywords):
-        name = "info_keywords" if log_dir is None else "log_dir"
-        raise ValueError(f"{name} needs the monitor, but monitor=False")
-    if one_of("resume", resume, True, False) and log_dir is None:
+    folders = {"log_dir": log_dir, "tensorboard": tensorboard}
+    given = [name for name, folder in folders.items() if folder is not None]
+    for name in given:
+        _check_folder(name, folders[name])
+    if not recipe.monitor and (given or info_keywords):
+        raise ValueError(f"{[*given, 'info_keywords'][0]} needs the monitor, but monitor=False")
+    if one_of("resume", resume, True, False) and not given:
         raise ValueError("resume=True needs the log_dir whose logs it is to continue")
-    if log_dir is None and info_keywords and api.is_vector:
+    if not given and info_keywords and api.is_vector:
         raise ValueError("info_keywords adds columns to the logs, so it needs a log_dir")
+
+
+def _check_folder(name: str, folder: object) -> None:
+    if not isinstance(folder, str | os.PathLike):
+        raise TypeError(f"{name} must be the path of a folder; got {folder!r}")
+
+
+def _video_folder(video: StrPath, envs: Envs, layout: Layout) -> str:
+    """The first env is filmed where it runs, so it must be an env of its own, on this machine."""
+    _check_folder("video", video)
+    if envs.batched:
+        raise ValueError(f"{envs.batched.name} steps its own envs; {USE_THE_RECORDER}")
+    if layout.cluster and not layout.cluster.cores[0]:
+        raise ValueError(f"no env runs on this machine; {USE_THE_RECORDER}")
+    return os.path.abspath(video)
 
 
 def _check_batched(name: str | None, layout: Layout, stages: list[Stage]) -> None:

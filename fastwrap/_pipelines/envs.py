@@ -13,6 +13,7 @@ from fastwrap._pipelines.api import log_name
 from fastwrap._pipelines.games import GameMaker
 from fastwrap._pipelines.sources import EnvId, resolve
 from fastwrap._pipelines.stages import EachEnv, Monitor, Stage
+from fastwrap._pipelines.watching import USE_THE_RECORDER, RecordEpisodes
 from fastwrap._simulators import record_for_snapshots
 from fastwrap._simulators.ale import Atari
 from fastwrap._simulators.games.parallel import is_pettingzoo
@@ -82,11 +83,15 @@ class EnvMaker:
     builders: Mapping[type, Any]
     make_game: GameMaker
     records: bool = False
+    #: The folder for videos of this env's episodes.
+    video: str | None = None
 
     def __call__(self) -> Env:
         bare = self._make_bare()
         if is_pettingzoo(bare):
             with closed_on_error(bare):
+                if self.video:
+                    raise ValueError(f"this is a game of several agents; {USE_THE_RECORDER}")
                 return self.make_game(bare)
         env = as_gymnasium(bare)
         if self.records:
@@ -96,6 +101,9 @@ class EnvMaker:
             with closed_on_error(env):  # The traceback would keep its log open.
                 env = self._build(env, stage)
             spaces.append(env.observation_space)
+        if self.video:
+            with closed_on_error(env):
+                env = RecordEpisodes(env, self.video)
         _SPACES[id(env)] = spaces
         weakref.finalize(env, _SPACES.pop, id(env), None)
         if self.seed is not None:

@@ -23,6 +23,8 @@ def make(
     *,
     seed: int | None = None,
     log_dir: StrPath | None = None,
+    video: StrPath | None = None,
+    tensorboard: StrPath | None = None,
     resume: bool = False,
     info_keywords: Sequence[str] = (),
     statistics: StrPath | dict[str, Any] | None = None,
@@ -60,10 +62,15 @@ def make(
     seed
         Env ``i`` gets ``seed + i`` at the first reset.
     log_dir
-        A folder for monitor logs. Logs that are there already are set aside, with a warning.
-        A call that fails puts them back.
+        A folder for monitor logs. Logs that are there already move to a subfolder, with a warning,
+        unless they lie beside a checkpoint. A call that fails puts them back.
+    video
+        A folder for videos of the first env's episodes 0, 1, 8, 27 and so on to 1000, and then of
+        every 1000th.
+    tensorboard
+        A folder for TensorBoard, which gets each episode's return, length and ``info_keywords``.
     resume
-        True continues the logs in ``log_dir`` instead.
+        True continues the logs in ``log_dir``, and the steps in ``tensorboard``.
     info_keywords
         Entries of an episode's last info to log too, such as "is_success".
     statistics
@@ -111,6 +118,8 @@ def make_vector(
     autoreset_mode: str | AutoresetMode = AutoresetMode.NEXT_STEP,
     seed: int | None = None,
     log_dir: StrPath | None = None,
+    video: StrPath | None = None,
+    tensorboard: StrPath | None = None,
     resume: bool = False,
     info_keywords: Sequence[str] = (),
     statistics: StrPath | dict[str, Any] | None = None,
@@ -140,7 +149,7 @@ def make_vector(
     ----------
     env_id, num_envs, pipeline, env_kwargs, wrapper, outer_wrapper, pad, agent_indicator
         As for ``fastwrap.make``.
-    log_dir, resume, info_keywords, statistics, training, snapshots
+    log_dir, video, tensorboard, resume, info_keywords, statistics, training, snapshots
         As for ``fastwrap.make``.
     n_workers, timeout, restart, start_method, close_timeout, spares, worker_env, cluster
         As for ``fastwrap.make``.

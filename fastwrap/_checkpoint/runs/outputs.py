@@ -124,8 +124,9 @@ def _outputs_of(owner: Any) -> Iterator[tuple[str, _Output]]:
             yield "log", _MonitorLog(log.file_handler)
         elif is_from(layer, "stable_baselines3.common.logger") and _has_own_file(layer):
             yield os.path.basename(layer.file.name), _LoggerFile(layer)
-        if hasattr(writer := own_attribute(layer, "writer"), "get_logdir"):
-            yield "events", _Events(writer)
+        for holder in (layer, own_attribute(layer, "step_wait")):  # There ``make`` has its own.
+            if hasattr(writer := own_attribute(holder, "writer"), "get_logdir"):
+                yield "events", _Events(writer)
         if isinstance(recording := own_attribute(layer, "_recording"), Recording):
             yield "video", recording
         if not schedule_of(layer):
