@@ -128,10 +128,8 @@ class _Job(callbacks.CallbackList):
         super().__init__([callback])
         self.model, self._state = model, RunState(model, callback)
         self._run, self._total, self._every, self._is_ending = run, total, every, is_ending
-        self._settings, self._arguments = (
-            settings_of(model, total, callback),
-            env_arguments(model.env),
-        )
+        self._settings = settings_of(model, total, callback)
+        self._arguments = env_arguments(model.env)
         #: The checkpoint, until it has been restored.
         self._saved, self._limits = run.read(limits.max_expansion), limits
         self._given = given_to_run(model.env, self._state.callbacks)
@@ -148,19 +146,13 @@ class _Job(callbacks.CallbackList):
         saved = self._saved
         if saved and has_replay_buffer(model):
             self._run.load_replay_buffer(model, trust=self._limits.trust)
-        # In format 1, a run that a callback stopped counts as finished, short of its total.
-        if (
-            saved
-            and saved.is_finished
-            and self._total <= max(saved.num_timesteps, saved.total_timesteps)
-        ):
+        if saved and saved.has_reached(self._total):
             self._restore(Phase.FINISHED)
             if self._run.is_writable and not self._run.model_path.exists():
                 self._write_results()
             return
-        if isinstance(
-            model, on_policy.OnPolicyAlgorithm
-        ):  # It would count each job's rollouts anew.
+        # SB3 would count each job's rollouts from 0, so we write its logs in its place.
+        if isinstance(model, on_policy.OnPolicyAlgorithm):
             usual = inspect.signature(model.learn).parameters.get("log_interval")
             self._log_interval = options.get("log_interval", usual.default if usual else 1)
             options = {**options, "log_interval": None}

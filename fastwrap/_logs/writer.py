@@ -112,7 +112,7 @@ class ResultsWriter:
         self._unfinished: tuple[int, int] | None = None
         resume = self._is_resumed = _run.get().paused is not None or not override_existing
         wanted = _log_path(filename)
-        self._check_env(os.path.dirname(wanted), _run.get().env_ids)
+        check_same_env(os.path.dirname(wanted), _run.get().env_ids, self._env_id)
         self._open(wanted, resume=resume)
         try:
             if not resume and self.path == wanted:
@@ -257,14 +257,7 @@ class ResultsWriter:
         before, now = header.get(LENGTH_PER_STEP), _run.get().length_per_step
         if before and now and before != now:
             raise ValueError(f"an agent step added {before} to its lengths, and would add {now}")
-        self._check_env("it", set(filter(None, [env_named_in(header)])))
-
-    def _check_env(self, place: str, env_ids: Set[str]) -> None:
-        if self._env_id and env_ids and self._env_id not in env_ids:
-            raise ValueError(
-                f"{place} has episodes of {', '.join(sorted(env_ids))}, and those of "
-                f"{self._env_id} would be read as part of the same run. Log to a new folder"
-            )
+        check_same_env("it", set(filter(None, [env_named_in(header)])), self._env_id)
 
     def _append(self, data: bytes) -> None:
         if self.file_handler.closed:
@@ -348,6 +341,15 @@ class EpisodeLog:
     def _close_log(self) -> None:
         if self.results_writer is not None:
             self.results_writer.close()
+
+
+def check_same_env(place: str, logged: Set[str], env_id: str | None) -> None:
+    """Refuse to add the episodes of ``env_id`` to those of other envs."""
+    if env_id and logged and env_id not in logged:
+        raise ValueError(
+            f"{place} has episodes of {', '.join(sorted(logged))}, and those of {env_id} would be "
+            "read as part of the same run. Log to a new folder"
+        )
 
 
 def _has_mark(log: bytes, mark: tuple[int, int]) -> bool:

@@ -18,7 +18,7 @@ from fastwrap._checkpoint.statistics.loading import check_padding
 from fastwrap._engine.layout import Layout
 from fastwrap._logs.archive import restored_on_error
 from fastwrap._logs.folder import LogFolder
-from fastwrap._logs.writer import keywords
+from fastwrap._logs.writer import check_same_env, keywords
 from fastwrap._pipelines import catalog, saved
 from fastwrap._pipelines.api import Api
 from fastwrap._pipelines.assembly import Assembly
@@ -102,6 +102,9 @@ def assemble(
 
     with restored_on_error(log_dir):
         folder = None if log_dir is None else LogFolder.prepare(log_dir, resume=resume)
+        if folder and not envs.batched:  # A factory's env is checked as its log opens.
+            for source in envs.sources:
+                check_same_env(folder.path, folder.env_ids, getattr(source.target, "id", None))
         logs = {"folder": folder, "info_keywords": keywords(info_keywords)}
         env = _start(api, recipe, envs, layout, mode, _fill(inner, Monitor, **logs), games, films)
         with closed_on_error(env):

@@ -50,6 +50,10 @@ class Checkpoint(NamedTuple):
     def total_timesteps(self) -> int:
         return int(self.settings["total_timesteps"])
 
+    def has_reached(self, total: int) -> bool:
+        """In format 1, a run that a callback stopped counts as finished, short of its total."""
+        return self.is_finished and total <= max(self.num_timesteps, self.total_timesteps)
+
 
 class RunFolder:
     """It is locked until it is closed, so that two jobs cannot write one run."""
