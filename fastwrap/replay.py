@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 from gymnasium import spaces
@@ -23,6 +23,11 @@ from fastwrap._utils.checks import env_count, fraction, whole_number
 from fastwrap._utils.sb3 import Twin
 from fastwrap._utils.spaces import Tree, modernize, shape_of
 from fastwrap._utils.types import Array, Info, Space
+
+if TYPE_CHECKING:  # So that type checkers take these classes wherever SB3 takes its own.
+    _Base = Any
+else:
+    _Base = object
 
 __all__ = ["DictReplayBuffer", "ReplayBuffer", "ReplayBufferSamples"]
 
@@ -59,7 +64,7 @@ class ReplayBufferSamples(NamedTuple):
     discounts: Any = None
 
 
-class ReplayBuffer(Twin):
+class ReplayBuffer(Twin, _Base):  # type: ignore[misc]
     """A replay buffer that returns what SB3's returns, and keeps images in far less memory.
 
     Parameters
@@ -375,7 +380,7 @@ class ReplayBuffer(Twin):
                 load_rows(getattr(self, name), self.size(), contents[name])
             for store, part in zip(self._stores, contents["observations"], strict=True):
                 store.load(self.size(), part)
-            vars(self).update(saved["attributes"])
+            self.__dict__.update(saved["attributes"])
 
 
 class DictReplayBuffer(ReplayBuffer):

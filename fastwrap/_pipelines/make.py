@@ -1,20 +1,41 @@
 """One call from an env's id to its usual pipeline, for either API."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from gymnasium.vector import AutoresetMode
 
 from fastwrap._api.vec_env.base import VecEnv
-from fastwrap._api.vector.base import AnyVectorEnv
+from fastwrap._api.vector.base import VectorAdapter
 from fastwrap._engine.layout import CLOSE_TIMEOUT, WorkerCount, WorkerEnv
 from fastwrap._engine.machines import ClusterOption
 from fastwrap._pipelines import catalog
 from fastwrap._pipelines.assembler import assemble
+from fastwrap._pipelines.recipes import RecipeOptions
 from fastwrap._pipelines.sources import EnvId
 from fastwrap._pipelines.vec_env_api import VEC_ENV
 from fastwrap._pipelines.vector_api import VECTOR
 from fastwrap._utils.types import Env, StrPath
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    # The outermost layer depends on the options. These say what any of them has. The spaces are
+    # Any, as only the caller knows whether ``action_space.n`` exists.
+
+    class MadeVecEnv(VecEnv):
+        observation_space: Any
+        action_space: Any
+
+        def __getattr__(self, name: str) -> Any:
+            """A wrapper passes on the attributes of the layers inside it."""
+
+    class MadeVectorEnv(VectorAdapter):
+        observation_space: Any
+        action_space: Any
+        single_observation_space: Any
+        single_action_space: Any
+        unwrapped: Any
 
 
 def make(
@@ -44,8 +65,8 @@ def make(
     pad: bool = False,
     agent_indicator: bool = False,
     snapshots: bool = False,
-    **options: Any,
-) -> VecEnv:
+    **options: "Unpack[RecipeOptions]",
+) -> "MadeVecEnv":
     """A VecEnv with the usual pipeline for its kind of env, and with SB3's numbers.
 
     It has ``state_dict()``, ``load_state_dict()`` and ``training`` for its normalisers, and
@@ -108,7 +129,7 @@ def make(
         that of the rewards. By default ``gamma`` is 0.99, and normalised values are limited to 10;
         ``math.inf`` sets no limit. These are the recipes, with their defaults:
     """
-    return cast(VecEnv, assemble(VEC_ENV, **locals()))
+    return cast("MadeVecEnv", assemble(VEC_ENV, **locals()))
 
 
 def make_vector(
@@ -141,8 +162,8 @@ def make_vector(
     pad: bool = False,
     agent_indicator: bool = False,
     snapshots: bool = False,
-    **options: Any,
-) -> AnyVectorEnv:
+    **options: "Unpack[RecipeOptions]",
+) -> "MadeVectorEnv":
     """The twin of ``fastwrap.make``: a Gymnasium vector env, with Gymnasium's wrappers' numbers.
 
     Parameters
@@ -163,7 +184,7 @@ def make_vector(
         The recipe's, as for ``fastwrap.make``. By default normalised values have no limit. These
         are the recipes, with their defaults:
     """
-    return cast(AnyVectorEnv, assemble(VECTOR, **locals()))
+    return cast("MadeVectorEnv", assemble(VECTOR, **locals()))
 
 
 catalog.document(make, vector=False)

@@ -8,7 +8,7 @@ import math
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypedDict
 
 import numpy as np
 from gymnasium import spaces
@@ -42,6 +42,39 @@ from fastwrap._utils.checks import positive
 from fastwrap._utils.keys import Keys
 from fastwrap._utils.spaces import Tree, shape_of
 from fastwrap._utils.types import Env, Space
+
+
+class RecipeOptions(TypedDict, total=False):
+    """The fields of all recipes, for editors and type checkers."""
+
+    action_repeat_probability: float | None
+    camera_keys: Keys
+    channels_first: bool
+    clip_actions: bool
+    clip_obs: float | None
+    clip_reward: bool | float | None
+    combos: Sequence[Sequence[str]] | None
+    fire_reset: bool
+    flatten: bool
+    frame_skip: int | None
+    frame_stack: int | None
+    gamma: float | None
+    grayscale: bool
+    interpolation: str | dict[Any, str] | None
+    max_episode_steps: int | None
+    monitor: bool
+    noop_max: int
+    norm_obs: bool | None
+    norm_obs_keys: Keys
+    norm_reward: bool | None
+    normalize: bool
+    normalize_last: bool
+    render: bool
+    screen_size: int | Sequence[int] | None
+    stack_keys: Keys
+    states: Sequence[str]
+    stickprob: float
+    terminal_on_life_loss: bool
 
 
 @dataclass(frozen=True)

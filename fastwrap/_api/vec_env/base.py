@@ -5,7 +5,7 @@ import operator
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -20,6 +20,11 @@ from fastwrap._utils.sb3 import VecEnvTwin
 from fastwrap._utils.spaces import Tree, describe, modernize
 from fastwrap._utils.types import Array, Info, Space, VecEnvIndices, VecEnvLike, VecStep
 
+if TYPE_CHECKING:  # Type checkers cannot see what VecEnvTwin does.
+    from stable_baselines3.common.vec_env import VecEnv as _Base
+else:
+    _Base = ABC
+
 Indices: TypeAlias = VecEnvIndices
 _Self = TypeVar("_Self", bound="VecEnv")
 
@@ -29,7 +34,7 @@ _NORMALIZER_SETTINGS = frozenset(
 )
 
 
-class VecEnv(VecEnvTwin, VecEnvChain, ABC):
+class VecEnv(VecEnvTwin, VecEnvChain, _Base):
     """A batch of envs, with the interface of SB3 and baselines.
 
     ``step`` returns observations, rewards, dones and a list of infos. An env whose episode ends is

@@ -126,7 +126,7 @@ class VecAgentsAsEnvs(VecEnvWrapper):
         agents = _games_in(venv).num_agents
         observation_space, action_space = map(_common, (venv.observation_space, venv.action_space))
         super().__init__(venv, observation_space, action_space)
-        self._agents = agents
+        self._agents: int = agents
         self.num_envs = venv.num_envs * self._agents
         self._tree, self._action_tree = Tree(observation_space), Tree(action_space)
 
