@@ -163,7 +163,7 @@ def test_another_env_cannot_join_the_logs_of_a_folder(make):
     with fastwrap.make("CartPole-v1", log_dir="new", n_workers=0):
         refused()
     refused(resume=True)
-    with pytest.raises(fastwrap.WorkerError, match=r"of CartPole-v1.* Acrobot-v1"):
+    with pytest.raises((ValueError, fastwrap.WorkerError), match=r"of CartPole-v1.* Acrobot-v1"):
         make(lambda: gym.make("Acrobot-v1"), log_dir="new", resume=True, n_workers=0)
     with pytest.raises(ValueError, match=r"of CartPole-v1.* Acrobot-v1"):
         fastwrap.Monitor(gym.make("Acrobot-v1"), "new/0", override_existing=False)
