@@ -16,6 +16,12 @@ from fastwrap._utils.saving import StandIn, Stateful
 from fastwrap._utils.traits import Trait
 from fastwrap._utils.types import Env, Step
 
+_GOES_ON = (
+    "a wrapper ended an episode, and the env went on without a reset, so parts of a game would be "
+    "logged as games. If it ends lives, give it a was_real_done attribute, as EpisodicLifeEnv has, "
+    "and pass it as outer_wrapper=. Otherwise apply it in the function that makes the env"
+)
+
 
 def keep_score(given: Any, wrapped: Any) -> None:
     """Have ``wrapped`` tell, as each episode ends, the return of the env ``given`` inside it."""
@@ -46,11 +52,24 @@ def log_outer_endings(inner: Env, outer: Env) -> None:
     if outer is inner or has(chain_of(outer), Trait.ENDS_LIVES):
         return
     if monitor := next((x for x in layers(inner) if hasattr(type(x), "_end_episode")), None):
+        _check_recorders(_added(monitor, outer))
         reporters = (own_attribute(layer, "step") for layer in layers(monitor))
         meter = next((each.meter for each in reporters if isinstance(each, _Reporter)), None)
         outer.step = _Ender(outer, monitor, meter)  # type: ignore[method-assign]
     else:
         keep_score(inner, outer)
+
+
+def _check_recorders(outside: list[Any]) -> None:
+    """Their records would take the place of those of the monitor further in."""
+    for depth, layer in enumerate(outside, 1):
+        if Trait.RECORDS in traits_of(layer) and (
+            hasattr(layer, "_stats_key") or not all(map(_leaves_scores_alone, outside[depth:]))
+        ):
+            raise ValueError(
+                f"make records episodes already, and the {type(layer).__name__} in outer_wrapper= "
+                "would replace its records. Leave that out, or pass monitor=False"
+            )
 
 
 def _added(given: Any, wrapped: Any) -> list[Any]:
@@ -65,13 +84,16 @@ def _leaves_scores_alone(layer: Any) -> bool:
 class _Meter(StandIn, Stateful):
     """A ``step`` that adds up its rewards. Those of an env of one agent are kept under None."""
 
-    state_keys = ("totals",)
+    state_keys = ("totals", "has_ended")
 
     def __init__(self, env: Any) -> None:
         self._step = env.step
         self.totals: dict[Any, float] = {}
+        self.has_ended = False
 
     def __call__(self, action: Any) -> Any:
+        if self.has_ended:
+            raise RuntimeError(_GOES_ON)
         result, totals = self._step(action), self.totals
         for agent, reward in (
             result[1].items() if isinstance(result[1], dict) else [(None, result[1])]
@@ -81,6 +103,7 @@ class _Meter(StandIn, Stateful):
 
     def take(self, info: Any, agent: Any = None) -> Any:
         """``info`` with the total, which starts again. A wrapper may never have stepped the env."""
+        self.has_ended |= agent in self.totals
         return {RETURN: self.totals.pop(agent), **info} if agent in self.totals else info
 
 
@@ -89,7 +112,7 @@ class _MeteredReset(StandIn):
         self._reset, self._meter = env.reset, meter
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        self._meter.totals = {}
+        self._meter.totals, self._meter.has_ended = {}, False
         return self._reset(*args, **kwargs)
 
 
@@ -122,6 +145,8 @@ class _Ender(StandIn):
         self._step, self._monitor, self._meter = env.step, monitor, meter
 
     def __call__(self, action: Any) -> Step:
+        if self._monitor._has_ended:
+            raise RuntimeError(_GOES_ON)
         *values, info = result = self._step(action)
         if not (result[2] or result[3]) or is_record(info.get("episode")):
             return result

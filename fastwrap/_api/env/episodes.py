@@ -126,9 +126,15 @@ class RecordEpisodeStatistics(_RecordBatchOfOne, gym.wrappers.RecordEpisodeStati
         self._transform.totals.lengths[0] += len(rewards) - 1  # The rest are counted as one step.
         self._count(sum(rewards), done, info)
 
+    @property
+    def _has_ended(self) -> bool:
+        return bool(self._last_record)
+
     def _end_episode(self, info: Info) -> None:
-        """A wrapper further out has ended the episode."""
-        if self._transform.totals.lengths[0] and not self._last_record:
+        """A wrapper further out has ended the episode, or has dropped its record."""
+        if self._last_record:
+            info[self._stats_key] = dict(self._last_record)
+        else:
             self._transform.totals.lengths[0] -= 1  # The ending is no step of its own.
             self._count(0.0, True, info)
 

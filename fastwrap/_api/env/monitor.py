@@ -11,7 +11,7 @@ from fastwrap._simulators.old_gym import as_gymnasium
 from fastwrap._transforms.chains.scores import (
     check_recorder,
 )
-from fastwrap._utils.checks import Fallback, accepts
+from fastwrap._utils.checks import Fallback, accepts, alias
 from fastwrap._utils.infos import RETURN
 from fastwrap._utils.saving import Saving
 from fastwrap._utils.sb3 import Twin
@@ -188,21 +188,22 @@ class Monitor(Twin, Wrapper, EpisodeLog):
         self.total_steps += len(rewards)
         if done:
             self.needs_reset = True
-            self._record(info)
+            total, length = info.get(RETURN, sum(self.rewards)), len(self.rewards)
+            self.episode_returns.append(total)
+            self.episode_lengths.append(length)
+            self.episode_times.append(time.time() - self.t_start)
+            known = self.current_reset_info
+            info["episode"] = self._log_episode(round(total, 6), length, info, **known)
+
+    _has_ended = alias("needs_reset")
 
     def _end_episode(self, info: Info) -> None:
-        """A wrapper further out has ended the episode."""
-        if self.rewards and not self.needs_reset:
-            self._record(info)
-            self.rewards = []
-
-    def _record(self, info: Info) -> None:
-        total, length = info.get(RETURN, sum(self.rewards)), len(self.rewards)
-        self.episode_returns.append(total)
-        self.episode_lengths.append(length)
-        self.episode_times.append(time.time() - self.t_start)
-        known = self.current_reset_info
-        info["episode"] = self._log_episode(round(total, 6), length, info, **known)
+        """A wrapper further out has ended the episode, or has dropped its record."""
+        if self.needs_reset:
+            each = self.episode_returns, self.episode_lengths, self.episode_times
+            info["episode"] = {key: values[-1] for key, values in zip("rlt", each, strict=True)}
+        else:
+            self._count([], True, info)
 
 
 def _is_update_hook(update: Any) -> bool:

@@ -65,17 +65,7 @@ def test_a_single_env_is_evaluated_and_left_open():
 
 
 def test_a_recorder_inside_lives_gives_whole_games():
-    class OneStepLives(gym.Wrapper):
-        over = True
-
-        def reset(self, **options):
-            return self.env.reset(**options) if self.over else (self.observation_space.low, {})
-
-        def step(self, action):
-            observation, reward, self.over, truncated, info = self.env.step(action)
-            return observation, reward, True, truncated, info
-
-    env = OneStepLives(gym.wrappers.RecordEpisodeStatistics(Counter()))
+    env = Lives(gym.wrappers.RecordEpisodeStatistics(Counter()))
     with pytest.raises(RuntimeError, match="was_real_done"):
         fastwrap.evaluate(lambda _: 0, env, 2)
     env.was_real_done = env.over = True
@@ -165,6 +155,46 @@ def test_a_step_that_only_resets_is_not_counted():
 def test_lives_that_end_inside_the_monitor_are_refused():
     with pytest.raises(fastwrap.WorkerError, match="Pass it as outer_wrapper="):
         fastwrap.make("ALE/Breakout-v5", pipeline="raw", wrapper=fastwrap.EpisodicLifeEnv)
+
+
+class Lives(gym.Wrapper):
+    """Ends an episode at every step, and does not tell that the game goes on."""
+
+    over = True
+
+    def reset(self, **options):
+        return self.env.reset(**options) if self.over else (self.observation_space.low, {})
+
+    def step(self, action):
+        observation, reward, self.over, truncated, info = self.env.step(action)
+        return observation, reward, True, truncated, info
+
+
+class FreshInfo(gym.Wrapper):
+    def step(self, action):
+        return *self.env.step(action)[:4], {}
+
+
+@pytest.mark.parametrize("make", [fastwrap.make, fastwrap.vector.make])
+@pytest.mark.parametrize("place", ["wrapper", "outer_wrapper"])
+def test_a_users_wrapper_never_passes_lives_off_as_games(make, place):
+    with pytest.raises(fastwrap.WorkerError, match="was_real_done"):
+        evaluated(make(Counter, **{place: Lives}))
+    assert evaluated(make(Counter, **{place: FreshInfo})) == ([6] * 4, [3] * 4)
+
+
+@pytest.mark.parametrize(
+    "outer",
+    [
+        gym.wrappers.RecordEpisodeStatistics,
+        lambda env: fastwrap.Monitor(fastwrap.RewardScaler(env)),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:these scores may not")
+def test_a_recorder_in_the_outer_wrapper_may_not_replace_the_score(outer):
+    with pytest.raises(fastwrap.WorkerError, match="records episodes already"):
+        fastwrap.make(Counter, outer_wrapper=outer)
+    assert evaluated(fastwrap.make(Counter, outer_wrapper=fastwrap.Monitor)) == ([6] * 4, [3] * 4)
 
 
 class InOrder(Counter):
