@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from stable_baselines3 import SAC, HerReplayBuffer
+from stable_baselines3.common.vec_env import VecNormalize
 
 import fastwrap
 from fastwrap import vector
@@ -87,6 +88,13 @@ def test_sb3s_habit_gives_what_training_showed():
         venv.save("statistics.pkl")
         with fastwrap.VecNormalize.load("statistics.pkl", fastwrap.make(Counter)) as loaded:
             np.testing.assert_array_equal(loaded.reset(), venv.reset())
+
+
+def test_evaluate_refuses_sb3s_normaliser_around_makes():
+    with fastwrap.make(Counter, normalize=True) as inner:
+        (venv := VecNormalize(inner)).reset()
+        with pytest.raises(ValueError, match="normalised twice"):
+            fastwrap.evaluate(lambda _: [0], venv, 1)
 
 
 def test_the_suffix_of_a_json_file_may_be_in_capitals():

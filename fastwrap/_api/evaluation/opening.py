@@ -8,15 +8,23 @@ from copy import deepcopy
 from typing import Any
 
 import numpy as np
+from gymnasium import registry
 from gymnasium.utils.env_checker import data_equivalence
 
+from fastwrap._simulators.source import Source
 from fastwrap._transforms.chains.scores import is_record
-from fastwrap._utils.layers import assembly_of
+from fastwrap._utils.layers import assembly_of, env_id_of
 from fastwrap._utils.spaces import Tree, modernize
 from fastwrap._utils.types import VecEnvLike, VecStep
 
 #: Few, since some simulators round in another way after an earlier episode, and then drift.
 _STEPS = 20
+
+
+def is_known_to_follow_seeds(venv: VecEnvLike) -> bool:
+    """Gymnasium's own envs do, although BipedalWalker drifts with what it has played before."""
+    spec = registry.get(env_id_of(venv) or "")
+    return spec is not None and Source(spec).is_gymnasiums
 
 
 class Opening:
@@ -42,7 +50,7 @@ class Opening:
         ):
             raise ValueError(
                 "the same seeds and actions gave other results, so seeds mean nothing to this "
-                "env. Have its reset(seed=...) decide the episode, or pass n_episodes instead"
+                "env. Pass n_episodes instead, or have its reset(seed=...) decide the episode"
             )
 
     def _step(self, actions: Any) -> VecStep:

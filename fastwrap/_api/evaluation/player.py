@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from gymnasium import spaces
 
-from fastwrap._api.evaluation.opening import Opening
+from fastwrap._api.evaluation.opening import Opening, is_known_to_follow_seeds
 from fastwrap._api.vec_env.base import VecEnv
 from fastwrap._api.vec_env.lookup import envs_have
 from fastwrap._api.vec_env.scores import Scores
@@ -105,8 +105,9 @@ class Player:
                     episodes[playing.pop(row)] = self._episode(score, info)
                 elif info.get("worker_restarted"):  # Its seed is played again.
                     del playing[row]
-        seed_each(self._venv, given)
-        opening.check_repeats(self._reset())
+        if not is_known_to_follow_seeds(self._venv):
+            seed_each(self._venv, given)
+            opening.check_repeats(self._reset())
         return self._result([episodes[place] for place in range(len(seeds))])
 
     def _reset(self) -> Any:

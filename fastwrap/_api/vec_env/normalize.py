@@ -17,6 +17,7 @@ from fastwrap._transforms.base import Masks, Transform
 from fastwrap._transforms.chains.normalizers import (
     KEYS,
     check_has_data,
+    check_not_twice,
     is_from_make,
     normalizers_of,
 )
@@ -395,13 +396,7 @@ class VecNormalize(NormalizerAttributes):
             subclass.restore(state[subclass.KEY], self, is_base=is_ours(type(self)))
 
     def _attach(self, venv: VecEnvLike, suspects: Iterable[Any]) -> None:
-        """``suspects`` are the layers inside that the user may not know to be normalisers."""
-        own = [each.kind for each in normalizers_of(self) if each.enabled]
-        if any(x.enabled and x.kind in own for layer in suspects for x in normalizers_of(layer)):
-            raise ValueError(
-                "this env has a normaliser already, so it would be normalised twice. Give "
-                "fastwrap.make the saved statistics as statistics=, or leave out normalize=True"
-            )
+        check_not_twice(self, suspects)
         self.returns = np.zeros(venv.num_envs)
         self.old_reward = np.zeros(0)
         self._find_hooks()

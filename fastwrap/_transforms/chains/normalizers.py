@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 from typing import Any, Protocol
 
 from fastwrap._transforms.base import transforms_of
@@ -123,6 +124,7 @@ def frozen(env: Any) -> Iterator[None]:
         for switch in before:
             switch.learns = False
         check_has_data(before)
+        check_not_twice(env, filter(is_from_make, layers(env)))
         yield
     finally:
         for switch, learns in before.items():
@@ -139,6 +141,18 @@ def check_has_data(found: Iterable[Switch]) -> None:
             "fastwrap.make(..., statistics=...), or do not normalise if it had none. Those of a "
             "normaliser inside each env are in no saved state; normalise the batch instead"
         )
+
+
+def check_not_twice(env: Any, suspects: Iterable[Any]) -> None:
+    """``suspects`` are the layers of ``env`` that the user may not know to be normalisers."""
+    inner = list(suspects)
+    kinds = {each.kind for layer in inner for each in normalizers_of(layer) if each.enabled}
+    for layer in takewhile(lambda layer: inner and layer is not inner[0], layers(env)):
+        if any(each.enabled and each.kind in kinds for each in normalizers_of(layer)):
+            raise ValueError(
+                "this env has a normaliser already, so it would be normalised twice. Give "
+                "fastwrap.make the saved statistics as statistics=, or leave out normalize=True"
+            )
 
 
 class _InWorker:
