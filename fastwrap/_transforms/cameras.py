@@ -10,27 +10,33 @@ from gymnasium import spaces
 from fastwrap._transforms import frames
 from fastwrap._transforms.frames import FrameMap
 from fastwrap._utils.keys import Entries, Keys
-from fastwrap._utils.spaces import shape_of
+from fastwrap._utils.spaces import Tree, shape_of
 from fastwrap._utils.types import Array, Space
 
 INTERPOLATIONS = ("area", "nearest")
 _MOST_COLOURS = 4
-#: Numbers on two axes are a depth map if both are this long. A robot has fewer joints.
-_LEAST_SIDE = 32
 
 
-def is_camera(space: Space) -> bool:
-    """A uint8 picture, or a map of depths: floats or uint16 with one channel."""
+def is_camera(space: Space, name: Any = "depth") -> bool:
+    """A uint8 picture, or a map of depths: floats or uint16 with one channel.
+
+    Floats on two axes may as well be a table of features, so their entry's name has to tell.
+    """
     if not isinstance(space, spaces.Box) or len(shape := space.shape) not in (2, 3):
         return False
     if space.dtype == np.uint8:
         return True
-    has_one_channel = min(shape) >= _LEAST_SIDE if len(shape) == 2 else 1 in shape[::2]
-    return has_one_channel and (space.dtype.kind == "f" or space.dtype == np.uint16)
+    if len(shape) == 2:
+        return space.dtype == np.uint16 or (
+            space.dtype.kind == "f" and "depth" in str(name).lower()
+        )
+    return 1 in shape[::2] and (space.dtype.kind == "f" or space.dtype == np.uint16)
 
 
 def camera_entries(space: Space, keys: Keys) -> Entries:
-    return Entries(space, keys, is_camera, "camera_keys")
+    if keys is None and not (tree := Tree(space)).is_leaf:
+        keys = [x for x, leaf in zip(tree.paths, tree.leaves, strict=True) if is_camera(leaf, x)]
+    return Entries(space, keys, option="camera_keys")
 
 
 def cameras(

@@ -146,12 +146,12 @@ def shown(make, raw, bounds, **options):
     """What the pixels recipe makes of one camera beside a picture, as (H, W, C)."""
 
     def env():
-        space = spaces.Dict(picture=image_space(), camera=spaces.Box(*bounds, raw.shape, raw.dtype))
-        observation = {"picture": np.zeros((24, 30, 3), np.uint8), "camera": raw}
+        space = spaces.Dict(picture=image_space(), depth=spaces.Box(*bounds, raw.shape, raw.dtype))
+        observation = {"picture": np.zeros((24, 30, 3), np.uint8), "depth": raw}
         return gym.wrappers.TransformObservation(Scripted([0, 0]), lambda _: observation, space)
 
     with make(env, pipeline="pixels", screen_size=(7, 9), frame_stack=2, **options) as batch:
-        camera = first(batch)["camera"]
+        camera = first(batch)["depth"]
     assert camera.shape == ((1, 2, 7, 9) if make is fastwrap.make else (1, 2, 7, 9, 1))
     return camera[0, -1].reshape(7, 9)
 
@@ -168,7 +168,7 @@ def shown(make, raw, bounds, **options):
 )
 def test_labels_and_depths_are_resized_and_stacked_without_new_values(make, dtype, high, shape):
     raw = (np.random.default_rng(0).integers(2, size=shape) * high).astype(dtype)
-    for interpolation, method in [(None, cv2.INTER_NEAREST), ({"camera": "area"}, cv2.INTER_AREA)]:
+    for interpolation, method in [(None, cv2.INTER_NEAREST), ({"depth": "area"}, cv2.INTER_AREA)]:
         camera = shown(make, raw, (0, high), interpolation=interpolation)
         expected = cv2.resize(raw.reshape(40, 50), (9, 7), interpolation=method)
         assert camera.dtype == raw.dtype
@@ -180,7 +180,8 @@ def test_labels_and_depths_are_resized_and_stacked_without_new_values(make, dtyp
 def test_cameras_and_their_interpolation_can_be_named():
     space = spaces.Dict(picture=image_space(), points=spaces.Box(0, 1, (40, 40)))
     build = partial(vector.make, partial(Random, space), pipeline="pixels", screen_size=8)
-    assert build(camera_keys=["picture"]).single_observation_space["points"].shape == (40, 40)
+    assert build().single_observation_space["points"].shape == (40, 40)
+    assert build(camera_keys=["points"]).single_observation_space["points"].shape == (8, 8, 1)
     with pytest.raises(ValueError, match="interpolation must be one of"):
         build(interpolation="cubic")
     with pytest.raises(fastwrap.WorkerError, match="'points', which is no camera"):
