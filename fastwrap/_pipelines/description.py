@@ -9,7 +9,7 @@ from fastwrap._checkpoint.statistics.record import RAW_LIMIT, parse
 from fastwrap._pipelines import catalog
 from fastwrap._pipelines.assembly import Assembly
 from fastwrap._pipelines.envs import spaces_between_stages
-from fastwrap._pipelines.recipes import Standard
+from fastwrap._pipelines.recipes import Raw, Standard
 from fastwrap._pipelines.stages import EachEnv, Stack
 from fastwrap._transforms.base import transforms_of
 from fastwrap._transforms.chains.normalizers import OBSERVATIONS
@@ -43,7 +43,7 @@ def describe(env: Any) -> dict[str, Any]:
         for name in catalog.defaults(type(assembly.recipe), vector=is_vector)
     }
     if isinstance(assembly.recipe, Standard):
-        options |= _as_normalizers_are(statistics)
+        options |= as_normalizers_are(statistics)
     arguments = assembly.arguments | {"env": _id_of(assembly.arguments["env"])}
     given, feed = _raw_spaces(made, assembly)
     spaces = {
@@ -58,7 +58,7 @@ def describe(env: Any) -> dict[str, Any]:
         "has_agents": assembly.has_agents,
         "recipe": assembly.recipe.name,
         "options": options,
-        "conventions": _conventions(assembly, is_vector),
+        "conventions": conventions_of(assembly.recipe, is_vector),
         "spaces": {name: describe_space(space) for name, space in spaces.items()},
         "statistics": statistics if len(statistics) > 1 else None,
     }
@@ -80,7 +80,7 @@ def _check_is_harmless(layer: Any) -> None:
     )
 
 
-def _as_normalizers_are(statistics: dict[str, Any]) -> dict[str, Any]:
+def as_normalizers_are(statistics: dict[str, Any]) -> dict[str, Any]:
     """Their settings may have been loaded or assigned since ``make``."""
     record = parse(statistics)
     norm_obs, norm_reward = record.get("norm_obs", False), record.get("norm_reward", False)
@@ -118,9 +118,9 @@ def _single(batch: Any, name: str) -> Any:
     return getattr(batch, name) if single is None else single
 
 
-def _conventions(assembly: Assembly, is_vector: bool) -> dict[str, Any]:
+def conventions_of(recipe: Raw, is_vector: bool) -> dict[str, Any]:
     """For a reader in another language. They follow from the API and the options."""
-    stack = next((stage for stage in assembly.on_batch if isinstance(stage, Stack)), Stack(1))
+    stack = next((stage for stage in recipe.stages() if isinstance(stage, Stack)), Stack(1))
     return {
         "padding": "reset" if is_vector else "zero",
         "stack_axis": "new" if is_vector else "channels",

@@ -130,9 +130,11 @@ def _check_part(observation: Any, path: tuple[Any, ...], leaf: Space) -> None:
         part = np.asarray(reduce(lambda value, key: value[key], path, observation))
     except (LookupError, TypeError):
         raise ValueError(f"the observation lacks the entry {subscripts(path)}") from None
-    if is_array(leaf) and (
-        part.shape != leaf.shape or (part.dtype.kind == "f" and leaf.dtype.kind != "f")  # type: ignore[union-attr]
-    ):
+    if not is_array(leaf):
+        return
+    is_whole = np.dtype(leaf.dtype).kind != "f" and part.dtype != leaf.dtype
+    is_lost = is_whole and (part.dtype.kind == "f" or np.any(part.astype(leaf.dtype) != part))
+    if part.shape != leaf.shape or is_lost:
         raise ValueError(
             f"expected raw{subscripts(path)} of {leaf.dtype} {leaf.shape}; "
             f"got {part.dtype} {part.shape}"

@@ -15,16 +15,20 @@ from fastwrap._checkpoint.statistics.record import parse
 from fastwrap._logs.files import atomic_write
 from fastwrap._pipelines import catalog, one_env
 from fastwrap._pipelines.assembler import split
-from fastwrap._pipelines.description import describe
+from fastwrap._pipelines.description import as_normalizers_are, conventions_of, describe
 from fastwrap._pipelines.make import make, make_vector
 from fastwrap._pipelines.one_env import Feed, Preprocessor
+from fastwrap._pipelines.recipes import Standard
 from fastwrap._pipelines.sources import resolve
 from fastwrap._pipelines.stages import ClipReward, EachEnv, Monitor
 from fastwrap._pipelines.vec_env_api import VEC_ENV
 from fastwrap._pipelines.vector_api import VECTOR
 from fastwrap._simulators import ale
+from fastwrap._transforms.base import transforms_of
+from fastwrap._transforms.sequence import Sequential
 from fastwrap._utils.checks import one_of
 from fastwrap._utils.errors import closed_on_error
+from fastwrap._utils.layers import layers
 from fastwrap._utils.types import Env, Space, StrPath
 
 FORMAT = 1
@@ -69,6 +73,12 @@ class Pipeline:
         self._api = VECTOR if is_vector else VEC_ENV
         self._recipe = catalog.choose(contents["recipe"], "", contents["options"], vector=is_vector)
         self._record = None if contents["statistics"] is None else parse(contents["statistics"])
+        if contents["conventions"] != conventions_of(self._recipe, is_vector):
+            raise ValueError("its conventions are not those of its API and options")
+        if isinstance(self._recipe, Standard):
+            for name, value in as_normalizers_are(contents["statistics"] or {"format": 2}).items():
+                if contents["options"].get(name) != value:
+                    raise ValueError(f"its option {name} disagrees with its statistics")
         names = "env", "feed", "observation", "action"
         self._spaces = {name: build_space(contents["spaces"][name]) for name in names}
 
@@ -236,7 +246,13 @@ class Pipeline:
         self._check_wrappers(wrapper, outer_wrapper)
         read_frame = self._recipe.read_frame(self._spaces["feed"])
         feed = Feed(self._recipe.read_frame(self._spaces["env"]).space, self.action_space)
-        env = wrapper(feed) if wrapper else feed
+        try:
+            env = wrapper(feed) if wrapper else feed
+        except Exception as error:
+            raise ValueError(
+                f"the wrapper needs more than a feed of observations ({error}). Pass wrapper=lambda "
+                "env: env, and deliver what the wrapper would give"
+            ) from error
         if env is feed:
             feed.observation_space = read_frame.space
         else:
@@ -262,9 +278,20 @@ class Pipeline:
         return env
 
     def _prepare(self, env: Env) -> None:
-        """Refuse an env that was made with other arguments than those of training."""
+        """Refuse an env that was not made as those of training were."""
+        if any(isinstance(x, Sequential) for layer in layers(env) for x in transforms_of(layer)):
+            raise ValueError("this env has a pipeline around it already")
         if (spec := env.unwrapped.spec) is None:
             return
+        name = self._contents["env"]
+        if isinstance(name, str) and name.rpartition(":")[2] not in (
+            spec.id,
+            spec.id.rpartition("-v")[0],
+        ):
+            raise ValueError(
+                f"the policy was trained on {name}, and this env is {spec.id}. To try it there, "
+                f"use make(env={spec.id!r})"
+            )
         saved = self._contents["env_kwargs"]
         wanted = self._recipe.env_kwargs(resolve(spec), 0) | (
             saved if isinstance(saved, dict) else {}

@@ -133,8 +133,8 @@ def stop_skipping(env: Env) -> None:
 
 
 def gray_screen(screen: Array) -> Array:
-    """What ALE gives as the gray screen, for this one in RGB or already in gray."""
-    if screen.ndim == 2:
+    """What ALE gives as the gray screen, for this one in RGB. Anything else is returned as it is."""
+    if np.ndim(screen) != 3 or np.asarray(screen).dtype != np.uint8:
         return screen
     gray: Array = np.floor(screen @ np.array([0.2989, 0.587, 0.114]) + 0.5).astype(np.uint8)
     return gray

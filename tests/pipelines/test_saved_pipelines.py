@@ -249,6 +249,22 @@ def test_an_env_with_other_arguments_is_not_wrapped():
         pipeline = Pipeline.of(venv)
     with pytest.raises(ValueError, match=r"trained with g=2\.0"):
         pipeline.wrap(gym.make("Pendulum-v1"))
+    with pytest.raises(ValueError, match="around it already"):
+        pipeline.wrap(pipeline.wrap(gym.make("Pendulum-v1", g=2.0)))
+
+
+@both
+def test_another_game_and_frames_of_another_type_are_refused(make):
+    with make("ALE/Pong-v5") as batch:
+        pipeline = Pipeline.of(batch)
+    with (
+        gym.make("PongNoFrameskip-v4") as env,
+        pytest.raises(ValueError, match="trained on ALE/Pong"),
+    ):
+        pipeline.wrap(env)
+    for value in (0.5, 300):
+        with pytest.raises(ValueError, match="expected raw of uint8"):
+            pipeline.preprocessor().reset(np.full((210, 160, 3), value))
 
 
 def test_a_feed_of_the_wrong_form_is_refused():
@@ -293,6 +309,8 @@ def test_format_1_opens():
         (lambda text: text.replace('"recipe"', '"recipes"'), "has no 'recipe'"),
         (lambda text: text.replace('"frame_stack"', '"frames"'), "no option 'frames'"),
         (lambda text: text.replace('"var"', '"variance"'), "statistics are damaged"),
+        (lambda text: text.replace('"clip_obs": 10', '"clip_obs": 5', 1), "clip_obs disagrees"),
+        (lambda text: text.replace('"zero"', '"reset"', 1), "conventions are not"),
         (lambda text: text.replace('"Box"', '"Bag"'), "is no space"),
         (
             lambda text: text.replace('"shape": [\n    6', '"shape": [99999, 99999'),
