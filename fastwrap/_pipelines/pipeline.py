@@ -250,8 +250,8 @@ class Pipeline:
             env = wrapper(feed) if wrapper else feed
         except Exception as error:
             raise ValueError(
-                f"the wrapper needs more than a feed of observations ({error}). Pass wrapper=lambda "
-                "env: env, and deliver what the wrapper would give"
+                f"the wrapper needs more than a feed of observations ({error}). Pass "
+                "wrapper=lambda env: env, and deliver what the wrapper would give"
             ) from error
         if env is feed:
             feed.observation_space = read_frame.space

@@ -133,7 +133,7 @@ def stop_skipping(env: Env) -> None:
 
 
 def gray_screen(screen: Array) -> Array:
-    """What ALE gives as the gray screen, for this one in RGB. Anything else is returned as it is."""
+    """ALE's gray screen for this one in RGB. Anything else is returned as it is."""
     if np.ndim(screen) != 3 or np.asarray(screen).dtype != np.uint8:
         return screen
     gray: Array = np.floor(screen @ np.array([0.2989, 0.587, 0.114]) + 0.5).astype(np.uint8)
