@@ -51,8 +51,8 @@ CALLS: dict[str, Callable[..., Any]] = {
 }
 
 #: The commands of snapshots, which a runner's EnvSnapshots carries out.
-SNAPSHOT_COMMANDS = "save", "fetch", "check_snapshot", "restore", "finish_restore", "given"
-SAVE, FETCH, CHECK, RESTORE, FINISH, GIVEN = SNAPSHOT_COMMANDS
+SNAPSHOT_COMMANDS = "save", "fetch", "locate", "check_snapshot", "restore", "finish", "given"
+SAVE, FETCH, LOCATE, CHECK, RESTORE, FINISH, GIVEN = SNAPSHOT_COMMANDS
 #: The command that gives an env the options for its automatic resets. The runner keeps those.
 SET_OPTIONS = "set_options"
 #: The command that makes an env keep the last frame of each episode. With the argument True, the

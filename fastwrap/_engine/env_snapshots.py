@@ -7,7 +7,7 @@ from typing import Any
 from fastwrap._checkpoint.snapshots import packing, tables
 from fastwrap._checkpoint.snapshots.filling import Changes, Proposal
 from fastwrap._checkpoint.snapshots.given import given_to_envs
-from fastwrap._engine.calls import CHECK, FETCH, GIVEN, RESTORE, SAVE
+from fastwrap._engine.calls import CHECK, FETCH, FINISH, GIVEN, LOCATE, RESTORE, SAVE
 from fastwrap._engine.messages import Call
 from fastwrap._utils.saving import InexactError
 from fastwrap._utils.types import Info
@@ -18,8 +18,8 @@ _Arguments = list[tuple[Any, ...]]
 class EnvSnapshots:
     """It keeps what one command of a snapshot or a restore leaves for the next.
 
-    A snapshot is SAVE and then FETCH. A restore is CHECK, RESTORE and FINISH, which either keeps
-    the changes or takes them back. Each is asked of all envs, and answers a refusal with text.
+    A snapshot is SAVE and then FETCH. A restore is LOCATE, CHECK, RESTORE and FINISH, which either
+    keeps the changes or takes them back. Each is asked of all envs, and refuses with text.
     """
 
     def __init__(self) -> None:
@@ -28,8 +28,15 @@ class EnvSnapshots:
     def run(self, call: Call, root_of: Callable[[int], Info]) -> list[Any]:
         """``root_of(env_id)`` makes an env the current one, and gives a dict of what is saved."""
         ids, command, arguments, self._root_of = call.envs, call.command, call.arguments, root_of
-        steps = {SAVE: self._save, FETCH: self._fetch, CHECK: self._check, RESTORE: self._restore}
-        step = self._given if command == GIVEN else steps.get(command, self._finish)
+        step = {
+            SAVE: self._save,
+            FETCH: self._fetch,
+            GIVEN: self._given,
+            LOCATE: self._locate,
+            CHECK: self._check,
+            RESTORE: self._restore,
+            FINISH: self._finish,
+        }[command]
         try:
             return step(ids, arguments)
         except InexactError as error:  # The env has done nothing wrong.
@@ -54,7 +61,11 @@ class EnvSnapshots:
             raise InexactError("its worker was replaced during the snapshot; take another")
         return [{digest: tables.compress(large[digest]) for digest in each} for each in arguments]
 
+    def _locate(self, ids: list[int], _: _Arguments) -> list[Any]:
+        return [ids[0]] * len(ids)
+
     def _check(self, ids: list[int], arguments: _Arguments) -> list[Any]:
+        """Each env is given its place in a graph. The first of each graph is given that too."""
         self._forget()
         by_graph, differences = defaultdict(list), list[str]()
         for number, (_, place, _) in enumerate(arguments):  # By the first env of each.

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from fastwrap._checkpoint.snapshots import packing
-from fastwrap._engine.calls import CHECK, FETCH, FINISH, RESTORE, SAVE, SET_OPTIONS
+from fastwrap._engine.calls import CHECK, FETCH, FINISH, LOCATE, RESTORE, SAVE, SET_OPTIONS
 from fastwrap._engine.engine import IDLE, INTERRUPTED, NEW, RESETTING, STEPPING, Engine
 from fastwrap._utils.saving import InexactError, Saving
 
@@ -56,7 +56,12 @@ def _check(schedule: "Schedule", state: dict[str, Any]) -> None:
         part = packing.Part(packing.FORMAT, table, {x: session.large[x] for x in digests})
         places |= {env: (part, place) for place, env in enumerate(ids)}
     _wait_for_spares(engine)
-    each = _ask(engine, CHECK, [(*places[env], session.limits) for env in engine.all])
+    arguments, sent = list[tuple[Any, ...]](), set()
+    for env, runner in enumerate(_ask(engine, LOCATE, [()] * count)):
+        part, place = places[env]
+        arguments.append((None if (runner, id(part)) in sent else part, place, session.limits))
+        sent.add((runner, id(part)))
+    each = _ask(engine, CHECK, arguments)
     packing.warn_of(difference for differences, _ in each for difference in differences)
     session.may_fail |= any(may_fail for _, may_fail in each)
 

@@ -2,6 +2,7 @@
 
 import copy
 import random
+import tracemalloc
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -207,6 +208,18 @@ def test_a_table_is_stored_once_and_a_changed_element_is_saved(n_workers):
         changed[777] = -1
         venv.env_method("set_wrapper_attr", "table", changed, indices=[4])
         assert restored(twin, venv).step([0] * 6)[0][:, 0].tolist()[3:5] == [table[777], -1]
+
+
+@pytest.mark.native_only
+def test_a_restore_sends_each_worker_a_table_once():
+    table = np.random.default_rng(0).random(250_000)
+    with fastwrap.make(partial(Holder, table=table), 32, n_workers=1, pipeline="raw") as venv:
+        data = fastwrap.snapshot(venv)
+        tracemalloc.start()
+        fastwrap.restore(venv, data)
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert peak < 10 * table.nbytes
 
 
 def test_a_maze_of_3000_linked_rooms():

@@ -79,8 +79,9 @@ class RunFolder:
             return None
         with self.path.open("rb") as file, self._as_damage(), zipfile.ZipFile(file) as archive:
             # Ours are not compressed, but one may have been zipped again.
-            expanded = sum(member.file_size for member in archive.filelist)
-            Budget(max_expansion).spend(expanded - os.fstat(file.fileno()).st_size)
+            size, members = os.fstat(file.fileno()).st_size, archive.filelist
+            each = (x.file_size if x.compress_type else min(x.file_size, size) for x in members)
+            Budget(max_expansion).spend(sum(each) - size)
             run = json.loads(archive.read(_RUN))
             if (version := run.pop("format")) in (1, FORMAT):
                 _verify(file, archive, version)
