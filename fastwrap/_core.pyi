@@ -224,6 +224,7 @@ class BroadcastFutex:
 @final
 class CompletionCounter:
     spin: float
+    yields: bool
     def __init__(
         self,
         memory: _Bytes,
@@ -289,6 +290,24 @@ class Slots:
     def filled_with(self, env: int, arrived: dict[int, Any]) -> list[int] | None: ...
 
 @final
+class Streams:
+    batch_seed: int | None
+    def __init__(self, batch_seed: int | None = None) -> None: ...
+    def __enter__(self) -> None: ...
+    def __exit__(self, *_: object) -> None: ...
+
+def streams_in_use() -> Streams: ...
+
+class ScopeSwitch:
+    streams: list[Streams]
+    active: int
+    watches_opengl: bool
+    has_contexts: bool
+    noted_context: int
+    def __init__(self) -> None: ...
+    def enter(self, place: int) -> int: ...
+
+@final
 class Stepper(Generic[_Reply]):
     fused_steps: dict[int, MujocoStep]
     writers: list[PoolWriter]
@@ -299,6 +318,7 @@ class Stepper(Generic[_Reply]):
         buffers: Any,
         convention: Any,
         current: _Array,
+        scopes: ScopeSwitch,
         stepped_type: type[_Reply],
     ) -> None: ...
     @property
@@ -311,6 +331,8 @@ class Stepper(Generic[_Reply]):
     def loss_of(self, env_id: int) -> tuple[bool, bool, int | None]: ...
     def set_loss(self, env_id: int, is_lost: bool, is_unready: bool, seed: int | None) -> None: ...
     def make_ready(self, env_id: int) -> None: ...
+
+def give_up_episode(env: Any) -> int: ...
 
 class State(IntEnum):
     NEW = 1

@@ -18,11 +18,13 @@ from libc.stdint cimport int32_t, int64_t, intptr_t, uint8_t, uint16_t, uint32_t
 from libc.stdlib cimport free, malloc, realloc
 from libc.string cimport memchr, memcmp, memcpy, memmove, memset
 
+import _random
 import copy
 import ctypes
 import enum
 import functools
 import os
+import random
 import socket
 import sys
 
@@ -55,6 +57,7 @@ include "_native/ipc/channel.pyx"
 include "_native/ipc/step_buffer.pyx"
 include "_native/ipc/system.pyx"
 include "_native/ipc/slots.pyx"
+include "_native/ipc/scopes.pyx"
 include "_native/ipc/stepper.pyx"
 include "_native/ipc/dispatch.pyx"
 include "_native/ipc/requester.pyx"

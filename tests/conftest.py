@@ -4,6 +4,7 @@ import signal
 import pytest
 
 from fastwrap import _core
+from fastwrap._pipelines import planning
 
 from support import run_python
 
@@ -48,3 +49,14 @@ def egl(monkeypatch):
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     """Some simulators write into the working folder."""
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _without_needless_workers(request, monkeypatch):
+    """Keep envs of the tests' own in this process, unless a test asks for workers or is marked.
+
+    A worker would import the test's module, and with it torch, for each of hundreds of batches.
+    ``pipelines/test_own_env.py`` shows that the layout changes no result.
+    """
+    if not request.node.get_closest_marker("default_layout"):
+        monkeypatch.setattr(planning, "_can_be_sent", lambda *_, **__: False)

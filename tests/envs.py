@@ -15,14 +15,11 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-FLAVOUR = "plain"  # A setting for a script to change.
-
 
 class Counter(gym.Env):
     """Observes (tag, step) in one array that it reuses, as it does its info. Pays the step."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
-    prizes = ((1, 2),)  # Another setting.
 
     def __init__(self, length=3, tag=0, truncate=False, render_mode=None):
         self.length, self.tag, self.truncate, self.render_mode = length, tag, truncate, render_mode

@@ -12,11 +12,13 @@ from functools import partial
 from typing import Any, NoReturn
 
 import fastwrap
+from fastwrap._api.snapshots.check import check_packing
 from fastwrap._cli.bench import bench
 from fastwrap._cli.exec import execute, exiting_on_ctrl_c, prepare
 from fastwrap._cli.run import run
 from fastwrap._logs.plot import picture_path
 from fastwrap._pipelines import catalog
+from fastwrap._pipelines.sources import resolve
 from fastwrap._utils.checks import require
 
 _EXAMPLES = {
@@ -94,6 +96,10 @@ def _say(level: str, message: object) -> None:
 
 
 def _check(env_id: str, steps: int, seed: int, **options: Any) -> None:
+    source = resolve(env_id)
+    if not (source.needs or source.is_batched):  # The simulators that we know need no trial.
+        make_batch = partial(fastwrap.make, env_id, 3, seed=seed, **options)
+        print(f"{env_id} {check_packing(make_batch, steps, seed)}")
     make_env = partial(fastwrap.make, env_id, n_workers=0, snapshots=True, **options)
     report = fastwrap.check(make_env, steps=steps, seed=seed)
     if not report:
@@ -151,7 +157,7 @@ def _parser() -> argparse.ArgumentParser:
     option("--rounds", type=_at_least(1), default=9, help="of 0.25 s for each; default: 9")
     option("--json", dest="as_json", action="store_true", help="print JSON for scripts")
 
-    option = add("check", _check, "Test whether snapshots of an env restore it exactly.")
+    option = add("check", _check, "Test whether an env can share a worker, and be snapshot.")
     option("--steps", type=_at_least(1), default=3000, help="the most to play; default: 3000")
     option("--seed", type=_at_least(0), default=0, help="for the env and the actions; default: 0")
 

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.error import ResetNeeded
 
 from fastwrap import _core
-from fastwrap._engine import buffer_pools, settings, sharing
+from fastwrap._engine import buffer_pools
 from fastwrap._engine.actions import ActionSplitter
 from fastwrap._engine.buffers import Buffers
 from fastwrap._engine.layout import Layout
@@ -56,6 +56,9 @@ class PendingCall:
         replies = map(self.replies.get, self.places)
         return [reply.error for reply in replies if type(reply) is Failed]
 
+    def has_changed(self) -> bool:
+        return any(type(reply) is Answered and reply.has_changed for reply in self.replies.values())
+
     def results(self) -> list[Any]:
         """In the order asked. Raises the first error."""
         for error in self.errors():
@@ -84,23 +87,30 @@ class Engine(_core.Dispatcher):
             )
         super().__init__(len(env_fns), Stepped)
         self.num_envs, self.closed, self.convention = len(env_fns), False, convention
+        self._is_from_make = layout.is_from_make
         self._calls: dict[int, PendingCall] = {}  # By request id.
         self._broken: WorkerError | None = None
         self.shards = Shards(layout.by_rank(self.num_envs), layout)
         with closed_on_error(self):
-            self.shards.start(dict(enumerate(env_fns)), raw_errors=convention.raw_errors)
+            by_id = dict(enumerate(env_fns))
+            self.shards.start(by_id, raw_errors=convention.raw_errors)
+            built = self._build(self.all)
+            if reasons := {env: each for env, each in built.items() if isinstance(each, str)}:
+                self.shards.separate(reasons, by_id)
+                built |= self._build(list(reasons))
+            self.descriptions: list[Description] = list(built.values())
             self._set_up(layout)
+
+    def _build(self, envs: list[int]) -> dict[int, Any]:
+        """By id, the Description of each of these envs, or why its shard has given it up."""
+        self.connect(self.shards.shares, self.shards.counter, self.shards.broadcast)
+        routes = self.route(list(envs))
+        results = self._require((shard, places, Build()) for shard, _, places in routes)  # type: ignore[misc]
+        return dict(zip(envs, results, strict=True))
 
     def _set_up(self, layout: Layout) -> None:
         shards, convention = self.shards, self.convention
-        self.connect(shards.shares, shards.counter, shards.broadcast)
-        routes = self.route(self.all)
-        self.descriptions: list[Description] = self._require(
-            (shard, ids, Build()) for shard, ids, _ in routes
-        )
         _check_alike(self.descriptions)
-        for ids in shards.by_process:
-            sharing.warn_of_disputes({env: dict(self.descriptions[env].variables) for env in ids})
         first = self.descriptions[0]
         if first.agents and layout.overlaps:
             raise ValueError("games step together, so they can have no spares and no batch_size")
@@ -119,9 +129,6 @@ class Engine(_core.Dispatcher):
             # With spares, which envs make up a batch is not known when they are sent.
             if buffer_pools.is_worth_leasing(column[: layout.batch_size]) and not layout.spares:
                 self._add_pool(leaf, column[0])
-        if shards.may_miss_settings:
-            call = self.send_call("settings", [shards.farthest_env], [()])
-            settings.warn_of_differences(self.results_of(call)[0])
         # The env would refuse a step too, but that would be a failure, and not a mere mistake.
         if first.must_reset_first and not convention.raw_errors:
             self.mark(self.all, NEW)
@@ -250,6 +257,8 @@ class Engine(_core.Dispatcher):
         self.check_usable()
         if any(each is not arguments[0] for each in arguments):
             self.shards.check_sendable(arguments)
+        if self._is_from_make and command in ("set", "set_on_owner") and not self.num_agents:
+            command = "set_on_layer"  # The outer layers are ours, and the script means its env's.
         if command == "method" and self.count(NEW):  # That may be a reset.
             self.mark(self.all, IDLE)
         order, pick = list(range(len(envs))), _core.pick

@@ -107,7 +107,7 @@ def _joined(request: _Open) -> Reply | None:
         by_place.update(zip(places, reply[0], strict=False))  # The infos, or any results.
     values = [by_place[place] for place in range(len(by_place))]
     if type(in_order[0]) is Answered:
-        return Answered(values)
+        return Answered(values, any(reply.has_changed for reply in in_order))
     joined = Stepped(values, {}, [], {})
     for _, endings, retired, reward_arrays in in_order:
         joined.endings.update(endings)

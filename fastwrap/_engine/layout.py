@@ -36,6 +36,10 @@ class Layout:
     worker_env: WorkerEnv = None
     #: Once the record is made, this is the cluster that takes envs, or False.
     cluster: ClusterOption = None
+    #: Whether the batch is from ``make``, and so owes nothing to a peer's behaviour.
+    is_from_make: bool = False
+    #: If given, env ``i`` has its own ``random`` and ``np.random``, seeded by this plus ``i``.
+    batch_seed: int | None = None
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> "Layout":

@@ -17,8 +17,10 @@ class LocalShard:
     With ``raw_errors`` an env's exception is reported as it is, and otherwise as a WorkerError.
     """
 
-    def __init__(self, ids: list[int], env_fns: Sequence[EnvFactory], *, raw_errors: bool) -> None:
-        self.runner = Runner(ids, env_fns, np.zeros(1, np.int32))
+    def __init__(
+        self, ids: list[int], env_fns: Sequence[EnvFactory], seed: int | None, *, raw_errors: bool
+    ) -> None:
+        self.runner = Runner(ids, env_fns, np.zeros(1, np.int32), seed, is_drop_in=raw_errors)
         self._raw_errors, self._is_closed = raw_errors, False
         self._queue: deque[tuple[int, Request]] = deque()
         # The request id of each env's latest reset, and the latest of those.

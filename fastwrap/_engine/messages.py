@@ -49,8 +49,6 @@ class Description(NamedTuple):
     text: str
     #: The traits of the env's layers.
     chain: Chain = ()
-    #: The environment variables that its factory set, with their values.
-    variables: tuple[tuple[str, str], ...] = ()
     #: If it is a game, the agent of each of its rows.
     agents: tuple[Agent, ...] = ()
     #: The files that its monitors write.
@@ -58,7 +56,11 @@ class Description(NamedTuple):
 
 
 class Build(NamedTuple):
-    """Make the envs. The reply is ``Answered``, with a Description of each."""
+    """Make the envs. The reply is ``Answered``, with a Description of each.
+
+    If an env cannot share a process with those before it, the shard gives up that env and all
+    after it. Each of them has the reason, as text, in place of a Description.
+    """
 
     #: Whether they take the place of envs that were lost, whose logs they must continue.
     is_replacement: bool = False
@@ -138,6 +140,8 @@ class Stepped(NamedTuple):
 
 class Answered(NamedTuple):
     results: list[Any]
+    #: Whether a call has changed an env, so that spares and replacements need it too.
+    has_changed: bool = False
 
 
 class Failed(NamedTuple):
@@ -153,11 +157,12 @@ class Failed(NamedTuple):
 
 
 class Unpack(NamedTuple):
-    """``Build``, with the factories and the env registry, unless they were inherited."""
+    """``Build``, with the factories and the program's state, unless they were inherited."""
 
     is_replacement: bool
     factories: bytes | None
-    registry: bytes
+    #: The offset and the size, in the shared file, of what ``program.pack`` gave.
+    program: tuple[int, int] | None
 
 
 class MapBuffers(NamedTuple):

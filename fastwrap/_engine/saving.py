@@ -25,7 +25,7 @@ def _save(schedule: "Schedule") -> dict[str, Any]:
         raise InexactError("an env refers to a batch, which it cannot save")
     session.busy.add(id(schedule))
     _wait_for_spares(engine)
-    saved, options = zip(*_ask(engine, SAVE, [()] * engine.num_envs), strict=True)
+    saved, options, generators = zip(*_ask(engine, SAVE, [()] * engine.num_envs), strict=True)
     session.busy.remove(id(schedule))
     parts, stored = list(filter(None, saved)), set(session.large)
     wanted: list[tuple[str, ...]] = [()] * engine.num_envs
@@ -37,6 +37,7 @@ def _save(schedule: "Schedule") -> dict[str, Any]:
     return {
         "parts": parts,
         "options": options,
+        **({"generators": generators} if any(generators) else {}),
         "in_rows": schedule.rows,
         "results": [engine.buffers.rows(env) for env in engine.all],
         "states": [state.name for state in engine.states],
@@ -80,7 +81,8 @@ def _loading(schedule: "Schedule", state: dict[str, Any]) -> Iterator[None]:
                 engine.mark([env], old)
         raise
     engine.drop(engine.all)
-    _ask(engine, FINISH, [(rows,) for rows in state["results"]])
+    generators = state.get("generators") or [None] * engine.num_envs
+    _ask(engine, FINISH, list(zip(state["results"], generators, strict=True)))
     # As a setting, which the replacement of a lost worker is given again.
     _ask(engine, SET_OPTIONS, [(options,) for options in state["options"]])
     # An env's own buffers need not be the main process's.

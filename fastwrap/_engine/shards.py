@@ -13,6 +13,7 @@ from fastwrap._engine.layout import Layout
 from fastwrap._engine.local import LocalShard
 from fastwrap._engine.restart import RestartingShard, RestartPolicy
 from fastwrap._engine.shard import Remote, Shard, close_all
+from fastwrap._engine.workers.mailbox import Assignment
 from fastwrap._engine.workers.memory import SharedFile
 from fastwrap._engine.workers.pool import Pool, Share
 from fastwrap._engine.workers.shard import WorkerShard
@@ -38,23 +39,47 @@ class Shards:
         #: What the engine sleeps on. None if every shard does its work when it is polled.
         self.counter: _core.CompletionCounter | None = None
         self._pool: Pool | None = None
+        self._assignments: list[Assignment] = []
         self._remotes: list[Remote] = []
         self._finalizers: list[Callable[[], object]] = []
         self.local_envs: list[Env] = []
 
     def start(
-        self, env_fns: Mapping[int, EnvFactory], *, raw_errors: bool, specs: bytes | None = None
+        self, env_fns: Mapping[int, EnvFactory], *, raw_errors: bool, program: bytes | None = None
     ) -> None:
-        """``specs`` is the registry for the workers, if it is not that of this process."""
+        """``program`` is what the workers are to see, packed, if it is not this process's."""
         if self._worker_shares:
-            self._start_workers(env_fns, specs)
+            variables = list(map(self._layout.variables_of, range(len(self._worker_shares))))
+            self._pool = Pool(self._layout, variables, env_fns, program)
+            self.counter = self._pool.counter
+            self._at_the_end(self._pool.close)
+            self._start_workers(self._worker_shares, variables, env_fns)
         if self._remote_shares:
             self._start_remotes(env_fns)
         if self._local_share:
             ids = list(self._local_share)
-            local = LocalShard(ids, [env_fns[env] for env in ids], raw_errors=raw_errors)
+            own, seed = [env_fns[env] for env in ids], self._layout.batch_seed
+            local = LocalShard(ids, own, seed, raw_errors=raw_errors)
             self.local_envs = local.runner.envs
             self.shares.append((local, self._local_share))
+
+    def separate(self, reasons: Mapping[int, str], env_fns: Mapping[int, EnvFactory]) -> None:
+        """Start a worker for each of these envs, which their shards have given up for a reason."""
+        movable = {env: each for each in self._assignments for env in each.ids}
+        for env, reason in reasons.items():
+            if self._layout.n_workers != "auto" or env not in movable:
+                raise ValueError(
+                    f"env {env} cannot share a process with other envs, as {reason}. Give each env "
+                    "a process, with n_workers=None and factories that can be pickled"
+                )
+        first = len(self._remotes)
+        for place, (_, ids, _, _) in enumerate(self._assignments):
+            ids[:] = [env for env in ids if env not in reasons]  # Its shard has this very list.
+            self._worker_shares[place] = kept = self._worker_shares[place][: len(ids)]
+            self.shares[first + place] = self.shares[first + place][0], kept
+        new = [range(env, env + 1) for env in reasons]
+        self._worker_shares += new
+        self._start_workers(new, [movable[env].variables for env in reasons], env_fns)
 
     @property
     def by_process(self) -> list[range]:
@@ -77,17 +102,6 @@ class Shards:
     def allocate(self) -> Callable[[int], Array] | None:
         """Where the buffers' bytes come from, if other processes have results to put there."""
         return self._pool.allocate if self._pool else _private_bytes if self._remotes else None
-
-    @property
-    def may_miss_settings(self) -> bool:
-        """Whether envs could lack a setting of the script's, in a way that no peer's envs would."""
-        method = "fresh" if self._remotes else self._pool.start_method if self._pool else "fork"
-        return method == "fresh" or (method != "fork" and bool(self._local_share))
-
-    @property
-    def farthest_env(self) -> int:
-        """An env that is on another machine if any is, and otherwise in a worker if any is."""
-        return self.shares[0][1][0]
 
     def check_sendable(self, values: list[Any]) -> None:
         """Refuse a bad value before any env has been sent its own."""
@@ -129,15 +143,18 @@ class Shards:
             raise TypeError("envs that run in worker processes cannot be pickled or copied")
         return vars(self)
 
-    def _start_workers(self, env_fns: Mapping[int, EnvFactory], specs: bytes | None) -> None:
-        shares = [Share(index, ids, env_fns) for index, ids in enumerate(self._worker_shares)]
-        pool = self._pool = Pool(self._layout, shares, specs)
-        self.counter = pool.counter
-        self._at_the_end(pool.close)
-        for share, ids in zip(shares, self._worker_shares, strict=True):
-            start, policy = partial(pool.start, share), self.policy
-            shard = RestartingShard(share.ids, start, policy) if policy.allowed else start()
-            self.shares.append((shard, ids))
+    def _start_workers(
+        self,
+        shares: list[range],
+        variables: list[dict[str, str]],
+        env_fns: Mapping[int, EnvFactory],
+    ) -> None:
+        assert self._pool is not None
+        for assignment, ids in zip(self._pool.assign(shares, variables), shares, strict=True):
+            start, policy = partial(self._pool.start, Share(assignment, env_fns)), self.policy
+            shard = RestartingShard(assignment.ids, start, policy) if policy.allowed else start()
+            self.shares.insert(len(self._remotes) + len(self._assignments), (shard, ids))
+            self._assignments.append(assignment)
 
     def _start_remotes(self, env_fns: Mapping[int, EnvFactory]) -> None:
         """They come first, as their requests have the farthest to go."""

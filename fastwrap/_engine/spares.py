@@ -1,6 +1,5 @@
 """Lock step in which no row waits for a reset, as a spare env that is reset already takes over."""
 
-import warnings
 from collections import deque
 from collections.abc import Iterable
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from gymnasium.error import ResetNeeded
 
 from fastwrap._core import Batch, State
+from fastwrap._engine.calls import METHOD_CALLS, SETTERS
 from fastwrap._engine.engine import RESETTING, STEPPING, Engine, PendingCall
 from fastwrap._engine.schedule import LockStep
 from fastwrap._utils.saving import Saving
@@ -32,7 +32,7 @@ class Spares(LockStep):
         # A same step whose ended rows still lack their first observations, and those rows.
         self._unfinished: tuple[Batch, list[int]] | None = None
         self._background_calls: deque[PendingCall] = deque()
-        # The spares that a call has reached since their reset, which so may be out of date.
+        # The spares that a call has changed since their reset, which is therefore out of date.
         self._called: set[int] = set()
 
     @property
@@ -111,21 +111,22 @@ class Spares(LockStep):
     def send_call(
         self, command: str, rows: list[int] | None, arguments: list[tuple[Any, ...]]
     ) -> PendingCall:
-        """A call to every env reaches the spares too, but nothing waits for them."""
+        """A call that changes every env reaches the spares too, but nothing waits for them."""
+        if rows is not None and command in SETTERS:
+            if len(set(rows)) < len(self.rows) or any(
+                x[-1] is not arguments[0][-1] for x in arguments
+            ):
+                raise ValueError(
+                    "with spares, envs move from row to row, so a row cannot have a setting of its "
+                    "own; give all envs the same one"
+                )
+            rows, arguments = None, arguments[: len(self.rows)]
         if self.pending is STEPPING:  # Which envs are in the rows is known only after the step.
             self.wait()
         call = super().send_call(command, rows, arguments)
         if rows is None:
             self._call_spares(command, arguments[0], call)
         return call
-
-    def set_default_options(self, options: list[Info | None] | Info | None) -> None:
-        if isinstance(options, list | tuple):
-            raise ValueError(
-                "with spares, envs move from row to row, so a row cannot have default options of "
-                "its own; pass one dict for all envs"
-            )
-        super().set_default_options(options)
 
     def _has_spares_on_the_way(self) -> bool:
         states = [self.engine.states[env] for env in self._queue]
@@ -137,18 +138,18 @@ class Spares(LockStep):
             raise ResetNeeded("before the first step, call reset(), for every env")
 
     def _call_spares(self, command: str, arguments: tuple[Any, ...], of_rows: PendingCall) -> None:
-        spares = list(self._queue)
-        self._called.update(spares)
-        self._background_calls.append(
-            self.engine.send_call(command, spares, [arguments] * len(spares), wants_results=False)
-        )
-        # A spare enters its row with the result of a reset, so that must be the last to move it.
-        if command in ("method", "get_or_call") and arguments[0] in ("reset", "step"):
-            # Keywords that the envs refuse fail only the call, but would fail a reset for good.
-            self.engine.wait(of_rows.missing)
-            keywords = {} if of_rows.errors() else arguments[-1]
+        self.engine.wait(of_rows.missing)
+        name, spares = command in METHOD_CALLS and arguments[0], list(self._queue)
+        if of_rows.errors():
+            return
+        if name == "reset":
             for env in spares:
-                self._reset_spare(env, keywords.get("seed"), keywords.get("options"))
+                self._reset_spare(env, arguments[-1].get("seed"), arguments[-1].get("options"))
+        elif of_rows.has_changed() or command not in METHOD_CALLS:
+            self._called.update(spares if of_rows.has_changed() else ())
+            each = [arguments] * len(spares)
+            call = self.engine.send_call(command, spares, each, wants_results=False)
+            self._background_calls.append(call)
 
     def _reset_spare(self, env: int, seed: int | None = None, options: Info | None = None) -> None:
         self.engine.send_reset([env], [seed], [options])
@@ -164,12 +165,13 @@ class Spares(LockStep):
         for row in replaced:
             self._enqueue(self.rows[row])
             self.rows[row] = self._queue.popleft()
+            if self.rows[row] in self._called:
+                self._reset_spare(self.rows[row])
             self.engine.mark([self.rows[row]], state)
         return replaced
 
     def _report_background_errors(self) -> None:
+        """A spare that has missed a setting would play by other rules than the rows."""
         while self._background_calls and not self._background_calls[0].missing():
-            for error in self._background_calls.popleft().errors()[:1]:
-                warnings.warn(
-                    f"a call failed in a spare env: {error}", RuntimeWarning, stacklevel=2
-                )
+            for error in self._background_calls.popleft().errors():
+                raise error

@@ -49,13 +49,6 @@ def process_status(pid: int, field: str) -> str:
     return ""
 
 
-def child_pids() -> set[int]:
-    """The processes that this thread has started and that are still there. Only Linux tells."""
-    with suppress(OSError):
-        return set(map(int, Path("/proc/thread-self/children").read_text().split()))
-    return set()
-
-
 @contextmanager
 def clear_mpi_env_vars() -> Iterator[None]:
     """Hide the variables of MPI and Slurm by which a child would take itself for a rank."""

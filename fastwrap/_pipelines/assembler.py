@@ -1,6 +1,7 @@
 """From the arguments of ``make`` to a list of stages, and from that to a pipeline."""
 
 import os
+import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -24,7 +25,6 @@ from fastwrap._pipelines.api import Api
 from fastwrap._pipelines.assembly import Assembly
 from fastwrap._pipelines.envs import EnvMaker, Envs
 from fastwrap._pipelines.games import GameMaker
-from fastwrap._pipelines.kinds import one_of_each, runs_no_user_code
 from fastwrap._pipelines.planning import plan_layout
 from fastwrap._pipelines.recipes import Raw
 from fastwrap._pipelines.scoring import keep_score, log_outer_endings
@@ -198,19 +198,15 @@ def _start(
     if envs.batched:
         env = _start_batched(api, envs, mode)
     else:
-        is_known = all(source.needs for source in envs.sources)
-        kinds = [] if is_known and (recipe.needs or layout.needs_workers) else one_of_each(envs)
-        unlogged = _fill(stages, Monitor, folder=None, info_keywords=())
-        probes = [maker(index, unlogged) for index in kinds]
-        is_trusted = runs_no_user_code(envs, stages)
-        layout = plan_layout(recipe.needs, probes, envs.count, layout, is_trusted=is_trusted)
         env_fns = [maker(index, stages) for index in range(envs.count)]
         env_fns[0] = replace(env_fns[0], video=video)
+        layout = plan_layout(layout, env_fns, recipe.needs)
         if api.is_vector:
             env = EngineVectorEnv(env_fns, layout, mode, seed=envs.seed)
         else:
             env = EngineVecEnv(env_fns, layout)
-            env.seed(envs.seed)
+            # Given None, it would draw from the learner's np.random.
+            env.seed(secrets.randbits(31) if envs.seed is None else envs.seed)
     # Otherwise it is the first env's, which has been seeded.
     if api.is_vector or envs.batched or env._engine.num_agents:
         env.action_space.seed(envs.seed)

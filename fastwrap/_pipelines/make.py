@@ -81,7 +81,8 @@ def make(
     num_envs
         By default 1, or as many as a list in ``env_id`` or ``env_kwargs`` is for.
     seed
-        Env ``i`` gets ``seed + i`` at the first reset.
+        Env ``i`` gets ``seed + i`` at the first reset, and for its own ``random`` and
+        ``np.random``.
     log_dir
         A folder for monitor logs. Logs that are there already move to a subfolder, with a warning,
         unless they lie beside a checkpoint. A call that fails puts them back.
@@ -101,9 +102,9 @@ def make(
     training
         False freezes the normalisers, as for evaluation.
     n_workers
-        0 for this process alone, a count, None for one per env, or "auto" to decide from the cores
-        and the cost of a step, which may be timed on an extra env. "auto" gives a process each to
-        envs that render through OpenGL, or whose factories disagree on an environment variable.
+        0 for this process alone, a count, or None for one per env. "auto" puts two or more envs in
+        one worker per core, where they see the program as it stands at this call. Factories that
+        cannot be pickled, or that hold an existing env, stay in this process.
     pipeline
         The name of a recipe. "auto" picks it by the kind of env.
     env_kwargs

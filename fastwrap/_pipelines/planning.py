@@ -1,103 +1,107 @@
-"""Choosing how to spread envs over processes."""
+"""Choosing where the envs of ``make`` run, from the call alone. No env is made or timed for it."""
 
-import faulthandler
-import os
+import io
+import secrets
 from collections.abc import Sequence
-from contextlib import closing, suppress
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import gymnasium as gym
+from gymnasium.envs.registration import load_env_creator
 
-from fastwrap._engine import failure
-from fastwrap._engine.engine import Engine
+from fastwrap._api.env.cameras import observe_render
 from fastwrap._engine.layout import Layout
-from fastwrap._engine.messages import Convention
-from fastwrap._engine.sharing import warn_of_shared_context
 from fastwrap._engine.system import usable_cores
-from fastwrap._pipelines import probe
-from fastwrap._pipelines.captures import Captures, captures_of
+from fastwrap._pipelines.envs import EnvMaker
+from fastwrap._pipelines.stages import EachEnv
 from fastwrap._simulators.source import Needs
-from fastwrap._utils.errors import WorkerError
-from fastwrap._utils.types import EnvFactory
 
 # A share with less work than this, in seconds, costs more to hand over than it saves.
 _SMALLEST_SHARE = 1e-4
-# What a probe gets besides the timeout, which is for a step and not for making an env.
-_MAKING_SECONDS = 10.0
+
+#: By the start of their entry points, the envs of Gymnasium's that use neither a global generator
+#: nor, once they are made, any setting in a module. No result can tell where they run.
+_SELF_CONTAINED = {
+    "gymnasium.envs.classic_control.cartpole:": Needs(1e-5),
+    "gymnasium.envs.classic_control.continuous_mountain_car:": Needs(1e-5),
+    "gymnasium.envs.classic_control.mountain_car:": Needs(1.5e-5),
+    "gymnasium.envs.classic_control.pendulum:": Needs(3e-5),
+    "gymnasium.envs.mujoco.": Needs(5e-5),
+}
 
 
-def plan_layout(
-    needs: Needs | None,
-    probes: Sequence[EnvFactory],
-    num_envs: int,
-    asked: Layout,
-    *,
-    is_trusted: bool = False,
-) -> Layout:
-    """``asked``, with "auto" decided.
-
-    ``needs`` is what the recipe expects. ``probes`` make extra envs, one for each kind, and there
-    are none if nothing is to be learnt. ``is_trusted`` says that these neither crash nor hang.
-    """
+def plan_layout(asked: Layout, makers: Sequence[EnvMaker], expected: Needs | None) -> Layout:
+    """``asked``, with "auto" decided. ``expected`` is what the recipe's simulator needs."""
+    known = [needs for needs in map(_needs_if_known, makers) if needs]
+    is_known, seed = len(known) == len(makers), makers[0].seed
+    seed = None if is_known else secrets.randbits(31) if seed is None else seed
+    asked = replace(asked, is_from_make=True, batch_seed=seed)
     if asked.n_workers != "auto":
         return asked
-    if asked.spares or (needs and needs.own_process):  # A spare's reset must hold up no other env.
+    needs = [*known, *filter(None, [expected, *(maker.source.needs for maker in makers)])]
+    if asked.spares or any(each.own_process for each in needs):  # No reset may hold up another env.
         return replace(asked, n_workers=None)
-    found, cores = Needs(0), sum(asked.cluster.cores) if asked.cluster else usable_cores()
-    if probes and num_envs > (cores if asked.needs_workers else 1):
-        captures = captures_of(probes)
-        probes = probes if captures.can_be_sent else probes[:1]
-        if not asked.forbids_local_envs or (is_trusted and asked.worker_env is None):
-            found = _try_out(probes, captures)
-        elif captures.can_be_sent:
-            found = _try_out_in_a_worker(probes, asked)
-        if found.draws and not captures.can_be_sent:
-            warn_of_shared_context()
-            return asked if asked.needs_workers else replace(asked, n_workers=0)
-    if found.own_process:
-        return replace(asked, n_workers=None)
-    needs = needs or found
-    if asked.needs_workers or needs.starts_programs:
+    if asked.needs_workers or any(each.starts_programs for each in needs):
         return asked
     if asked.cluster:
-        return replace(asked, caller_steps=True)
-    shares = min(cores, num_envs, int(num_envs * needs.step_seconds / _SMALLEST_SHARE))
+        return replace(asked, caller_steps=is_known)
+    if not is_known:
+        can_move = len(makers) > 1 and _can_be_sent(makers, is_forked=asked.start_method == "fork")
+        return asked if can_move else replace(asked, n_workers=0)
+    work = sum(each.step_seconds for each in known)
+    shares = min(usable_cores(), len(makers), int(work / _SMALLEST_SHARE))
     return replace(asked, n_workers=max(shares - 1, 0), caller_steps=shares > 1)
 
 
-def _try_out(probes: Sequence[EnvFactory], captures: Captures) -> Needs:
+def _needs_if_known(maker: EnvMaker) -> Needs | None:
+    """None if any part of the env is the user's own, or may be."""
+    spec, stages = maker.source.target, [x for x in maker.stages if isinstance(x, EachEnv)]
+    given = [part for x in stages for part in (x.wrap, *x.options.values())]
+    given += [*maker.kwargs.values(), *getattr(spec, "kwargs", {}).values()]
+    if not set(map(_package_of, given)) <= {
+        "fastwrap",
+        "gymnasium",
+        "builtins",
+        "numpy",
+    } or callable(spec):
+        return None
+    if getattr(spec, "additional_wrappers", ()) or any(part is observe_render for part in given):
+        return None
+    entry = str(getattr(spec, "entry_point", ""))
+    needs = next((each for start, each in _SELF_CONTAINED.items() if entry.startswith(start)), None)
+    if needs:
+        cls: Any = load_env_creator(entry)
+        modules = [getattr(x, "__globals__", {}).get("__name__", "") for x in (cls.step, cls.reset)]
+        return needs if all(name.startswith("gymnasium.") for name in modules) else None
+    return maker.source.needs
+
+
+def _package_of(value: object) -> str:
+    return str(getattr(value, "__module__", type(value).__module__)).partition(".")[0]
+
+
+def _can_be_sent(makers: Sequence[EnvMaker], *, is_forked: bool) -> bool:
+    """Not if they hold an env, which a worker would only have a copy of."""
+    inspector = _Inspector()
     try:
-        return probe.try_out(probes, captures)
-    except Exception as error:
-        raise failure.wrap(error, 0) from error
+        inspector.dump(makers)
+    except Exception:
+        return is_forked and not inspector.has_met_env
+    return not inspector.has_met_env
 
 
-def _try_out_in_a_worker(probes: Sequence[EnvFactory], asked: Layout) -> Needs:
-    far = asked.cluster if asked.is_all_remote else False
-    layout = Layout(1, start_method=asked.start_method, worker_env=asked.worker_env, cluster=far)
-    report = partial(_Report, probes, asked.timeout)
-    # A failure will recur in the batch, where a restart may deal with it.
-    with suppress(WorkerError), closing(Engine([report], layout, Convention("SameStep", ()))) as it:
-        needs: Needs = it.descriptions[0].metadata["needs"]
-        return needs
-    return Needs(0)
+class _Inspector(cloudpickle.CloudPickler):  # type: ignore[misc]
+    has_met_env = False
 
+    def __init__(self) -> None:
+        # The callback keeps large arrays from being copied.
+        super().__init__(io.BytesIO(), protocol=5, buffer_callback=lambda _: None)
 
-class _Report(gym.Env[Any, Any]):
-    """An env in name only, whose metadata brings back what a worker found."""
-
-    def __init__(self, probes: Sequence[EnvFactory], timeout: float | None) -> None:
-        self.observation_space = self.action_space = gym.spaces.Discrete(1)
-        with Path(os.devnull).open("w") as nowhere:
-            if timeout:  # This ends the worker even if an env hangs in compiled code.
-                faulthandler.dump_traceback_later(
-                    min(timeout + _MAKING_SECONDS, 3600), exit=True, file=nowhere
-                )
-            try:
-                self.metadata = {"needs": probe.try_out(probes, Captures([], can_be_pickled=True))}
-            finally:
-                if timeout:
-                    faulthandler.cancel_dump_traceback_later()
+    def reducer_override(self, value: Any) -> Any:
+        if issubclass(type(value), gym.Env):
+            self.has_met_env = True
+        # Locks and queues of multiprocessing do travel, but only while a process is being started.
+        elif not str(type(value).__module__).startswith("multiprocessing."):
+            return super().reducer_override(value)
+        return object, ()

@@ -8,7 +8,7 @@ import gymnasium as gym
 from gymnasium.envs import registration
 from gymnasium.envs.registration import EnvSpec
 
-from fastwrap._engine.workers.registry import portable_spec
+from fastwrap._engine.workers.program import portable_spec
 from fastwrap._simulators import SIMULATORS
 from fastwrap._simulators.source import Source, UnknownEnvError
 

@@ -28,8 +28,6 @@ class Needs(NamedTuple):
     own_process: bool = False
     #: Ctrl-C would end a program that it starts in the main process, but not in a worker.
     starts_programs: bool = False
-    #: Whether OpenGL is the reason for ``own_process``.
-    draws: bool = False
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ class Source:
     name: ClassVar[str | None] = None
     #: The package that defines its envs.
     package: ClassVar[str] = ""
-    #: What its envs need under its own recipe. None if they have to be tried out.
+    #: What its envs need under its own recipe. None if that is not known.
     needs: ClassVar[Needs | None] = None
     #: Whether it makes and steps whole batches, through ``make_batch``.
     is_batched: ClassVar[bool] = False

@@ -41,12 +41,13 @@ def test_state_in_a_closure_is_found_across_an_episodes_end():
 @pytest.mark.native_only
 def test_the_command():
     source = """
-        import random, gymnasium as gym
+        import gymnasium as gym
         from gymnasium.envs.classic_control import CartPoleEnv
 
         class Windy(CartPoleEnv):
             def step(self, action):
-                self.force_mag = random.uniform(5, 15)
+                self.metadata = {"wind": self.metadata.get("wind", 5) + 1}  # No snapshot holds it.
+                self.force_mag = self.metadata["wind"]
                 return super().step(action)
 
         gym.register("Windy-v0", Windy)

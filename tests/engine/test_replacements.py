@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import time
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -13,6 +14,7 @@ import pytest
 
 import fastwrap
 from fastwrap import SubprocVecEnv, WorkerError, vector
+from fastwrap._engine import restart
 
 from envs import Counter, Faulty, Levelled, Random, vector_space
 from support import assert_same, is_gone, wait_for
@@ -43,6 +45,76 @@ def test_an_attribute_is_kept_as_it_was_when_it_was_set():
             venv.set_attr("goal", goal, [index])
         kill(venv)
         assert np.ravel(venv.get_attr("goal")).tolist() == [10, 11]
+
+
+class Climbing(Levelled):
+    def next_level(self):
+        self.level += 1
+        return self.level
+
+    def use_up(self, path):
+        os.remove(path)
+
+
+def restarted(venv):
+    """The level of the episode that follows the loss of the worker."""
+    os.kill(venv.env_method("pid")[0], 9)
+    observations, _, _, (info,) = venv.step([0])
+    assert info["worker_restarted"]
+    return observations[0, 0]
+
+
+def test_the_methods_that_changed_an_env_are_called_again(monkeypatch):
+    monkeypatch.setattr(restart, "_MOST_CALLS", 3)
+    with SubprocVecEnv([Climbing], "fork", restart=3) as venv:
+        venv.env_method("set_level", 5)
+        venv.reset()
+        for name, *arguments in [["next_level"], *[["add", 1]] * 20, ["next_level"]]:
+            venv.env_method(name, *arguments)
+        assert [restarted(venv), restarted(venv)] == [7, 7]
+        venv.env_method("next_level")
+        with pytest.raises(WorkerError, match=r"cannot be restarted.*next_level\(\)"):
+            restarted(venv)
+
+
+def test_a_restart_is_refused_if_a_call_cannot_be_repeated():
+    Path("licence").touch()
+    with SubprocVecEnv([Climbing], "fork", restart=3) as venv:
+        venv.reset()
+        venv.env_method("use_up", "licence")
+        with pytest.raises(WorkerError, match=r"(?s)FileNotFoundError.*repeating use_up\(\)"):
+            restarted(venv)
+
+
+def test_what_a_snapshot_brought_is_kept_and_the_log_goes_on():
+    make = partial(fastwrap.make, partial(Levelled, 2), pipeline="raw", start_method="fork")
+    with make(log_dir="logs") as venv:
+        venv.reset()
+        venv.set_attr("level", 7)
+        snapshot = fastwrap.snapshot(venv)
+    with make(log_dir="logs", resume=True, restart=1) as venv:
+        fastwrap.restore(venv, snapshot)
+        for _ in range(4):
+            venv.step([0])
+        assert restarted(venv) == 7
+        for _ in range(2):
+            venv.step([0])
+    assert fastwrap.load_results("logs")["l"].tolist() == [2] * 3
+
+
+def test_sb3s_monitor_keeps_its_rows():
+    from stable_baselines3.common import monitor
+
+    with SubprocVecEnv([lambda: monitor.Monitor(Levelled(1), "0")], "fork", restart=1) as venv:
+        venv.reset()
+        for _ in range(5):
+            venv.step([0])
+        restarted(venv)
+        venv.step([0])
+    times = [
+        float(row.split(",")[2]) for row in Path("0.monitor.csv").read_text().split("\n")[2:-1]
+    ]
+    assert (len(monitor.load_results(".")), times) == (6, sorted(times))
 
 
 def test_each_env_of_a_worker_keeps_its_own_attribute():
@@ -220,14 +292,14 @@ def test_forked_replacements_are_accounted_for_and_leave_nothing(portable, monke
     assert all(is_gone(each.pid) for each in family)
 
 
-def test_a_worker_is_replaced_though_the_template_has_been_killed():
+def test_a_worker_is_not_replaced_once_the_template_has_been_killed():
     before = set(multiprocessing.active_children())
     with SubprocVecEnv([Counter], "fork", restart=1) as venv:
         venv.reset()
         for process in set(multiprocessing.active_children()) - before:
             process.kill()
-        with pytest.warns(RuntimeWarning, match="now forked from the script"):
-            assert venv.step([0])[2].tolist() == [True]
+        with pytest.raises(WorkerError, match="forked from has been killed"):
+            venv.step([0])
 
 
 @pytest.mark.parametrize("restart", [0, 1])

@@ -3,7 +3,6 @@
 import enum
 import multiprocessing
 import sys
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -15,7 +14,6 @@ from gymnasium import spaces
 import fastwrap
 from fastwrap import vector
 
-import envs
 from envs import Counter, Random, Scripted, vector_space
 from support import assert_same, run_script
 
@@ -114,18 +112,6 @@ def test_envs_in_one_worker_get_their_own_copies_of_a_value():
         assert venv.get_attr("_info") == [{"step": 0}, {}]
 
 
-@pytest.mark.parametrize("make", [fastwrap.make, vector.make])
-def test_a_setting_that_workers_miss_is_named(make, monkeypatch):
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        make(Counter, 2, n_workers=1).close()
-    monkeypatch.setattr(Counter, "prizes", ((1, 99),))
-    monkeypatch.setattr(envs, "FLAVOUR", "salty")
-    says = r"envs\.FLAVOUR is 'salty' here but 'plain'.*envs\.Counter\.prizes.*start_method='fork'"
-    with pytest.warns(RuntimeWarning, match=says):
-        make(Counter, 2, n_workers=1).close()
-
-
 def test_a_worker_knows_the_ids_that_the_script_has_registered(tmp_path):
     (tmp_path / "their_envs.py").write_text(
         "import gymnasium, envs\n"
@@ -133,8 +119,7 @@ def test_a_worker_knows_the_ids_that_the_script_has_registered(tmp_path):
         "gymnasium.register('their/Road-v0', 'their_envs:Road', kwargs={'tag': 4})\n"
     )
     source = """
-        import warnings, their_envs, envs, fastwrap, gymnasium as gym
-        warnings.simplefilter("error", RuntimeWarning)  # The registry is no setting.
+        import their_envs, envs, fastwrap, gymnasium as gym
         gym.logger.min_level = gym.logger.ERROR
         class Mine(envs.Counter): ...
         gym.register("Mine-v0", "__main__:Mine", kwargs={"tag": 5})

@@ -54,12 +54,11 @@ def test_a_reset_holds_up_neither_the_rows_nor_a_call():
         os.remove("open")
         for step in range(200):  # More calls than fit in the waiting worker's mailbox.
             assert venv.step([0])[0].tolist() == [[1, step]]
-            assert venv.env_method("add", 5) == [6]
-        venv.set_attr("tag", 7)
-        venv.set_attr("length", 0, indices=0)
+            venv.set_attr("note", step)
+        venv.set_attr("length", 0)
         Path("open").touch()
-        assert venv.step([0])[0].tolist() == [[0, 0]]  # It was reset before the setting came.
-        assert (venv.get_attr("tag"), venv.get_attr("length")) == ([7], [1])
+        assert venv.step([0])[0].tolist() == [[0, 0]]
+        assert venv.get_attr("length") == [0]
 
 
 def test_a_call_during_a_step_sees_the_env_that_took_over():
@@ -72,12 +71,16 @@ def test_a_call_during_a_step_sees_the_env_that_took_over():
         assert venv.step_wait()[3][0]["terminal_observation"].tolist() == [0, 1]
 
 
-def test_a_call_that_fails_in_a_spare_is_reported():
-    with SubprocVecEnv([partial(Counter, 10**9), partial(Counter, tag=None)], spares=1) as venv:
+def test_a_setting_that_a_spare_refuses_is_an_error():
+    class Fixed(Levelled):
+        def set_level(self, level):
+            raise TypeError("it has one level")
+
+    with SubprocVecEnv([partial(Levelled, 10**9), Fixed], spares=1) as venv:
         venv.reset()
-        assert venv.env_method("add", 1) == [1]
-        with pytest.warns(RuntimeWarning, match="spare.*env 1.*TypeError") as caught:
-            wait_for(lambda: venv.step([0]) and len(caught))
+        venv.env_method("set_level", 1)
+        with pytest.raises(fastwrap.WorkerError, match="env 1 raised TypeError"):
+            wait_for(lambda: not venv.step([0]))
 
 
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
@@ -172,17 +175,29 @@ if sys.platform != "win32":  # There, nothing can interrupt a reset.
 
 
 @pytest.mark.parametrize("batch", [SubprocVecEnv, vector.AsyncVectorEnv])
-def test_default_options_for_each_row_are_refused(batch):
-    with batch(counters(1, 1, 1), spares=1) as env, pytest.raises(ValueError, match="one dict"):
-        env.set_default_options([{"level": 1}, {"level": 2}])
+def test_a_setting_for_each_row_is_refused(batch):
+    with batch(counters(1, 1, 1), spares=1) as env:
+        with pytest.raises(ValueError, match="row to row"):
+            env.set_default_options([{"level": 1}, {"level": 2}])
+        with pytest.raises(ValueError, match="row to row"):
+            env.set_attr("level", *((1, [0]) if batch is SubprocVecEnv else ([1, 2],)))
 
 
-def test_default_options_reach_a_spare_one_episode_late():
+def test_default_options_count_from_the_next_episode():
     with SubprocVecEnv(counters(1, 1), spares=1) as venv:
         venv.reset()
         venv.set_default_options({"level": 2})
-        seen = [(venv.step([0])[0][0, 0], venv.get_attr("last_reset")[0][1]) for _ in range(3)]
-    assert seen == [(1, None), (0, {"level": 2}), (1, {"level": 2})]
+        seen = [(venv.step([0])[0][0, 0], venv.get_attr("last_reset")[0][1]) for _ in range(2)]
+    assert seen == [(1, {"level": 2}), (0, {"level": 2})]
+
+
+def test_a_setting_counts_from_the_next_episode():
+    with fastwrap.make(partial(Levelled, 1), spares=2, pipeline="raw") as venv:
+        venv.reset()
+        venv.set_attr("level", 7)
+        assert [venv.step([0])[0][0, 0] for _ in range(3)] == [7] * 3
+        venv.env_method("set_level", 5)
+        assert [venv.step([0])[0][0, 0] for _ in range(3)] == [5] * 3
 
 
 def test_a_seeded_partial_reset_stays_with_the_rows_own_env():
@@ -233,7 +248,6 @@ def test_a_reset_brings_a_setting_to_the_spares_too(batch):
         assert first_observation_of_the_spare(env) == [5, 0]
 
 
-@pytest.mark.filterwarnings("ignore:a call failed in a spare")
 def test_a_call_of_reset_that_fails_leaves_the_spares_usable():
     with SubprocVecEnv(counters(2, 2), spares=1) as venv:
         venv.reset()

@@ -223,8 +223,8 @@ def test_cgroup_quotas(tmp_path, files, quota):
 
 def test_nobody_spins_when_processes_outnumber_cores(monkeypatch):
     monkeypatch.setattr(pool, "usable_cores", lambda: 4)
-    assert pool.spin_seconds(3) > 0
-    assert pool.spin_seconds(4) == 0
+    assert pool.spin_seconds(4) > 0
+    assert pool.spin_seconds(5) == 0
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """What reaches a worker from the caller: its environment variables, and the registry."""
 
+import importlib
 import os
 
 import gymnasium as gym
@@ -85,6 +86,8 @@ def test_changes_to_the_registry_reach_workers(monkeypatch, tmp_path):
         f"import gymnasium\ngymnasium.register('Theirs-v0', {entry!r}, max_episode_steps=5)"
     )
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(gym.registry, "Theirs-v0", gym.spec("MountainCar-v0"))  # To be undone.
+    importlib.import_module("its_package")
     monkeypatch.setattr(gym.spec("MountainCar-v0"), "max_episode_steps", 1000)
     for name, steps in {"Theirs-v0": 7, "Mine-v0": 8, "MountainCar-v1": 9}.items():
         spec = gym.envs.registration.EnvSpec(name, entry, max_episode_steps=steps)

@@ -1,7 +1,9 @@
 """``fastwrap.make``, on envs that need no extra."""
 
+import multiprocessing
 import os
 import random
+import threading
 from functools import partial
 
 import gymnasium as gym
@@ -11,9 +13,8 @@ from gymnasium import spaces
 
 import fastwrap
 from fastwrap import baselines
-from fastwrap._engine.layout import Layout
+from fastwrap._engine import layout
 from fastwrap._pipelines import planning
-from fastwrap._simulators.source import Needs
 
 from envs import Counter, Faulty, Random, image_space, vector_space
 from support import assert_same, normalizing, run_python, run_script
@@ -57,24 +58,32 @@ def test_an_envs_exception_is_a_worker_error_in_every_layout(n_workers):
             venv.reset()
 
 
+EXISTING, LOCK = Counter(), threading.Lock()
+
+
 @pytest.mark.parametrize(
-    ("needs", "num_envs", "options", "expected"),
+    ("env_id", "num_envs", "options", "expected"),
     [
-        (Needs(1e-5), 8, {}, (0, False)),
-        (Needs(1e-5), 30, {}, (2, True)),
-        (Needs(1e-3), 64, {}, (3, True)),
-        (Needs(1e-3), 1, {}, (0, False)),
-        (Needs(0, own_process=True), 8, {}, (None, False)),
-        (Needs(1e-5, starts_programs=True), 8, {}, ("auto", False)),
-        (Needs(1e-5), 8, {"timeout": 1}, ("auto", False)),
-        (Needs(1e-5), 1, {"restart": 1}, ("auto", False)),
+        ("CartPole-v1", 8, {}, "8 in this process"),
+        ("CartPole-v1", 30, {}, "1 worker(s) with 15 each, 15 in this process"),
+        ("CartPole-v1", 2, {"timeout": 9}, "2 worker(s) with 1 each"),
+        ("CartPole-v1", 2, {"wrapper": lambda env: env}, "2 worker(s) with 1 each"),
+        (Counter, 1, {}, "1 in this process"),
+        (Counter, 1, {"restart": 1}, "1 worker(s) with 1 each"),
+        (Counter, 4, {}, "2 worker(s) with 2 each"),
+        ([lambda: EXISTING, Counter], 2, {}, "2 in this process"),
+        (lambda: LOCK and Counter(), 2, {}, "2 worker(s) with 1 each"),
+        (lambda: LOCK and Counter(), 2, {"start_method": "fresh"}, "2 in this process"),
     ],
 )
-def test_the_layout_follows_the_cost(monkeypatch, needs, num_envs, options, expected):
-    monkeypatch.setattr(planning, "usable_cores", lambda: 4)
-    monkeypatch.setattr(planning, "_try_out", lambda *_: needs)
-    layout = planning.plan_layout(None, [Counter], num_envs, Layout(n_workers="auto", **options))
-    assert (layout.n_workers, layout.caller_steps) == expected
+@pytest.mark.default_layout
+def test_the_layout_follows_from_the_call(monkeypatch, env_id, num_envs, options, expected):
+    for module in (planning, layout):
+        monkeypatch.setattr(module, "usable_cores", lambda: 2)
+    if "fork" not in multiprocessing.get_all_start_methods() and "start_method" not in options:
+        pytest.skip("the cases fork, as that is quick")
+    with fastwrap.make(env_id, num_envs, **{"start_method": "fork", **options}) as venv:
+        assert f"env(s): {expected}\n" in str(venv)
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,8 @@
 """Envs do not mix up what belongs to a process: its environment variables and its GL context."""
 
 import os
-import sys
 import threading
-import warnings
-from functools import partial
+from pathlib import Path
 
 import gymnasium as gym
 import pytest
@@ -15,27 +13,60 @@ from fastwrap._pipelines import planning
 
 from support import run_script
 
+pytestmark = pytest.mark.default_layout
+
 CAMERAS = """
-import os, threading, warnings
+import gc
+from functools import partial
 import gymnasium as gym, numpy as np, fastwrap
-warnings.simplefilter("error", RuntimeWarning)
 
 class Camera(gym.ObservationWrapper):
     observation_space = gym.spaces.Box(0, 255, (32, 32, 3), np.uint8)
     def observation(self, _):
         return self.render()
 
-def bare(name="InvertedPendulum-v5"):
+def bare(name):
     return gym.make(name, render_mode="rgb_array", width=32, height=32)
 
-def camera(name="InvertedPendulum-v5"):
+def camera(name):
     return Camera(bare(name))
 
-def places(venv):
-    return next(line for line in str(venv).splitlines() if "env(s): " in line).split(": ")[1]
+make = partial(fastwrap.make, pipeline="raw")
+NAMES = "Walker2d-v5", "HalfCheetah-v5"
+WALKER, CHEETAH = cameras = [partial(camera, name) for name in NAMES]
 
-def make(*arguments, **options):
-    return fastwrap.make(*arguments, pipeline="raw", seed=0, **options)
+def frames(venv):
+    venv.seed(0)
+    return venv.reset()
+
+with make(cameras, n_workers=None) as venv:
+    expected = frames(venv)
+assert expected.any((1, 2, 3)).all()
+
+mine = WALKER()
+assert (mine.reset(seed=0)[0] == expected[0]).all()
+for batch in make(cameras, n_workers=1), make(cameras, n_workers=0), fastwrap.DummyVecEnv(cameras):
+    with batch:
+        assert (frames(batch) == expected).all()
+        assert (np.array(batch.get_images()) == expected).all()
+    assert (mine.reset(seed=0)[0] == expected[0]).all()
+
+with make(WALKER) as first, make(NAMES[0], env_kwargs={"width": 32, "height": 32}) as plain:
+    frames(plain), frames(first), plain.get_images()
+    with make(CHEETAH) as second:
+        frames(second)
+    other = CHEETAH()
+    other.reset(), other.close()
+    del second, other, batch
+    gc.collect()
+    assert (frames(first)[0] == expected[0]).all() and (plain.get_images() == expected[0]).all()
+
+existing = [WALKER(), CHEETAH()]
+for seed, env in enumerate(existing):
+    env.reset(seed=seed)
+with make([lambda env=env: env for env in existing]) as venv:
+    assert (frames(venv) == expected).all()
+print("finished")
 """
 
 
@@ -47,15 +78,12 @@ def _one_core(monkeypatch):
     monkeypatch.setenv("CARD", "0")
 
 
-@pytest.fixture
-def with_cameras(egl):
-    return lambda script: run_script(CAMERAS + script).splitlines()
-
-
 def on_card(card, lock=None):
     def make():
         os.environ["CARD"] = card
         env = gym.make("CartPole-v1")
+        with open("made", "a") as file:
+            file.write("x")
         env.look = lambda: (os.environ["CARD"], os.getpid())
         return env if lock is None else lock and env
 
@@ -63,131 +91,49 @@ def on_card(card, lock=None):
 
 
 @pytest.mark.parametrize(
-    ("cards", "options"),
-    [("01", {}), ("121", {}), ("12", {"worker_env": lambda _: {}})],
+    ("cards", "options", "processes"),
+    [
+        ("111", {}, 1),
+        ("01", {}, 2),
+        ("1121", {}, 3),
+        ("12", {"worker_env": lambda _: {}}, 2),
+        ("12", {"start_method": "fork", "restart": 1}, 2),
+    ],
 )
-def test_factories_that_disagree_on_a_variable_get_a_process_each(cards, options):
+@pytest.mark.filterwarnings("ignore:replacing a worker")
+def test_factories_that_disagree_on_a_variable_get_a_process_each(cards, options, processes):
     before = dict(os.environ)
     with fastwrap.make([on_card(card) for card in cards], **options) as venv:
-        assert [card for card, _ in venv.env_method("look")] == list(cards)
+        venv.reset()
+        if "restart" in options:
+            os.kill(venv.env_method("look")[1][1], 9)
+        venv.step([0] * len(cards))
+        seen, pids = zip(*venv.env_method("look"), strict=True)
+    assert ("".join(seen), len(set(pids))) == (cards, processes)
+    assert len(Path("made").read_text()) == len(cards) + ("restart" in options)
     assert dict(os.environ) == before
-
-
-def test_nothing_in_the_caller_acts_on_a_variable_that_is_in_dispute():
-    seen = []
-
-    def make(card):
-        os.environ["CARD"] = card
-        seen.append(card)  # This stands for a driver, which reads the variable only once.
-        return gym.make("CartPole-v1")
-
-    tracer = sys.gettrace()
-    fastwrap.vector.make(make, env_kwargs=[{"card": "1"}, {"card": "2"}], batch_size=1).close()
-    assert (seen, sys.gettrace()) == ([], tracer)
-
-
-def test_factories_that_agree_stay_in_the_caller():
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", RuntimeWarning)
-        with fastwrap.make([on_card("1") for _ in range(3)]) as venv:
-            assert venv.env_method("look") == [("1", os.getpid())] * 3
 
 
 @pytest.mark.parametrize(
     ("lock", "options"), [(None, {"n_workers": 0}), (None, {"n_workers": 1}), (threading.Lock, {})]
 )
-def test_factories_that_disagree_in_one_process_give_a_warning(lock, options):
-    with pytest.warns(RuntimeWarning, match="envs 0 and 1 .* CARD to '0' and '1'"):
-        fastwrap.make([on_card(card, lock and lock()) for card in "01"], **options).close()
+def test_factories_that_disagree_in_one_process_are_refused(lock, options):
+    with pytest.raises(ValueError, match=r"env 1 sets CARD to '1'.*n_workers=None"):
+        fastwrap.make([on_card(card, lock and lock()) for card in "01"], **options)
 
 
-def test_an_env_that_crashes_is_not_tried_out_in_a_caller_that_asked_for_restarts():
-    class Crashing(gym.Wrapper):
-        def step(self, action):
-            os._exit(1)
+def test_a_simulator_that_needs_a_process_gets_one_under_any_factory():
+    def game():
+        import stable_retro
 
-    with fastwrap.make(partial(gym.make, "CartPole-v1"), 2, wrapper=Crashing, restart=1) as venv:
-        assert venv.reset().shape == (2, 4)
+        return stable_retro.make("Airstriker-Genesis-v0", render_mode="rgb_array")
 
-
-def test_envs_that_draw_get_their_own_frames_and_leave_the_caller_its_own(with_cameras):
-    script = """
-mine = camera("Walker2d-v5")
-frame, _ = mine.reset(seed=0)
-with make([lambda: camera("Walker2d-v5"), lambda: camera("HalfCheetah-v5")]) as venv:
-    print(places(venv), (venv.reset()[0] == frame).all(), frame.any())
-print((mine.reset(seed=0)[0] == frame).all())
-"""
-    assert with_cameras(script) == ["2 worker(s) with 1 each True True", "True"]
+    with fastwrap.make(game, 2, pipeline="raw") as venv:
+        assert "2 worker(s) with 1 each" in str(venv)
+        assert venv.reset().any()
 
 
-def test_every_way_of_drawing_is_found_and_leaves_no_trace(with_cameras):
-    script = """
-import gc, mujoco
-from functools import partial
-from fastwrap._engine.layout import Layout
-from fastwrap._pipelines import planning
-planning.usable_cores = lambda: 1
-
-def plan(factory, **options):
-    layout = planning.plan_layout(None, [factory], 2, Layout("auto", False, "fresh", **options))
-    print(layout.n_workers, "swrast" in open("/proc/self/maps").read())
-
-class OwnRenderer(gym.Wrapper):
-    def step(self, action):
-        mujoco.Renderer(self.unwrapped.model, 32, 32).render()
-
-class Late(gym.Wrapper):
-    steps = 0
-    def step(self, action):
-        self.steps += 1
-        if self.steps == planning.probe.WATCHED_STEPS + 1:
-            self.render()
-        return self.env.step(action)
-
-plan(bare)
-plan(camera)
-plan(lambda: gym.wrappers.AddRenderObservation(bare()))
-plan(lambda: OwnRenderer(bare()))
-plan(camera, restart=1)
-mine = camera()
-frame, _ = mine.reset(seed=0)
-planning.probe._SECONDS = 60
-plan(lambda: Late(bare()))
-gc.collect()
-print((mine.reset(seed=0)[0] == frame).all())
-"""
-    assert with_cameras(script) == ["0 False", *["None False"] * 4, "None True", "True"]
-
-
-def test_envs_that_draw_in_one_process_give_a_warning(with_cameras):
-    script = """
-def run(*arguments, **options):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        with make(*arguments, **options) as venv:
-            is_lit = venv.reset().any()
-            print(places(venv), is_lit, any("OpenGL" in str(each.message) for each in caught))
-
-run(camera)
-run(camera, 2, n_workers=1)
-lock = threading.Lock()
-run(lambda: lock and camera(), 2)
-existing = [camera(), camera()]
-existing[0].reset()
-run([lambda env=env: env for env in existing])
-import sys, types
-module = sys.modules["kept"] = types.ModuleType("kept")
-module.ENVS = [camera(), camera()]
-exec("def get(index): return ENVS[index]", vars(module))
-run(module.get, env_kwargs=[{"index": 0}, {"index": 1}])
-with make(camera) as first:
-    first.reset()
-    run(camera)
-"""
-    assert with_cameras(script) == [
-        "1 in this process True False",
-        "1 worker(s) with 2 each True True",
-        *["2 in this process True True"] * 3,
-        "1 in this process True True",
-    ]
+@pytest.mark.parametrize("platform", ["egl", pytest.param("osmesa", marks=pytest.mark.sweep)])
+def test_an_env_renders_as_if_it_had_its_process_to_itself(egl, monkeypatch, platform):
+    monkeypatch.setenv("MUJOCO_GL", platform)
+    assert run_script(CAMERAS) == "finished\n"

@@ -1,4 +1,4 @@
-"""Proving for one env that a snapshot restores it exactly, in a new process."""
+"""Proving for one env that a snapshot restores it exactly, and that it can share a process."""
 
 import itertools
 import pickle
@@ -15,7 +15,7 @@ import cloudpickle
 
 from fastwrap._api.snapshots.api import restore, snapshot
 from fastwrap._api.snapshots.playing import Notes, Player, first_difference
-from fastwrap._engine.workers import registry
+from fastwrap._engine.workers import program, settings
 from fastwrap._utils.checks import whole_number
 
 # The step of the snapshot in mid-episode, and how many steps follow the second episode's end.
@@ -86,12 +86,12 @@ def check(make_env: Callable[[], Any], *, steps: int = 3000, seed: int = 0) -> R
     if not callable(make_env):
         raise TypeError(f"expected a function that builds the env; got {make_env!r}")
     steps, seed = whole_number("steps", steps), whole_number("seed", seed, 0)
-    factory = cloudpickle.dumps(make_env)  # Before a run can change the globals that it holds.
+    factory, packed = cloudpickle.dumps(make_env), program.pack()  # Before a run changes either.
     with closing(make_env()) as env:
         job, endings = _play(Player(env), steps, seed)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "job")
-        path.write_bytes(pickle.dumps((factory, registry.pack(), job)))
+        path.write_bytes(pickle.dumps((factory, packed, job)))
         command = [sys.executable, "-c", _CHILD, str(path), *sys.path]
         child = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if child.returncode:
@@ -115,12 +115,47 @@ def _play(player: Player, most: int, seed: int) -> tuple[_Job, int]:
     return job, len(ends)
 
 
+def check_packing(make_batch: Callable[..., Any], steps: int, seed: int) -> str:
+    """Compare envs in one worker with a process for each, and say in words what was found.
+
+    Raises ValueError if they disturb each other. ``make_batch`` takes ``n_workers``.
+    """
+    apart, _ = _play_batch(make_batch(n_workers=None), steps, seed)
+    packed, written = _play_batch(make_batch(n_workers=1), steps, seed)
+    for count, pair in enumerate(zip(apart, packed, strict=False), 1):
+        if differs := first_difference(*pair):
+            if _play_batch(make_batch(n_workers=None), steps, seed)[0] != apart:
+                return "gives other results on each run with one seed, so no layouts were compared"
+            raise ValueError(
+                f"envs that share a worker disturb each other: at step {count}, {differs}. They "
+                f"write to {', '.join(written) or 'something that a process has only once'}. Keep "
+                "that in the env's own attributes, or give each env a process, with n_workers=None"
+            )
+    return "gives the same results in a shared worker as in a process of its own"
+
+
+def _play_batch(venv: Any, most: int, seed: int) -> tuple[list[Notes], list[str]]:
+    """The results, and the settings in env 0's process that are no longer the script's."""
+    with closing(venv):
+        player, notes, ends = Player(venv), [], 0
+        player.start(seed)
+        for action in itertools.islice(player.random_actions(seed), most):
+            results, has_ended = player.step(action)
+            notes.append(results)
+            if (ends := ends + has_ended) > venv.num_envs and len(notes) > _TAIL:
+                break
+        (theirs,) = venv.unwrapped._schedule.call("settings", [0])
+    ours = settings.own_settings()
+    return notes, [name for name, value in theirs.items() if ours.get(name, value) != value]
+
+
 def serve(path: str) -> None:
     """The new process's side. Its answer replaces the job."""
-    factory, specs, job = pickle.loads(Path(path).read_bytes())
-    make_env, known = pickle.loads(factory), registry.MainRegistry(specs, pickle.loads)
+    factory, packed, job = pickle.loads(Path(path).read_bytes())
+    program.Program(packed).install()
+    make_env = pickle.loads(factory)
     # The latest goes first, as the others would bring any global state to where it stood then.
-    each = (_compare(known.call(make_env), job, count) for count in reversed(job.snapshots))
+    each = (_compare(make_env(), job, count) for count in reversed(job.snapshots))
     Path(path).write_bytes(pickle.dumps(next(filter(None, each), None)))
 
 

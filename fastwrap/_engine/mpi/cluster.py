@@ -17,7 +17,7 @@ from fastwrap._engine.mpi.server import serve
 from fastwrap._engine.mpi.shard import Batch, RemoteShard
 from fastwrap._engine.restart import RestartPolicy
 from fastwrap._engine.shard import Remote, close_all
-from fastwrap._engine.workers import registry
+from fastwrap._engine.workers import program
 from fastwrap._utils.checks import one_of
 from fastwrap._utils.types import EnvFactory
 
@@ -112,7 +112,7 @@ class Cluster(Machines):
         policy: RestartPolicy,
     ) -> list[Remote]:
         variables = dict(os.environ.items() - self._variables.items())
-        inherited = registry.pack(), variables, os.path.relpath(os.getcwd(), self._folder)
+        inherited = program.pack(), variables, os.path.relpath(os.getcwd(), self._folder)
         batch = Batch(next(self._tags), env_fns, layout, counter, policy, *inherited)
         new = [RemoteShard(self._hosts[r], self._comm, ids, batch) for r, ids in shares.items()]
         self._shards = [shard for shard in self._shards if not shard.has_closed] + new

@@ -50,7 +50,7 @@ class RemoteBuild(NamedTuple):
     #: What ``worker_env`` gave for each worker.
     variables: list[dict[str, str]]
     factories: bytes
-    specs: bytes
+    program: bytes
     #: By path, what the logs that ``make`` writes hold already.
     logs: dict[str, bytes]
     #: What ends the name of a marker file; see ``logs.py``.

@@ -107,7 +107,7 @@ class Relay:
         return request
 
     def _start(self, build: RemoteBuild) -> None:
-        ids, layout, variables, factories, specs, logs, marker_suffix, script_folder = build
+        ids, layout, variables, factories, program, logs, marker_suffix, script_folder = build
         self._ids, self._is_lock_step = ids, not layout.overlaps
         (self._folder / script_folder).mkdir(parents=True, exist_ok=True)
         os.chdir(self._folder / script_folder)
@@ -116,7 +116,7 @@ class Relay:
         env_fns = {env: self._logs.redirect(env, env_fn, logs) for env, env_fn in given}
         shards = self._shards = Shards([ids], replace(layout, worker_env=variables.__getitem__))
         self._endpoint.policy = shards.policy
-        shards.start(env_fns, raw_errors=False, specs=specs)
+        shards.start(env_fns, raw_errors=False, program=program)
         self._group = Group(shards.shares, shards.broadcast)
 
     def _reply(self, request_id: int, reply: Reply) -> None:

@@ -45,8 +45,8 @@ class Batch(NamedTuple):
     layout: Layout
     counter: _core.CompletionCounter
     policy: RestartPolicy
-    #: What a local worker would inherit: the registry, and the script's variables and folder.
-    specs: bytes
+    #: What a local worker would inherit: the program's state, and its variables and folder.
+    program: bytes
     variables: dict[str, str]
     folder: str
 
@@ -82,7 +82,7 @@ class RemoteShard:
             layout,
             variables,
             self._pickled(env_fns),
-            batch.specs,
+            batch.program,
             self._logs.contents(env_fns),
             self._logs.marker_suffix,
             batch.folder,

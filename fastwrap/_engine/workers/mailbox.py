@@ -1,6 +1,7 @@
 """The part of the shared memory through which the main process and one worker talk."""
 
 import enum
+import mmap
 import socket
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
@@ -13,10 +14,11 @@ from fastwrap._utils.types import Array
 
 _STATUS_BYTES = 64
 _CLOCK_OFFSET = 2 * _core.COUNTER_BYTES
-_COMMON_BYTES = _CLOCK_OFFSET + _core.CLOCK_BYTES
-_MAILBOX_BYTES = (
-    _STATUS_BYTES + _core.COUNTER_BYTES + _core.STEP_BUFFER_BYTES + 2 * _core.RING_BYTES
-)
+#: What all the workers share, at the start of the file.
+COMMON_BYTES = _CLOCK_OFFSET + _core.CLOCK_BYTES
+_SIZES = _STATUS_BYTES, _core.COUNTER_BYTES, _core.STEP_BUFFER_BYTES, *[_core.RING_BYTES] * 2
+#: In whole pages, as each worker maps its own.
+MAILBOX_BYTES = -(-sum(_SIZES) // mmap.ALLOCATIONGRANULARITY) * mmap.ALLOCATIONGRANULARITY
 
 
 class Phase(enum.IntEnum):
@@ -29,54 +31,59 @@ class Phase(enum.IntEnum):
     CLOSING = 2
 
 
+class Assignment(NamedTuple):
+    """What sets one worker apart from the others. Its replacements get the same."""
+
+    number: int
+    ids: list[int]
+    #: Where its mailbox lies in the shared file.
+    offset: int
+    #: What ``worker_env`` gave for it.
+    variables: dict[str, str]
+
+
+class Surroundings(NamedTuple):
+    """What a process inherits, as it was when the envs were asked for."""
+
+    environ: dict[str, str]
+    folder: str
+    path: list[str]
+
+
 class WorkerArguments(NamedTuple):
     """What a worker is given at its start."""
 
+    assignment: Assignment
+    surroundings: Surroundings
     file: SharedFile
-    #: Which of the pool's mailboxes is its own, and how many there are.
-    index_and_count: tuple[int, int]
-    ids: list[int]
     parent_pid: int
     #: Nothing is ever written to this pipe. It closes when the main process is gone.
     parent_pipe: "Connection[Any, Any]"
     #: Where there is no futex: the sockets that wake the main process, and this worker.
     main_socket: socket.socket | None
     own_socket: socket.socket | None
-    spin: float
+    #: How long it may spin, and whether the main process needs a turn on its core meanwhile.
+    spin: tuple[float, bool]
     #: Whether to keep the clock going, which only a timeout needs.
     keeps_time: bool
-    #: What ``worker_env`` gave for this worker.
-    variables: dict[str, str]
+    batch_seed: int | None
 
 
 class Mailbox:
-    """Views of one worker's mailbox. What all workers share comes before the first."""
+    """Views of the ``memory`` of one worker, and of the clock in the ``common`` part."""
 
-    def __init__(self, memory: Array, index: int) -> None:
-        start = bytes_for(index)
-        #: The clock that all the workers share.
-        self.clock = _core.JobClock(memory[_CLOCK_OFFSET:_COMMON_BYTES])
-        self._all = memory[start : start + _MAILBOX_BYTES]
-        edges = np.cumsum(
-            [_STATUS_BYTES, _core.COUNTER_BYTES, _core.STEP_BUFFER_BYTES, _core.RING_BYTES]
-        )
-        status, self.counter, self.step_buffer, self.requests, self.replies = np.split(
-            self._all, edges
-        )
-        words = [word.view(np.int32) for word in np.split(status[:24], 6)]
+    def __init__(self, common: Array, memory: Array) -> None:
+        self.clock, self._all = _core.JobClock(common[_CLOCK_OFFSET:]), memory
+        parts = np.split(memory, np.cumsum(_SIZES))
+        status, self.counter, self.step_buffer, self.requests, self.replies, _ = parts
+        words = [word.view(np.int32) for word in np.split(status[:20], 5)]
         # Each is one int32. The worker writes the first three, and they outlast it.
         self.current_env, self.phase, self.has_closed = words[:3]
         # Set by the main process when it sends SIGTERM, and by the worker when orphaned.
         self.must_stop, self.is_orphaned = words[3:5]
-        # Set by the worker if its envs share an OpenGL context, and cleared by the main process.
-        self.shares_context = words[5]
 
     def clear(self) -> None:
         self._all.fill(0)
-
-
-def bytes_for(n_workers: int) -> int:
-    return _COMMON_BYTES + n_workers * _MAILBOX_BYTES
 
 
 def main_counter(memory: Array) -> Array:

@@ -32,11 +32,11 @@ from fastwrap._engine.messages import (
     Unpack,
 )
 from fastwrap._engine.runner import Runner
-from fastwrap._engine.sharing import ContextWatch
 from fastwrap._engine.system import clear_mpi_env_vars, process_status
-from fastwrap._engine.workers import launch, mailbox, registry, signals, wire
-from fastwrap._engine.workers.mailbox import Phase, WorkerArguments
+from fastwrap._engine.workers import launch, mailbox, signals, wire
+from fastwrap._engine.workers.mailbox import Phase, Surroundings, WorkerArguments
 from fastwrap._engine.workers.pickling import Pickling
+from fastwrap._engine.workers.program import Program
 from fastwrap._utils.types import EnvFactory
 
 # Where no signal can say that the main process is gone, an idle worker looks for itself.
@@ -52,8 +52,8 @@ def main(given: WorkerArguments, inherited: tuple[Sequence[EnvFactory], Pickling
     multiprocessing.current_process().daemon = False
     worker = _Worker(given, *(inherited or ((), Pickling())))
     is_terminated = False
+    _take_on(given.surroundings, given.assignment.variables)
     with clear_mpi_env_vars():
-        os.environ.update(given.variables)  # Importing the script again may have replaced them.
         try:
             signals.detach(worker.on_sigterm, worker.follow_parent)
             worker.serve()
@@ -70,29 +70,38 @@ def main(given: WorkerArguments, inherited: tuple[Sequence[EnvFactory], Pickling
         worker.free_envs()
 
 
+def _take_on(surroundings: Surroundings, variables: dict[str, str]) -> None:
+    """A fork server has older ones, and the script may have newer ones by the time of a restart."""
+    for name in os.environ.keys() - surroundings.environ.keys():
+        del os.environ[name]
+    os.environ.update(surroundings.environ | variables)
+    sys.path[:] = surroundings.path
+    with suppress(OSError):
+        os.chdir(surroundings.folder)
+
+
 class _Worker:
     _buffers: Buffers
 
     def __init__(
         self, given: WorkerArguments, env_fns: Sequence[EnvFactory], pickling: Pickling
     ) -> None:
-        index, count = given.index_and_count
-        memory = given.file.map(0, mailbox.bytes_for(count))
+        number, self._ids, offset, _ = given.assignment
+        memory, (spin, yields) = given.file.map(0, mailbox.COMMON_BYTES), given.spin
         self._given, self._pickling, self._codec = given, pickling, wire.codec(pickling)
-        box = self._mailbox = mailbox.Mailbox(memory, index)
+        box = self._mailbox = mailbox.Mailbox(memory, given.file.map(offset, mailbox.MAILBOX_BYTES))
         for each in filter(None, (given.own_socket, given.main_socket)):
             each.set_inheritable(False)
         self._counter = _core.CompletionCounter(
-            box.counter, given.own_socket, given.spin, mailbox.broadcast(memory), index
+            box.counter, given.own_socket, spin, mailbox.broadcast(memory), number
         )
+        self._counter.yields = yields
         self._main_counter = _core.CompletionCounter(
             mailbox.main_counter(memory), given.main_socket
         )
         self._channel = _core.Channel(box.replies, box.requests, self._main_counter)
         self._step_buffer = _core.StepBuffer(box.step_buffer, self._main_counter, Step)
-        self._runner = Runner(given.ids, env_fns, box.current_env)
-        self._runner.watch = ContextWatch(len(given.ids), self._raise_alarm, is_alone=True)
-        self._is_alarmed = False
+        self._runner = Runner(self._ids, env_fns, box.current_env, given.batch_seed)
 
     def follow_parent(self) -> None:
         if sys.platform == "win32":
@@ -160,8 +169,7 @@ class _Worker:
         request_id, request = posted
         try:
             reply = self._run(request_id, request)
-            is_plain = not (self._buffers.has_objects or self._is_alarmed)
-            if is_plain and self._step_buffer.finish(reply):
+            if not self._buffers.has_objects and self._step_buffer.finish(reply):
                 return
             data = self._encode(reply, request)
         except _Terminated:
@@ -176,7 +184,7 @@ class _Worker:
         try:
             request, objects = self._codec.decode(data)
             if objects:  # The last observations of the envs that these replace.
-                self._buffers.set_objects(self._given.ids, objects)
+                self._buffers.set_objects(self._ids, objects)
             if type(request) is Close:
                 return None
             return self._encode(self._run(request_id, request), request)
@@ -195,22 +203,16 @@ class _Worker:
     def _encode(self, reply: Stepped | Answered, request: Any) -> bytes:
         has_objects = type(reply) is Stepped and self._buffers.has_objects
         objects = self._buffers.objects(request.envs) if has_objects else None
-        if self._is_alarmed:  # The main process looks closer at a reply that has a list here.
-            objects, self._is_alarmed = objects or [], False
         try:
             return self._codec.encode(reply, objects)
         except _core.Unsendable as error:
-            return self._codec.encode(wire.unsendable_result(error, request, self._given.ids))
-
-    def _raise_alarm(self) -> None:
-        self._mailbox.shares_context[0] = self._is_alarmed = True
+            return self._codec.encode(wire.unsendable_result(error, request, self._ids))
 
     def _local_form(self, request: Any) -> Any:
         if type(request) is Unpack:
-            if request.factories is not None:
-                env_fns = self._pickling.loads_first(request.factories)
-                specs = registry.MainRegistry(request.registry, self._pickling.loads)
-                self._runner.env_fns = [partial(specs.call, env_fn) for env_fn in env_fns]
+            if request.factories is not None and request.program is not None:
+                self._program(*request.program).install()
+                self._runner.env_fns = self._pickling.loads_first(request.factories)
             return Build(request.is_replacement)
         if type(request) is MapBuffers:
             self._buffers = request.buffers(partial(self._given.file.map, request.offset))
@@ -218,6 +220,11 @@ class _Worker:
         if type(request) is Resume:  # An env that draws from here would replay its first episodes.
             np.random.seed(request.seeds[0])
         return request
+
+    def _program(self, offset: int, size: int) -> Program:
+        usual = self._given.surroundings.environ
+        has_own = not self._given.assignment.variables.items() <= usual.items()
+        return Program(self._given.file.map(offset, size), usual if has_own else None)
 
     def _describe(self, error: BaseException) -> Raised:
         raised = failure.describe(error, int(self._mailbox.current_env[0]))

@@ -6,13 +6,19 @@ else overwrites the first one's attributes and methods with those of the sender'
 
 import io
 import pickle
+import pkgutil
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import cloudpickle
 
+# After ``from random import gauss``, a function of the script's refers to the generator itself. A
+# copy of that would give every worker the same numbers, whatever the seed.
+_GLOBAL_GENERATORS = {
+    id(pkgutil.resolve_name(name)): name for name in ("random:_inst", "numpy.random.mtrand:_rand")
+}
 # The classes that this process has sent by definition, or has made from one.
 _defined: "weakref.WeakValueDictionary[int, type]" = weakref.WeakValueDictionary()
 
@@ -91,16 +97,40 @@ class Pickling:
         self._numbers.update((id(cls), number) for number, cls in classes.items())
 
 
+def dumps_among(
+    value: Any, names: dict[int, str], accepts: Callable[[Any], bool] | None = None
+) -> bytes:
+    """An object whose id is in ``names`` travels as its name. ``accepts`` may refuse any other."""
+    file = io.BytesIO()
+    _Pickler(file, names, accepts).dump(value)
+    return file.getvalue()
+
+
+def loads_among(data: bytes, objects: Mapping[str, Any]) -> Any:
+    """The inverse of ``dumps_among``. It treats the script's classes as ``loads_first`` does."""
+    stand_ins = {_shared_class: objects.__getitem__, _fill_if_new: _fill}
+    return _Unpickler(io.BytesIO(data), stand_ins).load()
+
+
 class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO, numbers: dict[int, int]) -> None:
+    def __init__(
+        self,
+        file: io.BytesIO,
+        numbers: Mapping[int, object],
+        accepts: Callable[[Any], bool] | None = None,
+    ) -> None:
         super().__init__(file)
-        self._numbers = numbers
+        self._numbers, self._accepts = numbers, accepts
         #: By id, the classes written out by their definition.
         self.defined: dict[int, type] = {}
 
     def reducer_override(self, value: Any) -> Any:
         if id(value) in self._numbers:
             return _shared_class, (self._numbers[id(value)],)
+        if id(value) in _GLOBAL_GENERATORS:
+            return pkgutil.resolve_name, (_GLOBAL_GENERATORS[id(value)],)
+        if self._accepts and not self._accepts(value):
+            raise pickle.PicklingError(f"a {type(value).__name__} is not accepted")
         recipe = super().reducer_override(value)
         if not issubclass(type(value), type) or recipe is NotImplemented or len(recipe) < 6:
             return recipe

@@ -3,7 +3,7 @@
 import multiprocessing
 import os
 import socket
-import warnings
+import sys
 import weakref
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
@@ -17,13 +17,14 @@ from fastwrap import _core
 from fastwrap._engine.layout import Layout
 from fastwrap._engine.messages import Attach, Build, MapBuffers, Unpack
 from fastwrap._engine.shard import close_all
-from fastwrap._engine.system import portable_only, usable_cores
-from fastwrap._engine.workers import launch, mailbox, main, registry, wire
-from fastwrap._engine.workers.alarms import AlarmedShard
+from fastwrap._engine.system import clear_mpi_env_vars, portable_only, usable_cores
+from fastwrap._engine.workers import launch, mailbox, main, program, wire
+from fastwrap._engine.workers.mailbox import Assignment, Surroundings
 from fastwrap._engine.workers.memory import SharedFile
 from fastwrap._engine.workers.pickling import Pickling
 from fastwrap._engine.workers.process import WorkerProcess
 from fastwrap._engine.workers.shard import WorkerShard
+from fastwrap._utils.errors import WorkerError
 from fastwrap._utils.types import Array, EnvFactory
 
 if TYPE_CHECKING:
@@ -45,9 +46,9 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_drop_parent_pipes)
 
 
-def spin_seconds(n_workers: int) -> float:
-    """How long a process may spin before it sleeps: not at all if another needs its core."""
-    return _SPIN_SECONDS if n_workers + 1 <= usable_cores() else 0.0
+def spin_seconds(n_processes: int) -> float:
+    """How long so many processes may spin before they sleep: not at all without a core each."""
+    return _SPIN_SECONDS if n_processes <= usable_cores() else 0.0
 
 
 class Share:
@@ -57,25 +58,33 @@ class Share:
     batch, which must be free to become garbage and so close the pool.
     """
 
-    def __init__(self, index: int, ids: range, env_fns: Mapping[int, EnvFactory]) -> None:
-        self.index, self.ids = index, list(ids)
-        self.env_fns = [env_fns[env] for env in ids]
-        self.factories = launch.PickledFactories(self.env_fns)
+    def __init__(self, assignment: Assignment, env_fns: Mapping[int, EnvFactory]) -> None:
+        self.assignment, self.env_fns = assignment, env_fns
+        self.factories = launch.PickledFactories([env_fns[env] for env in assignment.ids])
 
 
 class Pool:
     """Owns the shared memory, the completion counter and the workers. ``close`` releases all."""
 
-    def __init__(self, layout: Layout, shares: list[Share], specs: bytes | None) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        variables: list[dict[str, str]],
+        env_fns: Mapping[int, EnvFactory],
+        packed_program: bytes | None,
+    ) -> None:
+        """``variables`` has an entry for each of the workers that are planned."""
         launch.leave_if_unguarded()
-        self._n_workers, self._spin = len(shares), spin_seconds(len(shares))
-        self._variables = [layout.variables_of(share.index) for share in shares]
         self._layout = replace(layout, worker_env=None)  # It may lead back to the batch too.
         self.start_method = layout.start_method or launch.default_start_method()
-        if self.start_method == "forkserver" and any(self._variables):
+        if self.start_method == "forkserver" and any(variables):
             self.start_method = "spawn"  # The server may have imported a simulator already.
         self._pickling = Pickling.before_fork() if self.start_method == "fork" else Pickling()
-        self._registry = b"" if self.start_method == "fork" else specs or registry.pack()
+        self._packed_program = packed_program
+        self._program_region: tuple[int, int] | None = None
+        with clear_mpi_env_vars():
+            self._surroundings = Surroundings(dict(os.environ), os.getcwd(), list(sys.path))
+        self._mailboxes: list[Array] = []
         self._pid = os.getpid()
         self._has_futex = _core.HAS_FUTEX and not portable_only()
         #: By index, the latest worker.
@@ -85,22 +94,24 @@ class Pool:
         with ExitStack() as stack:
             self.file = SharedFile.create()
             stack.callback(self.file.close)
-            self._memory = self.allocate(mailbox.bytes_for(len(shares)))
+            self._memory = self.allocate(mailbox.COMMON_BYTES)
             self._parent_pipe, held = map(stack.enter_context, multiprocessing.Pipe(duplex=False))
             _held_parent_pipes.add(held)
             listening, self._signalling = self._socket_pair()
             stack.callback(_close, listening, self._signalling)
             #: Is signalled once for each reply.
-            self.counter = _core.CompletionCounter(
-                mailbox.main_counter(self._memory), listening, self._spin
-            )
+            self.counter = _core.CompletionCounter(mailbox.main_counter(self._memory), listening)
+            # With a worker on every core, this process sleeps. It is woken on a core where a worker
+            # spins and gives way, which takes far less time than waking a core that is idle.
+            self.counter.spin = spin_seconds(len(variables) + 1)
+            self._spin = spin_seconds(len(variables)), not self.counter.spin
             self.broadcast = mailbox.broadcast(self._memory) if self._has_futex else None
             if self.start_method == "fork" and layout.restart:
                 from fastwrap._engine.workers import template  # Windows cannot import it.
 
                 with launch.launching("fork") as start:
-                    works = [partial(self._work_in_fork, share) for share in shares]
-                    self._template = template.Template(start, works, self._parent_pipe)
+                    work = partial(self._work_in_fork, env_fns)
+                    self._template = template.Template(start, work, self._parent_pipe)
                     stack.callback(self._template.close)
             self._resources = stack.pop_all()
 
@@ -109,10 +120,19 @@ class Pool:
         self._last_offset = self.file.reserve(size)
         return self.file.map(self._last_offset, size)
 
+    def assign(self, shares: list[range], variables: list[dict[str, str]]) -> list[Assignment]:
+        """Make room for more workers, with these env ids."""
+        first, size = len(self._mailboxes), mailbox.MAILBOX_BYTES
+        self._mailboxes += list(self.allocate(len(shares) * size).reshape(-1, size))
+        return [
+            Assignment(first + place, list(ids), self._last_offset + place * size, variables[place])
+            for place, ids in enumerate(shares)
+        ]
+
     def start(self, share: Share) -> WorkerShard:
         """Start the worker for this share, or its replacement."""
-        index, ids = share.index, share.ids
-        box = mailbox.Mailbox(self._memory, index)
+        index, ids, _, variables = share.assignment
+        box = mailbox.Mailbox(self._memory, self._mailboxes[index])
         if index in self.workers:
             self.workers[index].close(force=True)
             _close(self._worker_sockets[index])
@@ -126,8 +146,9 @@ class Pool:
                 if self.start_method == "fork":
                     handle, pickling = self._fork(start, share, listening), self._pickling
                 else:
-                    with launch.passing_on(self._variables[index]):
-                        handle = start(main.main, self._arguments(share, listening), factories)
+                    with launch.passing_on(variables):
+                        arguments = self._arguments(share.assignment, listening)
+                        handle = start(main.main, arguments, factories)
                     pickling = factories.pickling
             finally:
                 _close(listening)
@@ -136,7 +157,7 @@ class Pool:
                 box.counter, signalling, broadcast=self.broadcast, index=index
             )
             translate = partial(self._translate, factories.pickled)
-            self.workers[index] = AlarmedShard(
+            self.workers[index] = WorkerShard(
                 ids, process, box, its_counter, self.counter, pickling, translate, layout
             )
         return self.workers[index]
@@ -153,34 +174,40 @@ class Pool:
     def _fork(
         self, start: Callable[..., BaseProcess], share: Share, own_socket: socket.socket | None
     ) -> BaseProcess:
-        if self._template and share.index in self.workers:
-            try:
-                return self._template.fork(share.index, own_socket)
-            except (EOFError, ConnectionError):
-                self._template = None
-                warnings.warn(
-                    "the process that replacements are forked from has been killed. They are now "
-                    "forked from the script, so their factories see whatever it has changed",
-                    RuntimeWarning,
-                    stacklevel=2,
-                )
-        return start(self._work_in_fork, share, own_socket)
+        if not (self._template and share.assignment.number in self.workers):
+            return start(self._work_in_fork, share.env_fns, share.assignment, own_socket)
+        try:
+            return self._template.fork(share.assignment, own_socket)
+        except (EOFError, ConnectionError):
+            raise WorkerError(
+                "a worker cannot be replaced, as the process that replacements are forked from has "
+                "been killed. start_method='fresh' needs no such process",
+                env_index=share.assignment.ids[0],
+            ) from None
 
-    def _work_in_fork(self, share: Share, own_socket: socket.socket | None) -> None:
-        main.main(self._arguments(share, own_socket), (share.env_fns, self._pickling))
+    def _work_in_fork(
+        self,
+        env_fns: Mapping[int, EnvFactory],
+        assignment: Assignment,
+        own_socket: socket.socket | None,
+    ) -> None:
+        own = [env_fns[env] for env in assignment.ids]
+        main.main(self._arguments(assignment, own_socket), (own, self._pickling))
 
-    def _arguments(self, share: Share, own_socket: socket.socket | None) -> mailbox.WorkerArguments:
+    def _arguments(
+        self, assignment: Assignment, own_socket: socket.socket | None
+    ) -> mailbox.WorkerArguments:
         return mailbox.WorkerArguments(
+            assignment,
+            self._surroundings,
             self.file,
-            (share.index, self._n_workers),
-            share.ids,
             self._pid,
             self._parent_pipe,
             self._signalling,
             own_socket,
             self._spin,
             keeps_time=self._layout.timeout is not None,
-            variables=self._variables[share.index],
+            batch_seed=self._layout.batch_seed,
         )
 
     def _socket_pair(self) -> tuple[socket.socket | None, socket.socket | None]:
@@ -188,8 +215,18 @@ class Pool:
 
     def _translate(self, factories: bytes | None, request: Build | Attach) -> Unpack | MapBuffers:
         if isinstance(request, Build):
-            return Unpack(request.is_replacement, factories, self._registry)
+            return Unpack(request.is_replacement, factories, self._share_program())
         return MapBuffers.of(request, self._last_offset)
+
+    def _share_program(self) -> tuple[int, int] | None:
+        """First called while the workers start. A peer's start method carries no settings."""
+        if self._program_region is None and self.start_method != "fork":
+            layout = self._layout
+            is_ours = layout.is_from_make or layout.caller_steps or self.start_method == "fresh"
+            packed = self._packed_program or program.pack(with_settings=is_ours)
+            self.allocate(len(packed)).data[:] = packed
+            self._packed_program, self._program_region = None, (self._last_offset, len(packed))
+        return self._program_region
 
 
 def _close(*wires: socket.socket | None) -> None:

@@ -7,7 +7,7 @@ that a factory reads, and so would build other envs than those that were lost.
 import multiprocessing
 import os
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing import connection, forkserver, popen_forkserver, reduction, util
 from multiprocessing.connection import Connection
@@ -16,10 +16,11 @@ from typing import Any, TypeAlias
 
 from fastwrap._core import HEALTH_CHECK_SECONDS
 from fastwrap._engine.workers import launch, signals
+from fastwrap._engine.workers.mailbox import Assignment
 
 _Pipe: TypeAlias = "Connection[Any, Any]"
-#: By index, what each worker runs. It is given the socket that wakes it, if there is one.
-_Works: TypeAlias = Sequence[Callable[[socket.socket | None], None]]
+#: What a worker runs. It is given the socket that wakes it too, if there is one.
+_Work: TypeAlias = Callable[[Assignment, socket.socket | None], None]
 
 
 class Template:
@@ -28,17 +29,15 @@ class Template:
     Make it, and call ``fork``, inside ``launch.launching``, which gives ``start``.
     """
 
-    def __init__(
-        self, start: Callable[..., BaseProcess], works: _Works, parent_pipe: _Pipe
-    ) -> None:
+    def __init__(self, start: Callable[..., BaseProcess], work: _Work, parent_pipe: _Pipe) -> None:
         self._pipe, far_end = multiprocessing.Pipe()
         with far_end:
-            self._process = start(_serve, works, far_end, parent_pipe)
+            self._process = start(_serve, work, far_end, parent_pipe)
         self._owner = os.getpid()
 
-    def fork(self, index: int, sock: socket.socket | None) -> BaseProcess:
+    def fork(self, assignment: Assignment, sock: socket.socket | None) -> BaseProcess:
         """Start a worker. Raises EOFError or OSError if the template is gone."""
-        process = _Grandchild(lambda status: self._ask_to_fork(index, status, sock))
+        process = _Grandchild(lambda status: self._ask_to_fork(assignment, status, sock))
         process.start()
         return process
 
@@ -50,8 +49,8 @@ class Template:
             with suppress(ValueError):  # A program that ignores SIGCHLD never gets its status.
                 self._process.close()
 
-    def _ask_to_fork(self, index: int, status: int, sock: socket.socket | None) -> None:
-        self._pipe.send((index, sock is not None))
+    def _ask_to_fork(self, assignment: Assignment, status: int, sock: socket.socket | None) -> None:
+        self._pipe.send((assignment, sock is not None))
         for descriptor in [status] if sock is None else [status, sock.fileno()]:
             reduction.send_handle(self._pipe, descriptor, self._process.pid)
 
@@ -79,7 +78,7 @@ class _Grandchild(BaseProcess):
         self.ask_to_fork = ask_to_fork
 
 
-def _serve(works: _Works, pipe: _Pipe, parent_pipe: _Pipe) -> None:
+def _serve(work: _Work, pipe: _Pipe, parent_pipe: _Pipe) -> None:
     multiprocessing.current_process().daemon = False  # A daemon may not have children.
     signals.continue_when_closed(parent_pipe.fileno())
     status_pipes: dict[BaseProcess, int] = {}
@@ -91,7 +90,7 @@ def _serve(works: _Works, pipe: _Pipe, parent_pipe: _Pipe) -> None:
             if parent_pipe in ready:
                 break
             if ready:
-                worker, status = _fork(works, pipe)
+                worker, status = _fork(work, pipe)
                 status_pipes[worker] = status
             for worker in [each for each in status_pipes if each.exitcode is not None]:
                 _report(status_pipes[worker], worker.exitcode)
@@ -103,15 +102,15 @@ def _serve(works: _Works, pipe: _Pipe, parent_pipe: _Pipe) -> None:
         )  # Returning would wait for the workers, which follow the main process themselves.
 
 
-def _fork(works: _Works, pipe: _Pipe) -> tuple[BaseProcess, int]:
-    index, has_socket = pipe.recv()
+def _fork(work: _Work, pipe: _Pipe) -> tuple[BaseProcess, int]:
+    assignment, has_socket = pipe.recv()
     status = reduction.recv_handle(pipe)
     sock = socket.socket(fileno=reduction.recv_handle(pipe)) if has_socket else None
 
     def run() -> None:
         pipe.close()  # The main process learns that the template is gone from these two closing.
         os.close(status)
-        works[index](sock)
+        work(assignment, sock)
 
     worker = multiprocessing.get_context("fork").Process(None, run, launch.WORKER_NAME)
     worker.start()

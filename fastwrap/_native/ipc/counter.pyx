@@ -10,6 +10,7 @@ cdef extern from "ipc/system.h" nogil:
     uint32_t fw_exchange(uint32_t* word, uint32_t value)
     uint32_t fw_add(uint32_t* word, uint32_t value)
     void fw_relax()
+    void fw_yield()
     double fw_now()
     void fw_futex_wait(uint32_t* word, uint32_t value, uint32_t bits, double deadline)
     void fw_futex_wake(uint32_t* word, uint32_t bits)
@@ -75,6 +76,8 @@ cdef class CompletionCounter:
     cdef uint32_t* futex
     cdef uint32_t bit
     cdef public double spin
+    #: Whether a spin offers its core to others all the while, as it must if they have none.
+    cdef public bint yields
     cdef int backoff, waits_until_spin
     # While a long message is moving, the time by which its next parts are expected. Otherwise 0.
     cdef double transit_deadline
@@ -168,13 +171,17 @@ cdef class CompletionCounter:
         cdef double deadline = fw_now() + seconds
         with nogil:
             while not self.is_due() and fw_now() < deadline:
-                fw_relax()
-        if self.is_due():
+                if self.yields:
+                    fw_yield()
+                else:
+                    fw_relax()
+        # A core that was offered to a busy program comes back late, which is a failure too.
+        if fw_now() < deadline:
             self.backoff //= 2
             return True
         self.waits_until_spin = self.backoff
         self.backoff = min(2 * self.backoff + 1, <int>LONGEST_BACKOFF)
-        return False
+        return self.is_due()
 
     cdef int sleep(self, uint32_t current, double seconds) except -1:
         if self.sock is None:

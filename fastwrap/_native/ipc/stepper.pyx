@@ -15,12 +15,14 @@ cdef class Stepper:
     """Steps ``envs``, whose ids are ``ids``, and writes each one's rows of ``buffers``.
 
     ``current`` is an int32 array of length 1. It names the env being called, so that a failure
-    can be attributed to it even if this process does not survive.
+    can be attributed to it even if this process does not survive. Each env is called inside its
+    scope, and the last one is left entered.
     """
 
     cdef list envs, paths, observations
     cdef object tree, stepped_type
     cdef list ids
+    cdef ScopeSwitch scopes
     cdef cnp.ndarray places  # By id, the env's place in ``envs``, or -1.
     cdef cnp.ndarray rewards, terminated, truncated, current
     cdef int mode
@@ -40,7 +42,17 @@ cdef class Stepper:
     #: By id, the MujocoStep of each env that has one.
     cdef readonly dict fused_steps
 
-    def __init__(self, list envs, ids, buffers, convention, cnp.ndarray current, stepped_type):
+    def __init__(
+        self,
+        list envs,
+        ids,
+        buffers,
+        convention,
+        cnp.ndarray current,
+        ScopeSwitch scopes not None,
+        stepped_type,
+    ):
+        self.scopes = scopes
         self.envs, self.current, self.stepped_type = envs, current, stepped_type
         self.mode = AUTORESET_MODES[convention.autoreset]
         self.width, self.are_games = buffers.rows_per_env, buffers.num_agents > 0
@@ -152,6 +164,7 @@ cdef class Stepper:
         if not 0 <= index < cnp.PyArray_DIM(self.places, 0) or places[index] < 0:
             raise IndexError(f"env {index} is not among {self.ids}")
         (<int32_t*>bytes_of(self.current))[0] = <int32_t>index
+        ScopeSwitch.enter(self.scopes, places[index])
         return self.envs[places[index]]
 
     cdef inline object as_given(self, list by_row):
@@ -232,7 +245,10 @@ cdef class Stepper:
             keywords = {**keywords, "seed": seed}
         if self.default_options.get(env_id) and not keywords.get("options"):
             keywords = {**keywords, "options": copy.deepcopy(self.default_options[env_id])}
-        results = self.as_rows(self.env_at(env_id).reset(**keywords))
+        env = self.env_at(env_id)
+        if keywords.get("seed") is not None:
+            self.scopes.seed(keywords["seed"])
+        results = self.as_rows(env.reset(**keywords))
         if not isinstance(results[0], (tuple, list)) or len(results[0]) != 2:
             raise TypeError(f"reset() must return (observation, info). {OLD_API_HINT}")
         return results
@@ -332,7 +348,7 @@ cdef bint is_game_over(env) except -1:
     return not env.has_wrapper_attr("was_real_done") or env.get_wrapper_attr("was_real_done")
 
 
-cdef int give_up_episode(env) except -1:
+cpdef int give_up_episode(env) except -1:
     """Tell anyone's Monitor to allow the next reset, and EpisodicLifeEnv to make it a real one."""
     for flag in ("needs_reset", "was_real_done"):
         if env.has_wrapper_attr(flag) and env.get_wrapper_attr(flag) is False:

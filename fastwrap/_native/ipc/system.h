@@ -24,6 +24,7 @@ static inline uint32_t fw_add(uint32_t *word, uint32_t value) {
     return (uint32_t)InterlockedExchangeAdd((volatile LONG *)word, (LONG)value);
 }
 static inline void fw_relax(void) { YieldProcessor(); }
+static inline void fw_yield(void) { SwitchToThread(); }
 
 static inline double fw_now(void) {
     LARGE_INTEGER ticks, rate;
@@ -60,11 +61,12 @@ static inline void fw_end_as_orphan(uint32_t *orphaned, uint32_t *closed) {
 
 #else
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <time.h>
 #include <unistd.h>
 
-/* Sequentially consistent: a sleeper and a ringer each write one word and then read the other's. */
+/* Sequentially consistent: a sleeper and a waker each write one word and then read the other's. */
 static inline uint32_t fw_load(uint32_t *word) { return __atomic_load_n(word, __ATOMIC_SEQ_CST); }
 static inline uint32_t fw_exchange(uint32_t *word, uint32_t value) {
     return __atomic_exchange_n(word, value, __ATOMIC_SEQ_CST);
@@ -87,6 +89,7 @@ static inline double fw_now(void) {
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
+static inline void fw_yield(void) { sched_yield(); }
 static inline void fw_lead_group(void) { setpgid(0, 0); }
 
 /* Whether the far end of this pipe closes within so many milliseconds. */
@@ -108,6 +111,7 @@ static inline void fw_end_as_orphan(uint32_t *orphaned, uint32_t *closed) {
 #endif
 
 #ifdef __linux__
+#include <link.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
@@ -118,6 +122,19 @@ enum { FW_HAS_FUTEX = 1, FW_CAN_LEASE = 1 };
 /* A Python that was built against an old glibc, as conda-forge's is, has no os.memfd_create. */
 static inline int fw_memory_file(void) {
     return (int)syscall(SYS_memfd_create, "fastwrap", FW_MFD_CLOEXEC);
+}
+
+static inline int fw_note_loads(struct dl_phdr_info *info, size_t size, void *count) {
+    (void)size;
+    *(size_t *)count = (size_t)info->dlpi_adds;
+    return 1;
+}
+
+/* How many shared libraries this process has ever loaded. */
+static inline size_t fw_libraries_loaded(void) {
+    size_t count = 0;
+    dl_iterate_phdr(fw_note_loads, &count);
+    return count;
 }
 
 /* Sleeps until a wake-up that shares one of `bits`, or until `deadline` by fw_now. */
@@ -155,6 +172,7 @@ static inline int fw_make_private(uint8_t *data, int file, int64_t offset, size_
 #else /* Counters sleep on a socket instead and results are copied, so none of these is called. */
 enum { FW_HAS_FUTEX = 0, FW_CAN_LEASE = 0 };
 #define fw_memory_file() (-1)
+#define fw_libraries_loaded() ((size_t)0) /* This one is: there, only imports are counted. */
 #define fw_futex_wait(word, value, bits, end) ((void)(word), (void)(value), (void)(bits), (void)(end))
 #define fw_futex_wake(word, bits) ((void)(word), (void)(bits))
 #define fw_map_shared(file, offset, size) ((void)(file), (uint8_t *)NULL)
