@@ -31,7 +31,8 @@ class Convention(NamedTuple):
     batched_key_order: bool = False
     #: Whether an env whose game is over waits for the engine to reset it.
     has_spares: bool = False
-    #: Whether infos of plain numbers are packed as bytes, to cross to another process.
+    #: Whether infos of plain numbers are packed as bytes, to cross to another process or to fill
+    #: columns.
     packs_infos: bool = False
 
 

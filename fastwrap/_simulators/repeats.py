@@ -72,8 +72,11 @@ def _on_doom(doom: Any, env: Env, actions: list[Any]) -> Repeated:
     count, total, tics = 0, 0.0, doom.frame_skip
     for _, same in itertools.groupby(actions, id):
         run, began = list(same), doom.game.get_episode_time()
-        with _replaced(doom, "frame_skip", tics * len(run)):
+        doom.frame_skip = tics * len(run)
+        try:
             observation, reward, terminated, truncated, info = env.step(run[0])
+        finally:
+            doom.frame_skip = tics
         played = doom.game.get_episode_time() - began  # The exit of a level resets this clock.
         count += -(-played // tics) if played > 0 else len(run)
         total += float(reward)

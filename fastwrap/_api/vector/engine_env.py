@@ -32,7 +32,7 @@ _NAMES = {RESETTING: "reset", STEPPING: "step", None: None}
 class EngineVectorEnv(Closing, VectorChain, VectorEnv[Any, Any, Any]):
     """Its results are the same in every layout. ``seed`` is for each env's first reset."""
 
-    _convention = Convention("", reset_keywords=("seed", "options"))
+    _convention = Convention("", reset_keywords=("seed", "options"), packs_infos=True)
     #: How often results have been taken. By this a wrapper can tell that it has missed some.
     _moves = 0
     _saving = Saving(

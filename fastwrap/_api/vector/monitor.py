@@ -83,11 +83,12 @@ class RecordEpisodeStatistics(TrackerAttributes, GuardedAdapter, theirs.RecordEp
             places = enumerate(masks.rows.tolist())
             records = {place: records[env] for place, env in places if env in records}
         self._on_episodes(records, infos, masks)
-        rows, ended = list(records), np.zeros(len(rewards), bool)
-        ended[rows] = True
+        ended = np.zeros(len(rewards), bool)
         columns = {key: np.zeros(len(rewards), int if key == "l" else float) for key in "rlt"}
-        for key, column in columns.items():
-            column[rows] = [record[key] for record in records.values()]
+        for row, record in records.items():  # For so few, this is quicker than indexing by a list.
+            ended[row] = True
+            for key, column in columns.items():
+                column[row] = record[key]
         infos = {**infos, self._stats_key: columns, f"_{self._stats_key}": ended}
         return observations, rewards, terminated, truncated, infos
 
