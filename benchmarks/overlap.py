@@ -30,20 +30,41 @@ def counting_frames(step, frames):
     return counted
 
 
+def warm_steps(env_id, count, stack, **others):
+    """By name, a function that steps each engine in half batches, or one of the ``others``."""
+    source, half = resolve(env_id), count // 2
+    built = {
+        "ours": fastwrap.vector.make(env_id, count, seed=0, batch_size=half),
+        **others,
+        "EnvPool": peers.envpool_atari(source, count, batch_size=half, deepmind=False),
+        "ALE": peers.ale_vector(source, count, batch_size=half, deepmind=False),
+    }
+    steps = {name: stepping(stack.enter_context(closing(env))) for name, env in built.items()}
+    for step, _ in itertools.product(steps.values(), range(WARM_STEPS)):
+        step()
+    return steps
+
+
+def with_learner():
+    """A quick look at the column of ``atari_table`` that matters most, on two of its games."""
+    pairs_by_row = []
+    for count, game in itertools.product([16, 32], GAMES[:2]):
+        with ExitStack() as stack:
+            steps = list(
+                map(after_learner, warm_steps(f"{game}NoFrameskip-v4", count, stack).values())
+            )
+            ours, *theirs = np.transpose([list(map(settled_rate, steps)) for _ in range(ROUNDS)])
+        pairs_by_row.append([(ours, max(theirs, key=np.median))])
+        print(f"{game} x{count}, against the faster C++ engine:", times(*pairs_by_row[-1][0]))
+    print("Geometric mean:", *mean_ratios(pairs_by_row))
+
+
 def atari(game, count):
     """By round: steps per second for each contender, and frames per second for ours and bare."""
-    env_id, half = f"{game}NoFrameskip-v4", count // 2
-    source, frames = resolve(env_id), np.zeros(count, int)
+    env_id, half, frames = f"{game}NoFrameskip-v4", count // 2, np.zeros(count, int)
     with ExitStack() as stack:
-        built = {
-            "ours": fastwrap.vector.make(env_id, count, normalize=True, seed=0, batch_size=half),
-            "lock step": fastwrap.vector.make(env_id, count, normalize=True, seed=0),
-            "EnvPool": peers.envpool_atari(source, count, batch_size=half, deepmind=False),
-            "ALE": peers.ale_vector(source, count, batch_size=half, deepmind=False),
-        }
-        steps = {name: stepping(stack.enter_context(closing(env))) for name, env in built.items()}
-        for step, _ in itertools.product(steps.values(), range(WARM_STEPS)):
-            step()
+        others = {"lock step": fastwrap.vector.make(env_id, count, seed=0)}
+        steps = warm_steps(env_id, count, stack, **others)
         steps["ours"] = counting_frames(steps["ours"], frames)
         bare, rates = bare_frames_per_second(env_id, stack), {"frames": [], "bare": []}
         for _ in range(ROUNDS):
@@ -88,18 +109,16 @@ def atari_table():
 
 
 def cheetah_table(count=32):
-    rows = []
-    for mode, size in [("Lock step", count), ("Half at a time", count // 2)]:
-        options = {} if size == count else {"batch_size": size}
-        ours = fastwrap.vector.make("HalfCheetah-v5", count, pipeline="raw", **options)
-        theirs = envpool.make(
-            "HalfCheetah-v5", "gymnasium", num_envs=count, num_threads=usable_cores(), **options
-        )
-        with ours, closing(theirs):
-            steps = [stepping(ours), stepping(theirs)]
-            rates = np.array([list(map(settled_rate, steps)) for _ in range(ROUNDS)]).T.tolist()
-        rows.append([mode, *(per_second(each, size) for each in rates), times(*rates)])
-    publish("cheetah", [f"HalfCheetah-v5 x{count}", "Steps/s", "EnvPool", "Ratio"], rows)
+    half = count // 2
+    ours = fastwrap.vector.make("HalfCheetah-v5", count, pipeline="raw", batch_size=half)
+    theirs = envpool.make(
+        "HalfCheetah-v5", "gymnasium", num_envs=count, num_threads=usable_cores(), batch_size=half
+    )
+    with ours, closing(theirs):
+        steps = [stepping(ours), stepping(theirs)]
+        rates = np.array([list(map(settled_rate, steps)) for _ in range(ROUNDS)]).T.tolist()
+    row = ["Half at a time", *(per_second(each, half) for each in rates), times(*rates)]
+    publish("cheetah", [f"HalfCheetah-v5 x{count}", "Steps/s", "EnvPool", "Ratio"], [row])
 
 
 class Sleepy(gym.Env):
@@ -152,4 +171,4 @@ def spares_table():
 if __name__ == "__main__":
     tables = {"atari": atari_table, "cheetah": cheetah_table, "spares": spares_table}
     for name in sys.argv[1:] or tables:
-        tables[name]()
+        {**tables, "learner": with_learner}[name]()
