@@ -55,7 +55,7 @@ def fused_step(env: Env) -> _core.MujocoStep | None:
     ]
     if _checksum(*(member for _, _, member in members)) not in checksums:
         return None
-    fused = step(robot, sys.modules["mujoco"], tuple(members))
+    fused = step(robot, tuple(members), fused_step)
     return fused if fused.fits() else None
 
 

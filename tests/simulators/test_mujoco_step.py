@@ -244,7 +244,16 @@ def test_the_env_is_left_as_it_was_made():
         before = set(vars(robot))
         venv.step(np.zeros((1, 3)))
         assert set(vars(robot)) == before
-        assert type(pickle.loads(pickle.dumps(copy.deepcopy(robot)))) is type(robot)
+
+
+@pytest.mark.parametrize("copy_of", [copy.deepcopy, lambda venv: pickle.loads(pickle.dumps(venv))])
+def test_a_copy_of_a_batch_steps_its_own_envs(copy_of, general_steps):
+    with fastwrap.DummyVecEnv([lambda: gym.make("Hopper-v5")]) as venv, copy_of(venv) as other:
+        for each in (venv, other):
+            each.seed(0)
+            each.reset()
+        assert_same(other.step(np.ones((1, 3))), venv.step(np.ones((1, 3))))
+    assert not general_steps
 
 
 def test_mujocos_profiler_stops_only_if_nobody_has_set_its_clock():

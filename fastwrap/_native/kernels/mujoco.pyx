@@ -1,4 +1,4 @@
-# The fused step of Gymnasium's v5 MuJoCo envs: their observations, rewards and infos, byte for byte.
+# The fused step of Gymnasium's v5 MuJoCo envs, with their results byte for byte.
 #
 # Gymnasium spends its time on small arrays, so those are done here. Arithmetic on single numbers
 # is quick, and is left to NumPy's scalars: a result then has Gymnasium's type and rounding whatever
@@ -103,15 +103,15 @@ cdef cnp.ndarray clipped_array(cnp.ndarray values, low, high):
     return result
 
 
-@cython.auto_pickle(False)
 cdef class MujocoStep:
     """A function that does what ``env.step`` does. Each subclass has the ``play`` of one env.
 
     ``members`` holds the owner, the name and the value of each function that this stands in for.
     Whenever one of them has been replaced, or an action is unusual, the env's own ``step`` runs.
+    ``find(env)`` gives the step for a copy of the env.
     """
 
-    cdef object env, env_type, mujoco, model, data, options
+    cdef object env, env_type, find, mujoco, model, data, options
     cdef tuple members
     cdef cnp.ndarray qpos, qvel, ctrl, cfrc_ext
     cdef dict body_positions
@@ -121,11 +121,15 @@ cdef class MujocoStep:
     cdef cnp.ndarray scratch
     cdef Py_ssize_t filled
 
-    def __init__(self, env, mujoco, tuple members not None):
-        self.env, self.env_type, self.mujoco, self.members = env, type(env), mujoco, members
+    def __init__(self, env, tuple members not None, find):
+        self.env, self.env_type, self.members, self.find = env, type(env), members, find
+        self.mujoco = sys.modules["mujoco"]
         self.add_floats, self.add_doubles = NumpyLoop(np.add, "ff->f"), NumpyLoop(np.add, "dd->d")
         self.sin, self.cos = NumpyLoop(np.sin, "d->d"), NumpyLoop(np.cos, "d->d")
         self.pair, self.triple, self.scratch = np.zeros(2), np.zeros(3), np.zeros(0)
+
+    def __reduce__(self):
+        return self.find, (self.env,)
 
     def __call__(self, action):
         if not (self.fits() and self.can_take(action)):
