@@ -57,18 +57,17 @@ def _cgl(_library: Any, context: c_void_p) -> _Arguments:
 
 _OPENGL_FRAMEWORK = "/System/Library/Frameworks/OpenGL.framework/OpenGL"
 #: Each has a library, its functions that get and set the context, and the latter's arguments.
-_APIS: list[Any] = {
+_APIS_BY_PLATFORM: dict[str, list[Any]] = {
     "win32": [("opengl32.dll", "wglGetCurrentContext", "wglMakeCurrent", _wgl)],
     "darwin": [(_OPENGL_FRAMEWORK, "CGLGetCurrentContext", "CGLSetCurrentContext", _cgl)],
-}.get(
-    sys.platform,
-    [
+    "linux": [
         ("libEGL.so.1", "eglGetCurrentContext", "eglMakeCurrent", _egl),
         ("libGLX.so.0", "glXGetCurrentContext", "glXMakeCurrent", _glx),
         ("libGL.so.1", "glXGetCurrentContext", "glXMakeCurrent", _glx),
         ("libOSMesa.so.8", "OSMesaGetCurrentContext", "OSMesaMakeCurrent", _osmesa),
     ],
-)
+}
+_APIS = _APIS_BY_PLATFORM.get(sys.platform, _APIS_BY_PLATFORM["linux"])
 _loaded: dict[str, Any] = {}
 #: The objects that hold contexts of open envs.
 holders: "weakref.WeakSet[Any]" = weakref.WeakSet()
