@@ -40,7 +40,8 @@ def _set_on_layer(env: Env, name: str, value: Any) -> None:
         x for x in layers(env, "env", "gym_env") if isinstance(x, gym.Env) or hasattr(x, "spec")
     )
     owners = (x for x in each if inspect.getattr_static(x, name, _get) is not _get)
-    setattr(next(owners, env.unwrapped), name, value)
+    owner = next(owners, env.unwrapped)
+    getattr(type(owner), "set_wrapper_attr", setattr)(owner, name, value)  # It may pass it on.
 
 
 def _render(env: Env) -> Any:

@@ -1,9 +1,11 @@
 """A user's own env is the env that was asked for, in every layout."""
 
 import importlib
+import json
 import multiprocessing
 import os
 import random
+import subprocess
 import sys
 import textwrap
 import threading
@@ -16,6 +18,7 @@ import pytest
 
 import fastwrap
 from fastwrap import vector
+from fastwrap._engine.workers import program
 
 from envs import Counter, Levelled
 from support import assert_same, run_python, run_script, script_environment
@@ -140,7 +143,7 @@ def own(monkeypatch, tmp_path):
         return importlib.import_module("own")
 
     yield load
-    for name in ("own", "config", "late", "physics", "seeding"):
+    for name in ("own", "config", "late", "physics", "seeding", "tools", "tools.png"):
         sys.modules.pop(name, None)
 
 
@@ -249,6 +252,26 @@ def test_what_cannot_be_sent_is_named(own):
     with pytest.raises(fastwrap.WorkerError, match=r"config\.connection is a _thread.*n_workers=0"):
         make(module.Env, 2)
     make(Counter, n_workers=1).close()  # It does not import that module.
+
+
+def test_a_program_that_has_changed_nothing_is_left_as_it_is(own):
+    own(at_import="NAMES, MISSING = set('abcdefgh'), float('nan')")
+    command = "from fastwrap._engine.workers.program import report_changes; report_changes('own')"
+    arguments = {"input": program.pack(), "env": script_environment()}
+    changes = json.loads(subprocess.check_output([sys.executable, "-c", command], **arguments))
+    assert changes["own"] == changes["config"] == changes["numpy"] == []
+
+
+def test_a_librarys_table_of_plug_ins_comes_with_the_plug_ins(own):
+    module = own("len([__import__('tools').LOADERS[name] for name in __import__('tools').NAMES])")
+    Path("site-packages/tools").mkdir()
+    Path("site-packages/tools/__init__.py").write_text("NAMES, LOADERS = [], {}")
+    Path("site-packages/tools/png.py").write_text(
+        "import tools; tools.NAMES.append('png'); tools.LOADERS['png'] = print"
+    )
+    importlib.invalidate_caches()
+    importlib.import_module("tools.png")
+    assert played(make(module.Env, n_workers=1))[1, 0, 2] == 1
 
 
 def test_a_value_from_a_workers_own_variable_is_no_change_of_the_scripts(own):

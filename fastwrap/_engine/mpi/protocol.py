@@ -49,6 +49,8 @@ class RemoteBuild(NamedTuple):
     layout: Layout
     #: What ``worker_env`` gave for each worker.
     variables: list[dict[str, str]]
+    #: Those that the script has set, which are for all workers.
+    script_variables: dict[str, str]
     factories: bytes
     program: bytes
     #: By path, what the logs that ``make`` writes hold already.

@@ -34,6 +34,7 @@ from fastwrap._engine.mpi.protocol import (
 )
 from fastwrap._engine.restart import RestartPolicy
 from fastwrap._engine.shards import Shards
+from fastwrap._engine.workers.launch import passing_on
 
 
 class Relay:
@@ -107,16 +108,17 @@ class Relay:
         return request
 
     def _start(self, build: RemoteBuild) -> None:
-        ids, layout, variables, factories, program, logs, marker_suffix, script_folder = build
+        ids, layout, variables, inherited, factories, program, logs, suffix, script_folder = build
         self._ids, self._is_lock_step = ids, not layout.overlaps
         (self._folder / script_folder).mkdir(parents=True, exist_ok=True)
         os.chdir(self._folder / script_folder)
-        self._logs = LogCopies(marker_suffix)
+        self._logs = LogCopies(suffix)
         given = zip(ids, self._endpoint.pickling.loads_first(factories), strict=True)
         env_fns = {env: self._logs.redirect(env, env_fn, logs) for env, env_fn in given}
         shards = self._shards = Shards([ids], replace(layout, worker_env=variables.__getitem__))
         self._endpoint.policy = shards.policy
-        shards.start(env_fns, raw_errors=False, program=program)
+        with passing_on(inherited):
+            shards.start(env_fns, raw_errors=False, program=program)
         self._group = Group(shards.shares, shards.broadcast)
 
     def _reply(self, request_id: int, reply: Reply) -> None:

@@ -75,12 +75,13 @@ class RemoteShard:
         layout, env_fns = _layout_on(host, batch.layout), [batch.env_fns[env] for env in ids]
         self.worker_shares, _ = layout.shares_of(ids)
         workers = range(len(self.worker_shares))
-        variables = [batch.variables | batch.layout.variables_of(index) for index in workers]
+        variables = list(map(batch.layout.variables_of, workers))
         self._logs = MainLogs()
         self._build: RemoteBuild | None = RemoteBuild(
             ids,
             layout,
             variables,
+            batch.variables,
             self._pickled(env_fns),
             batch.program,
             self._logs.contents(env_fns),

@@ -106,7 +106,7 @@ def passing_on(variables: Mapping[str, str]) -> Iterator[None]:
     multiprocessing can give a child no environment but that of this process.
     """
     with ExitStack() as stack:
-        for name, value in variables.items():
+        for name, value in variables.items() - os.environ.items():
             if name in os.environ:
                 stack.callback(os.environ.update, {name: os.environ[name]})
             else:

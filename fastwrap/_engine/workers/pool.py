@@ -146,7 +146,7 @@ class Pool:
                 if self.start_method == "fork":
                     handle, pickling = self._fork(start, share, listening), self._pickling
                 else:
-                    with launch.passing_on(variables):
+                    with launch.passing_on(self._surroundings.environ | variables):
                         arguments = self._arguments(share.assignment, listening)
                         handle = start(main.main, arguments, factories)
                     pickling = factories.pickling

@@ -151,7 +151,9 @@ class Program:
         for key, setting in parts.items():
             value, name = own.get(key, _ABSENT), f"{path}.{key}"
             if type(setting) is not Setting:
-                is_same = type(value) is type(setting) and value == setting
+                is_same = type(value) is type(setting) and (
+                    value == setting or _is_nan(value, setting)
+                )
             elif setting.parts is not None and kind_of(value) == setting.kind:
                 if setting.parts:
                     self._update(place, value, name, setting.parts)
@@ -159,9 +161,11 @@ class Program:
             else:
                 is_same = self._is_same(place, value, setting)
             if not is_same and self._is_a_change(place.module, name):
-                if holder is module and not place.is_own and type(value) in (list, dict, set):
+                old, value = value, self._replace(place, holder, key, name, setting)
+                if holder is module and not place.is_own and _has_grown(old, value):
+                    settings.assign(holder, key, old)  # Its plug-ins add themselves to this one.
                     self._complete_package(place.module)
-                value = self._replace(place, holder, key, name, setting)
+                    settings.assign(holder, key, value)
             if holder is module and place.is_own:
                 settings.note_name(place.earlier, key, value)
         if place.is_own and (holder is module or isinstance(holder, type)):
@@ -178,7 +182,9 @@ class Program:
         if kind_of(value) != setting.kind:
             return setting.pickled is None and not place.is_own and setting.parts is not None
         if setting.pickled and setting.pickled != settings.pickled_or_none(value, place.earlier):
-            return False
+            is_comparable = not place.is_own or type(value) in (set, frozenset)
+            if not (is_comparable and _is_equal(value, setting.pickled)):
+                return False
         self._objects[setting.identity] = value
         return True
 
@@ -231,6 +237,21 @@ class _Place(NamedTuple):
     is_own: bool
     #: By id, the name of each object that it has been found or given so far.
     earlier: dict[int, str]
+
+
+def _is_nan(*values: Any) -> bool:
+    return all(value != value for value in values)
+
+
+def _is_equal(value: Any, pickled: bytes) -> bool:
+    """Equal values may be pickled in different ways, as each process has its own order of sets."""
+    with suppress(Exception):
+        return (loads_among(pickled, {}) == value) is True
+    return False
+
+
+def _has_grown(old: Any, new: Any) -> bool:
+    return type(old) is type(new) and type(old) in (list, dict, set) and len(new) > len(old)
 
 
 def report_changes(module: str) -> None:
