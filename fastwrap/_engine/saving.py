@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from fastwrap._checkpoint.snapshots import packing
 from fastwrap._engine.calls import CHECK, FETCH, FINISH, LOCATE, RESTORE, SAVE, SET_OPTIONS
@@ -13,6 +14,9 @@ if TYPE_CHECKING:
     from fastwrap._engine.schedule import Schedule
 
 _STATES = {state.name: state for state in (NEW, IDLE, RESETTING)}
+# By batch and digest, the largest values of its last snapshot. A table then leaves its worker once.
+_LAST_VALUES: "WeakKeyDictionary[Schedule, dict[str, bytes]]" = WeakKeyDictionary()
+_WORTH_KEEPING = 1 << 22
 
 
 def _save(schedule: "Schedule") -> dict[str, Any]:
@@ -27,13 +31,8 @@ def _save(schedule: "Schedule") -> dict[str, Any]:
     _wait_for_spares(engine)
     saved, options, generators = zip(*_ask(engine, SAVE, [()] * engine.num_envs), strict=True)
     session.busy.remove(id(schedule))
-    parts, stored = list(filter(None, saved)), set(session.large)
-    wanted: list[tuple[str, ...]] = [()] * engine.num_envs
-    for ids, _, digests in parts:
-        wanted[ids[0]] = tuple(digest for digest in digests if digest not in stored)
-        stored.update(digests)
-    for large in _ask(engine, FETCH, wanted):
-        session.large.update(large)
+    parts = list(filter(None, saved))
+    _fetch_large_values(schedule, parts, session.large)
     return {
         "parts": parts,
         "options": options,
@@ -44,6 +43,19 @@ def _save(schedule: "Schedule") -> dict[str, Any]:
         "arrived": dict(engine.arrived),
         "retired": sorted(engine.retired),
     }
+
+
+def _fetch_large_values(schedule: "Schedule", parts: list[Any], large: dict[str, bytes]) -> None:
+    """Each from one runner, unless the last snapshot had it too."""
+    engine, last = schedule.engine, _LAST_VALUES.get(schedule, {})
+    sources = {digest: ids[0] for ids, _, digests in parts for digest in digests}
+    large.update({digest: last[digest] for digest in sources if digest in last})
+    wanted: list[tuple[str, ...]] = [()] * engine.num_envs
+    for digest, env in sources.items():
+        wanted[env] += () if digest in large else (digest,)
+    for fetched in _ask(engine, FETCH, wanted):
+        large.update(fetched)
+    _LAST_VALUES[schedule] = {x: large[x] for x in sources if len(large[x]) >= _WORTH_KEEPING}
 
 
 def _check(schedule: "Schedule", state: dict[str, Any]) -> None:

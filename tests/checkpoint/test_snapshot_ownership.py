@@ -193,7 +193,7 @@ def test_a_restore_that_fails_in_the_last_env_changes_nothing(n_workers):
 
 @pytest.mark.parametrize("n_workers", [0, pytest.param(2, marks=pytest.mark.native_only)])
 def test_a_table_is_stored_once_and_a_changed_element_is_saved(n_workers):
-    table = np.random.default_rng(0).random(50_000)
+    table = np.random.default_rng(0).random(600_000)
 
     def batch():
         def make_env():
