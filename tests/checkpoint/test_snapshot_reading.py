@@ -1,5 +1,6 @@
 """Opening a snapshot runs no code from it, and takes a bounded amount of memory."""
 
+import array
 import datetime
 import decimal
 import itertools
@@ -9,6 +10,7 @@ import re
 import string
 import struct
 import sys
+import types
 import zlib
 from functools import partial
 from pathlib import Path
@@ -74,6 +76,7 @@ def test_common_types_need_no_trust():
             np.array(["a"]),
             np.str_(""),
         ],
+        "views": [types.MappingProxyType({1: 2}), {3: 4}.keys(), array.array("i", [5])],
         "net": torch.nn.Sequential(torch.nn.Linear(1, 1), torch.nn.Tanh()),
     }
     env = holding(**values, turns=itertools.cycle([1, 2]), draw=np.random.default_rng(0).random)

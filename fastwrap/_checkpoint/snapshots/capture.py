@@ -2,6 +2,7 @@
 
 import copyreg
 import enum
+import gc
 import inspect
 import mmap
 import sys
@@ -44,6 +45,7 @@ _KEEP_IT = "Keep that in self, or give the class __snapshot__ and __restore__ me
 _GENERATOR_NAMES = {id(generator): name for name, generator in GLOBAL_GENERATORS.items()}
 # Nothing can tell two equal ones apart, so whether they are shared is not noted.
 _NEVER_SHARED = (np.generic, np.dtype, type)
+_DICT_VIEWS = {type(getattr({}, name)()): name for name in ("keys", "values", "items")}
 
 
 class Capture:
@@ -143,6 +145,11 @@ class Capture:
             self._call(node, cls, [value.__func__, value.__self__])
         elif callable(value) and _is_bound_routine(value):
             self._call(node, getattr, [value.__self__, value.__name__])
+        elif cls is types.MappingProxyType:
+            self._call(node, cls, gc.get_referents(value))
+        elif cls in _DICT_VIEWS:
+            node.kind, node.name = "call", "builtins:dict_view"
+            node.items = self._each([*gc.get_referents(value), _DICT_VIEWS[cls]])
         elif cls is types.CellType:
             node.kind = "cell"
             with suppress(ValueError):  # It is empty.
@@ -160,6 +167,7 @@ class Capture:
         node.name, root = "", self._root_of(array)
         if array.dtype.hasobject:
             node.kind, node.facts = "objects", {"shape": array.shape}
+            node.facts |= {"is_text": True} if array.dtype.kind == "T" else {}
             node.items = self._each(array.flat)
         elif root is not array and array.size and not root.dtype.hasobject:
             node.kind, node.items = "view", self._each([root])

@@ -187,10 +187,12 @@ class Filling:
 
     def _objects(self, node: Node) -> _Builder:
         flat = np.empty(len(node.items), object)
-        array = self._settle(node, flat.reshape(node.facts["shape"]))
+        array = flat.reshape(node.facts["shape"])
+        if not node.facts.get("is_text"):
+            self._settle(node, array)  # Its items may refer to it.
         for place, item in enumerate((yield from self._each(node.items))):
             flat[place] = item
-        return array
+        return array.astype("T") if node.facts.get("is_text") else array
 
     def _object(self, node: Node) -> _Builder:
         own = self._matching.filled.get(node)
@@ -282,7 +284,7 @@ class Filling:
             (owner,) = yield from self._each(node.items[:1])
             if type(owner) is type(own.obj.__self__):
                 return getattr(owner, node.items[1])
-        function = self._known.constructor(node.name)
+        function = self._known.constructor(node.name, is_new="is_new" in node.facts)
         is_blank_array = node.name.endswith("reconstruct") and not self._known.trust
         arguments = yield from self._each(node.items[:1] if is_blank_array else node.items)
         if node.facts.get("is_new"):

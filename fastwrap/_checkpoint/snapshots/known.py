@@ -44,14 +44,16 @@ def _names(module: str, names: str) -> list[str]:
     return [f"{module}:{name}" for name in names.split()]
 
 
+_MODULES_OF_VALUES = ("gymnasium.spaces", "torch.distributions", "torch.nn.modules", "torch.optim")
 _MODULES_OF_TYPES = (
     *("collections", "fractions", "pathlib", "queue", "uuid", "weakref", "_weakrefset"),
     *("argparse", "networkx.classes", "pygame.sprite", "scipy.sparse", "scipy.stats"),
-    *("gymnasium.spaces", "torch.distributions", "torch.nn.modules", "torch.optim"),
+    *_MODULES_OF_VALUES,
 )
 _CONSTRUCTORS = {
-    *_names("builtins", "complex range reversed slice"),
-    *_names("array", "_array_reconstructor"),
+    *_names("builtins", "complex enumerate range reversed slice zip"),
+    *_names("array", "array _array_reconstructor"),
+    *_names("_io", "BytesIO StringIO"),
     *_names("collections", "OrderedDict deque"),
     *_names("datetime", "date datetime time timedelta timezone"),
     *_names("decimal", "Decimal"),
@@ -60,6 +62,7 @@ _CONSTRUCTORS = {
     *_names("re", "_compile"),
     *_names("zoneinfo", "ZoneInfo._unpickle"),
     *_names("numpy", "dtype matrix recarray"),
+    *_names("numpy.rec", "recarray"),
     *_names("numpy.ma", "MaskedArray"),
     *_names("numpy.ma.core", "MaskedArray"),
     *_names("numpy._core.multiarray", "scalar"),
@@ -102,7 +105,7 @@ def _blank_array(cls: Any, *_: Any) -> Any:
     return np.ndarray.__new__(np.ndarray if cls is _blank_array else cls, (0,), "b")
 
 
-# The real ones could be made to reach anything, to take bytes for pointers, or a number for a size.
+# The real ones could be made to reach anything, or to take bytes for pointers.
 _STAND_INS: dict[str, Any] = {
     "builtins:getattr": _bound_method,
     "builtins:iter": lambda items: iter(items),  # With a second argument it would call the first.
@@ -112,7 +115,12 @@ _STAND_INS: dict[str, Any] = {
     "numpy._core.multiarray:_reconstruct": _blank_array,
     "numpy.core.multiarray:_reconstruct": _blank_array,
 }
-_BINDERS = {name_of(x): x for x in (types.MethodType, weakref.ref, functools.partial)}
+_DICT_VIEWS: dict[str, Any] = {"keys": dict.keys, "values": dict.values, "items": dict.items}
+_BINDERS: dict[str, Any] = {
+    **{name_of(x): x for x in (types.MethodType, types.MappingProxyType, functools.partial)},
+    name_of(weakref.ref): weakref.ref,
+    "builtins:dict_view": lambda mapping, name: _DICT_VIEWS[name](mapping),
+}
 
 
 def _is_in(definition: Any, modules: Iterable[str]) -> bool:
@@ -135,7 +143,7 @@ def _is_value(name: str, found: Any) -> bool:
         return True
     if isinstance(found, type):
         is_of_data = found in CONTAINERS or issubclass(found, np.number | np.bool_)
-        return is_of_data or _is_in(found, _MODULES_OF_TYPES[-4:]) or _is_constructor(name, found)
+        return is_of_data or _is_in(found, _MODULES_OF_VALUES) or _is_constructor(name, found)
     return inspect.isroutine(found) and _is_in(found, ["math", "torch.nn.functional"])
 
 
@@ -177,7 +185,10 @@ class Known:
             self._types[name] = self._find(name, self._is_type)
         return self._types[name]
 
-    def constructor(self, name: str) -> Any:
+    def constructor(self, name: str, *, is_new: bool) -> Any:
+        """With ``is_new`` only its ``__new__`` is called, so any class of the user's will do."""
+        if is_new and isinstance(cls := _imported(name), type) and self.code.is_users(cls):
+            return cls
         if name not in self._constructors:
             found = _BINDERS.get(name) or (None if self.trust else _STAND_INS.get(name))
             self._constructors[name] = found or self._find(name, _is_constructor)

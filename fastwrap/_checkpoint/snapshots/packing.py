@@ -6,6 +6,7 @@ of one process are made within one ``Session``, by which they share large values
 
 import contextvars
 import functools
+import gc
 import json
 import struct
 import warnings
@@ -80,6 +81,18 @@ def _during(session: Session) -> Iterator[Session]:
         SESSION.reset(token)
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """A graph is very many new objects and no garbage, so collecting would double the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def dumps(root: Any) -> bytes:
     """The state of ``root`` and of all that it refers to. Raises InexactError."""
     with _during(Session()) as session:
@@ -91,6 +104,7 @@ def dumps(root: Any) -> bytes:
     return b"".join([_MAGIC, _HEAD.pack(FORMAT, checksum), index, *streams.values()])
 
 
+@_without_collecting()
 def pack(roots: Sequence[Any]) -> tuple[bytes, dict[str, Any]]:
     """The table of one graph, and its large values. Those are views, of use until the next step."""
     capture, large = Capture(), dict[str, Any]()
@@ -114,6 +128,7 @@ def restore(root: dict[str, Any], data: bytes, limits: Limits, without: Iterable
             proposal.commit(changes)
 
 
+@_without_collecting()
 def prepare(
     part: Part, roots: dict[int, Any], limits: Limits, without: Iterable[str] = ()
 ) -> tuple[list[Proposal], list[str]]:
