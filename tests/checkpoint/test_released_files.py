@@ -31,9 +31,8 @@ def test_snapshots(version, name):
     expected = json.loads(stored(version, f"{name}.json"))
     # Another CPU may round the last bits of a float32 in another way.
     right = released.RIGHT_IN.get(version, {}).get(name.partition("-")[2], slice(None))
-    np.testing.assert_allclose(
-        np.array(results)[:, right], np.array(expected)[:, right], 1e-5, 1e-4
-    )
+    ours, theirs = (np.concatenate([row[right] for row in each]) for each in (results, expected))
+    np.testing.assert_allclose(ours, theirs, 1e-5, 1e-4)
 
 
 @pytest.mark.parametrize("name", ["ppo", "dqn"])
