@@ -64,6 +64,7 @@ def test_retro_keeps_a_movie_of_every_episode():
     assert frames == [frames[0]] * 2 + [frames[0] + 8] * 4
 
 
+@pytest.mark.default_layout
 def test_retro_gets_a_process_per_env():
     with fastwrap.make(RETRO, 3, seed=0, states=["Level1"], combos=[["B"], []]) as venv:
         assert "3 worker(s) with 1 each" in str(venv)
