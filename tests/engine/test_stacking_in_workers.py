@@ -2,6 +2,7 @@
 
 import copy
 import os
+import signal
 from functools import partial
 
 import numpy as np
@@ -233,3 +234,29 @@ def test_envs_that_come_back_in_other_company_are_copied():
                 count = rng.choice([1, 3, 3, 3])
                 ours.send(ACTIONS[:count], idle[:count])
                 del idle[:count]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_restart_leaves_partial_stacks_whole():
+    options = {"batch_size": 3, "ordered": True, "n_workers": 2, "start_method": "fresh"}
+    base = vector.make(FNS * 2, pipeline="raw", monitor=False, restart=1, **options)
+    histories, has_ended, restarts = {}, dict.fromkeys(range(6), True), 0
+    with vector.FrameStackObservation(base, 3) as env:
+        pid = base.unwrapped.get_attr("pid")[0]
+        env.async_reset()
+        for turn in range(24):
+            stacks, _, terminated, truncated, infos = env.recv()
+            frames = base.unwrapped._engine.buffers.observations[0]
+            for row, env_id in enumerate(infos["env_id"]):
+                frame = frames[env_id].copy()
+                histories[env_id] = (
+                    [frame] * 3 if has_ended[env_id] else [*histories[env_id], frame]
+                )
+                has_ended[env_id] = terminated[row] or truncated[row]
+                assert_same(stacks[row], np.stack(histories[env_id][-3:]))
+            restarts += "worker_restarted" in infos
+            env.send(ACTIONS)
+            if turn == 8:
+                os.kill(pid, signal.SIGTERM if os.name == "nt" else signal.SIGKILL)
+    assert restarts
+    assert is_from_workers(stacks) == _core.CAN_LEASE
