@@ -200,8 +200,8 @@ class Monitor(Twin, Wrapper, EpisodeLog):
     def _end_episode(self, info: Info) -> None:
         """A wrapper further out has ended the episode, or has dropped its record."""
         if self.needs_reset:
-            each = self.episode_returns, self.episode_lengths, self.episode_times
-            info["episode"] = {key: values[-1] for key, values in zip("rlt", each, strict=True)}
+            total, length = self.episode_returns[-1], self.episode_lengths[-1]
+            info["episode"] = {"r": total, "l": length, "t": self.episode_times[-1]}
         else:
             self._count([], True, info)
 
