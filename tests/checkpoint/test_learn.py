@@ -204,6 +204,21 @@ class Raising(BaseCallback):
         return True
 
 
+def test_a_number_from_a_config_is_given_data_too():
+    class Broker(Counter):
+        def __init__(this, config):
+            super().__init__()
+            this.fee, this.rng = config["fee"], np.random.default_rng(0)
+
+    def train(fee):
+        with fastwrap.make(lambda: Broker({"fee": fee})) as venv:
+            learn(A2C("MlpPolicy", venv, seed=0), 5, "run")
+
+    train(1), train(1)
+    with pytest.raises(ValueError, match=r"other data: Broker\.fee in env 0"):
+        train(2)
+
+
 @pytest.mark.parametrize("n_workers", [0, 1])
 def test_other_training_data_is_refused_by_name(n_workers):
     def train(data, n_workers):

@@ -14,7 +14,7 @@ import numpy as np
 from fastwrap._checkpoint.snapshots.capture import fingerprints
 from fastwrap._checkpoint.snapshots.classes import ATOMS, form_of
 from fastwrap._checkpoint.snapshots.code import Code, names_in, reachable
-from fastwrap._checkpoint.snapshots.identity import arguments_of
+from fastwrap._checkpoint.snapshots.identity import arguments_of, is_setting
 from fastwrap._utils.layers import layers
 
 # The names by which a constructor shows that it does not build the same each time.
@@ -35,8 +35,8 @@ def given_data(
 ) -> list[dict[str, str]]:
     """For each list of objects, a fingerprint of each attribute that holds given data.
 
-    Only the user's own classes count, and only these ``names`` if any are asked for. Numbers and
-    words are left to ``arguments_in``.
+    Only the user's own classes count, and only these ``names`` if any are asked for. A number or a
+    word counts if it was taken from the arguments.
     """
     code, found = Code(), []
     for number, objects in enumerate(chains):
@@ -45,9 +45,7 @@ def given_data(
             is_users = code.is_users(cls) and not hasattr(cls, "__snapshot__")
             for name, value in form_of(cls).attributes(obj).items() if is_users else ():
                 key = f"{cls.__name__}.{name}"
-                if _is_data(value) and (
-                    key in names if names is not None else _is_given(obj, name)
-                ):
+                if key in names if names is not None else _is_given(obj, name, value):
                     found.append((number, key, value))
     each: list[dict[str, str]] = [{} for _ in chains]
     for (number, key, _), text in zip(found, fingerprints(x for *_, x in found), strict=True):
@@ -64,25 +62,26 @@ def _is_data(value: Any) -> bool:
     is_generator = isinstance(value, random.Random | np.random.Generator | np.random.RandomState)
     is_machinery = form_of(type(value)).is_filled or saving.is_kept or isinstance(value, gym.Space)
     is_empty = isinstance(value, list | dict | set) and not value  # It is there to be filled.
-    is_setting = type(value) in ATOMS or isinstance(value, os.PathLike) or inspect.isroutine(value)
-    return not (is_setting or is_empty or is_generator or is_machinery)
+    is_plain = type(value) in ATOMS or isinstance(value, os.PathLike) or inspect.isroutine(value)
+    return not (is_plain or is_empty or is_generator or is_machinery)
 
 
-def _is_given(obj: Any, name: str) -> bool:
-    """All is, unless the constructor draws. Then only what it took over from its arguments is."""
-    taken = _taken_over(obj.__class__)
-    return taken is None or name in taken or name in arguments_of(obj)
+def _is_given(obj: Any, name: str, value: Any) -> bool:
+    """All data is, unless the constructor draws. Then only what it took from its arguments is."""
+    draws, taken = _read_constructor(obj.__class__)
+    if not _is_data(value):
+        return name in taken and is_setting(name, value)
+    return not draws or name in taken or name in arguments_of(obj)
 
 
 @functools.lru_cache(256)
-def _taken_over(cls: type) -> set[str] | None:
-    """None if the constructor draws nothing."""
+def _read_constructor(cls: type) -> tuple[bool, set[str]]:
+    """Whether it may draw random numbers, and the attributes that it takes from its arguments."""
     functions = reachable(cls, ["__init__"])
-    if not names_in(functions) & _DRAWING:
-        return None
     taken = set()
     for function in (each for each in functions if each.__name__ == "__init__"):
-        parameters, used = set(list(inspect.signature(function).parameters)[1:]), set[Any]()
+        itself, *others = inspect.signature(function).parameters
+        parameters, used = set(others), set[Any]()
         for each in dis.get_instructions(function):
             if each.opname == "STORE_ATTR" and used & parameters and used <= parameters | _TAKING:
                 taken.add(each.argval)
@@ -90,5 +89,5 @@ def _taken_over(cls: type) -> set[str] | None:
                 used = set()
             elif each.opname.startswith("LOAD") and "CONST" not in each.opname:
                 used.update(map(str, np.ravel(each.argval)))
-                used.discard("self")
-    return taken
+                used.discard(itself)
+    return bool(names_in(functions) & _DRAWING), taken
