@@ -240,6 +240,14 @@ def test_a_maze_of_3000_linked_rooms():
     assert_restores(make, ends=False, shows=False)
 
 
+class Order:
+    made = 0
+
+    def __init__(self):
+        Order.made += 1
+        self.number = Order.made
+
+
 def test_a_class_attribute_that_the_env_changes_is_refused():
     class Counting(Holder):
         steps = 0
@@ -255,12 +263,43 @@ def test_a_class_attribute_that_the_env_changes_is_refused():
             self.history.append(action)
             return super().step(action)
 
-    with pytest.raises(ValueError, match=r"class attribute Counting\.steps"):
-        fastwrap.snapshot(Counting())
-    data = fastwrap.snapshot(env := Remembering())
+    class Caching(Holder):
+        cache = {}  # noqa: RUF012
+
+        def step(self, action):
+            self.cache[action] = 1
+            return super().step(action)
+
+    class Indirect(Holder):
+        history = [0]  # noqa: RUF012
+
+        def step(self, action):
+            list.append(self.history, action)
+            return super().step(action)
+
+    class Trading(Holder):
+        def step(self, action):
+            return super().step(Order().number)
+
+    for cls, name in [
+        (Counting, "Counting.steps"),
+        (Remembering, "Remembering.history"),
+        (Caching, "Caching.cache"),
+        (Trading, "Order.made"),
+    ]:
+        with pytest.raises(ValueError, match=f"class attribute {name}"):
+            fastwrap.snapshot(cls())
+    assert restored(Caching(cache={}), Caching(cache={1: 2})).cache == {1: 2}
+    data = fastwrap.snapshot(env := Indirect())
     env.step(1)
-    with pytest.raises(ValueError, match=r"Remembering\.history was"):
+    with pytest.raises(ValueError, match=r"Indirect\.history was"):
         fastwrap.restore(env, data)
+
+
+def test_a_record_that_is_a_view_is_refused():
+    table = np.zeros(2, [("x", float)])
+    with pytest.raises(ValueError, match="record of a structured array"):
+        fastwrap.snapshot(Holder(table=table, own=table[1]))
 
 
 def test_a_class_may_count_its_instances():

@@ -2,15 +2,17 @@
 
 import copyreg
 import enum
+import functools
 import gc
 import inspect
 import mmap
 import sys
 import types
 import weakref
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from random import Random
 from typing import Any
 
 import gymnasium as gym
@@ -29,6 +31,7 @@ from fastwrap._checkpoint.snapshots.code import (
     Code,
     checksum_of,
     counted_outside,
+    mutated_by_name,
     names_in,
     signature_of,
     stepping_code,
@@ -131,6 +134,8 @@ class Capture:
             node.kind, node.name = "definition", _GENERATOR_NAMES[id(value)]
         elif cls in (np.ndarray, np.memmap):
             self._array(node, value)
+        elif cls is np.void and value.base is not None:
+            raise InexactError("a record of a structured array is a view of it; keep its index")
         elif issubclass(cls, np.generic):
             node.kind, node.name = "scalar", ""
             node.facts, *node.items = arrays.to_plain(np.asarray(value))
@@ -225,6 +230,10 @@ class Capture:
         """A restore never writes to a class. So it notes what its steps read there, to compare."""
         if self._refuses_counters and (counted := counted_outside(cls)):
             raise InexactError(f"it changes {counted}, which no env owns. {_KEEP_IT}")
+        for name in _changing_class_attributes(cls) if self._refuses_counters else ():
+            if inspect.getattr_static(node.obj, name) is inspect.getattr_static(cls, name):
+                what = f"the class attribute {cls.__name__}.{name}"
+                raise InexactError(f"it changes {what}, which no env owns. {_KEEP_IT}")
         if cls not in self._class_states:
             each = {name: inspect.getattr_static(cls, name, len) for name in _read_in_steps(cls)}
             values = {name: x for name, x in each.items() if _is_data(x)}
@@ -299,6 +308,21 @@ def fingerprints(values: Iterable[Any]) -> list[str]:
             lines = (line for _, line in outline(_Values().add([[value]])[0]))
             texts[id(value)] = f"data with the digest {digest_of(''.join(lines).encode())[:12]}"
     return [texts[id(value)] for value in values]
+
+
+@functools.lru_cache(1024)
+def _changing_class_attributes(cls: type) -> list[str]:
+    """Those that are sure to differ at a restore, so that the refusal need not wait until then."""
+    each = {name: inspect.getattr_static(cls, name, None) for name in _read_in_steps(cls)}
+    return [
+        name
+        for name, value in each.items()
+        if isinstance(value, Iterator | np.random.Generator | np.random.RandomState | Random)
+        or (
+            isinstance(value, list | dict | set | deque | np.ndarray)
+            and name in mutated_by_name(cls)
+        )
+    ]
 
 
 def _read_in_steps(cls: type) -> list[str]:

@@ -10,7 +10,7 @@ import inspect
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from itertools import pairwise, starmap
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -19,6 +19,17 @@ from fastwrap._checkpoint.snapshots.classes import ATOMS, name_of
 # They keep no state in their modules or classes.
 _FRAMEWORKS = ("fastwrap", "gymnasium", "stable_baselines3", "sb3_contrib")
 _STEPPING = ("step", "step_async", "step_wait", "reset", "observation", "action", "reward")
+_MUTATORS = {
+    "add",
+    "append",
+    "appendleft",
+    "extend",
+    "insert",
+    "pop",
+    "remove",
+    "setdefault",
+    "update",
+}
 # How far into a global's lists and dicts objects are named, as in ``MAZES[0]``.
 _DEPTH, _MOST_ITEMS = 2, 1000
 
@@ -162,9 +173,40 @@ def stepping_code(cls: type) -> list[FunctionType]:
 
 @functools.lru_cache(1024)
 def counted_outside(cls: type) -> str | None:
-    """A class attribute or a global that a step or a reset updates, as in ``Env.steps += 1``."""
-    the_class = {"cls", "__class__", *(base.__name__ for base in cls.__mro__)}
+    """A class attribute or a global that a step or a reset updates, as in ``Env.steps += 1``.
+
+    That may also happen in a class of the same package whose name they use, such as an order's.
+    """
+    functions = stepping_code(cls)
+    names = names_in(functions)
+    named = (function.__globals__.get(name) for function in functions for name in sorted(names))
+    helpers = [x for x in named if isinstance(x, type) and package_of(x) == package_of(cls)]
+    each = [
+        (cls, functions),
+        *((x, reachable(x, ["__init__", *names])) for x in helpers if x not in cls.__mro__),
+    ]
+    return next(filter(None, starmap(_counted_by, each)), None)
+
+
+@functools.lru_cache(1024)
+def mutated_by_name(cls: type) -> list[str]:
+    """The attributes that a step or a reset changes in place, as in ``self.cache[key] = value``."""
+    found = []
     for function in stepping_code(cls):
+        each = [x for x in dis.get_instructions(function) if x.opname != "EXTENDED_ARG"]
+        for load, second, third in zip(each, each[1:], each[2:], strict=False):
+            is_call = second.opname in ("LOAD_ATTR", "LOAD_METHOD") and second.argval in _MUTATORS
+            is_store = second.opname.startswith("LOAD") and third.opname == "STORE_SUBSCR"
+            if load.opname == "LOAD_ATTR" and (
+                is_call or (is_store and "ATTR" not in second.opname)
+            ):
+                found.append(load.argval)
+    return found
+
+
+def _counted_by(cls: type, functions: list[FunctionType]) -> str | None:
+    the_class = {"cls", "__class__", *(base.__name__ for base in cls.__mro__)}
+    for function in functions:
         each = list(dis.get_instructions(function))
         for first, second in pairwise(each):
             if second.opname == "STORE_GLOBAL" and first.opname.startswith(
