@@ -1,6 +1,7 @@
 """Stepping any vector env inside ``jax.jit`` and ``lax.scan``. Importing this imports JAX."""
 
 from collections.abc import Callable
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -135,6 +136,12 @@ class _Host:
         leaves = [_shape((rows, *shape_of(leaf)), leaf.dtype) for leaf in self._tree.leaves]
         finals = leaves if self._is_same_step else []
         self.shapes = [_shape((len(_COLUMNS), rows), np.int32), *leaves, *finals]
+        #: The places of the arrays of whole numbers that have fewer bits in JAX.
+        self._narrowed = [
+            place
+            for place, (shape, leaf) in enumerate(zip(self.shapes[1:], cycle(self._tree.leaves)), 1)
+            if shape.dtype.kind in "iu" and shape.dtype != leaf.dtype
+        ]
 
     def send(self, actions: Any, env_id: Array | None) -> list[Array]:
         if self._batch_size:
@@ -178,6 +185,9 @@ class _Host:
             if ended:
                 observations = dense_final_obs(self._tree, observations, infos, ended)
             arrays += self._tree.flatten(observations)
+        for place in self._narrowed:
+            if np.any(arrays[place] != arrays[place].astype(self.shapes[place].dtype)):
+                raise OverflowError("an observation needs 64 bits; set JAX's jax_enable_x64")
         return arrays
 
     def unpack(self, arrays: list[jax.Array]) -> tuple[Any, ...]:

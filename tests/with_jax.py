@@ -13,7 +13,7 @@ import fastwrap
 from fastwrap import vector
 from fastwrap.jax import xla
 
-from envs import Counter, Faulty, Random, image_space, vector_space
+from envs import Counter, Faulty, Random, Scripted, image_space, vector_space
 from support import assert_same
 
 MIXED = spaces.Dict(image=image_space(), joints=vector_space(dtype=np.float64))
@@ -142,3 +142,14 @@ def test_what_cannot_work_is_refused():
     ]:
         with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match=advice):
             jax.block_until_ready(call())
+
+
+def test_a_whole_number_that_does_not_fit_is_refused():
+    space = gym.spaces.Box(0, 2**62, (1,), np.int64)
+    with fastwrap.vector.SyncVectorEnv([lambda: Scripted([[0], [7], [2**40]], None, space)]) as env:
+        env.reset()
+        handle, _, _, step = xla(env)
+        handle, (observations, *_) = step(handle, np.zeros(1, int))
+        assert observations.tolist() == [[7]]
+        with pytest.raises(Exception, match="jax_enable_x64"):
+            jax.block_until_ready(step(handle, np.zeros(1, int)))
