@@ -54,5 +54,7 @@ _MAY_BE_NONE = (
 
 def check_options(options: Mapping[str, Any], may_be_none: Sequence[str] = ()) -> None:
     for name, value in options.items():
+        if value is True and name in _CHECKS:  # As from a flag whose value was forgotten.
+            raise TypeError(f"{name} takes a value, and is no switch")
         if value is not None or name not in (*_MAY_BE_NONE, *may_be_none):
             _CHECKS.get(name, _not_text)(name, value)

@@ -42,7 +42,7 @@ class RecordEpisodes(gym.Wrapper[Any, Any, Any, Any]):
         if env.render_mode != "rgb_array":
             raise ValueError(
                 f"video= needs an env that renders to arrays, and its render_mode is "
-                f"{env.render_mode!r}. Pass env_kwargs={{'render_mode': 'rgb_array'}}"
+                f"{env.render_mode!r}. Have your function make it with render_mode='rgb_array'"
             )
         self._recording = Recording(os.path.join(folder, "rl-video"), "mp4")
         self.filmed_episode, self.filmed_steps, self.game_goes_on = -1, 0, False

@@ -155,3 +155,9 @@ def test_an_option_that_cannot_take_effect_says_so(make):
 def test_an_argument_of_the_other_api_points_there(option):
     with pytest.raises(TypeError, match=rf"{option}.*fastwrap\.vector\.make"):
         fastwrap.make(Counter, **{option: 1})
+
+
+@pytest.mark.parametrize("option", ["gamma", "frame_stack"])
+def test_true_is_no_number(option):
+    with pytest.raises(TypeError, match=f"{option} takes a value"):
+        fastwrap.make(Counter, **{option: True})
