@@ -208,7 +208,8 @@ def test_a_number_from_a_config_is_given_data_too():
     class Broker(Counter):
         def __init__(this, config):
             super().__init__()
-            this.fee, this.rng = config["fee"], np.random.default_rng(0)
+            this.name, this.fee = "broker", config["fee"]
+            this.luck = np.random.default_rng().random()
 
     def train(fee):
         with fastwrap.make(lambda: Broker({"fee": fee})) as venv:

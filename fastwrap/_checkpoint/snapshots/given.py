@@ -81,13 +81,14 @@ def _read_constructor(cls: type) -> tuple[bool, set[str]]:
     taken = set()
     for function in (each for each in functions if each.__name__ == "__init__"):
         itself, *others = inspect.signature(function).parameters
-        parameters, used = set(others), set[Any]()
+        parameters, used, is_stored = set(others), set[Any](), False
         for each in dis.get_instructions(function):
             if each.opname == "STORE_ATTR" and used & parameters and used <= parameters | _TAKING:
                 taken.add(each.argval)
             if each.opname.startswith(("STORE", "POP")):
-                used = set()
-            elif each.opname.startswith("LOAD") and "CONST" not in each.opname:
-                used.update(map(str, np.ravel(each.argval)))
-                used.discard(itself)
+                is_stored = True  # The statement may have more targets, as in ``a, b = c``.
+            elif each.opname.startswith(("LOAD", "BUILD")) and each.argval != itself:
+                used, is_stored = set() if is_stored else used, False
+                if each.opname.startswith("LOAD") and "CONST" not in each.opname:
+                    used |= set(map(str, np.ravel(each.argval))) - {itself}
     return bool(names_in(functions) & _DRAWING), taken
