@@ -10,6 +10,7 @@ from typing import Any
 import gymnasium as gym
 
 from fastwrap._checkpoint.runs.outputs import restore_outputs, save_outputs
+from fastwrap._checkpoint.snapshots.code import may_change_attributes
 from fastwrap._checkpoint.snapshots.identity import arguments_in
 from fastwrap._engine.workers.settings import own_settings
 from fastwrap._transforms.chains.normalizers import normalizers
@@ -91,9 +92,10 @@ _QUERY_AFTER_CALLS = 8
 class ChangeDetector:
     """Tells the methods that change an env, such as ``set_level``, from those that only answer.
 
-    A call that returns None is made for its effect. For any other, the env's attributes are
-    compared. That is too slow for every ``action_masks``, so a method that has changed nothing in
-    several calls running is taken for a query from then on.
+    A call that returns None, or whose name begins with ``set``, is made for its effect. For any
+    other, the env's attributes are compared. That is too slow for every ``action_masks``, so it
+    stops for a method that has changed nothing in several calls running, unless its code shows
+    that it may.
     """
 
     def __init__(self) -> None:
@@ -102,13 +104,14 @@ class ChangeDetector:
     def call(self, command: str, env: Env, name: str, *arguments: Any) -> tuple[Any, bool]:
         """The result of one of ``METHOD_CALLS``, and whether that changed the env."""
         key = id(env), name
-        is_query = self._idle_calls[key] >= _QUERY_AFTER_CALLS and not name.startswith("set")
+        is_query = self._idle_calls[key] >= _QUERY_AFTER_CALLS
         if is_query or name in _OF_ONE_EPISODE or not callable(_get(env, name)):
             return CALLS[command](env, name, *arguments), False
         before = _fingerprint(env)
         result = CALLS[command](env, name, *arguments)
-        has_changed = result is None or _fingerprint(env) != before
-        self._idle_calls[key] = 0 if has_changed else self._idle_calls[key] + 1
+        has_changed = result is None or name.startswith("set") or _fingerprint(env) != before
+        may_change = any(may_change_attributes(type(x), name) for x in layers(env, "env"))
+        self._idle_calls[key] = 0 if has_changed or may_change else self._idle_calls[key] + 1
         return result, has_changed
 
 

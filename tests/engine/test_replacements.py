@@ -52,6 +52,19 @@ class Climbing(Levelled):
         self.level += 1
         return self.level
 
+    def promote(self):
+        if os.path.exists("promoted"):
+            self.level = 9
+        return self.level
+
+    def choose(self, level):
+        vars(self).update(level=level)
+        return level
+
+    def set_bonus(self, bonus):
+        Climbing.bonus = bonus
+        return bonus
+
     def use_up(self, path):
         os.remove(path)
 
@@ -75,6 +88,19 @@ def test_the_methods_that_changed_an_env_are_called_again(monkeypatch):
         venv.env_method("next_level")
         with pytest.raises(WorkerError, match=r"cannot be restarted.*next_level\(\)"):
             restarted(venv)
+
+
+@pytest.mark.parametrize("call", [["promote"], ["choose", 9]])
+def test_a_method_that_changes_nothing_for_long_is_still_watched(call):
+    with SubprocVecEnv([Climbing], "fork", restart=1) as venv:
+        venv.reset()
+        for _ in range(20):
+            venv.env_method(call[0], *venv.get_attr("level") * (len(call) - 1))
+        open("promoted", "w").close()
+        venv.env_method(*call)
+        venv.env_method("set_bonus", 2)
+        assert restarted(venv) == 9
+        assert venv.get_attr("bonus") == [2]
 
 
 def test_a_restart_is_refused_if_a_call_cannot_be_repeated():

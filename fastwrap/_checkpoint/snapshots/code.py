@@ -191,8 +191,21 @@ def counted_outside(cls: type) -> str | None:
 @functools.lru_cache(1024)
 def mutated_by_name(cls: type) -> list[str]:
     """The attributes that a step or a reset changes in place, as in ``self.cache[key] = value``."""
+    return _mutated_in(stepping_code(cls))
+
+
+@functools.lru_cache(1024)
+def may_change_attributes(cls: type, method: str) -> bool:
+    """Whether the method's code, or code that it names, assigns to one or changes one in place."""
+    functions = reachable(cls, [method])
+    opnames = {x.opname for function in functions for x in dis.get_instructions(function)}
+    is_indirect = bool(names_in(functions) & {"setattr", "vars", "__dict__"})
+    return "STORE_ATTR" in opnames or is_indirect or bool(_mutated_in(functions))
+
+
+def _mutated_in(functions: list[FunctionType]) -> list[str]:
     found = []
-    for function in stepping_code(cls):
+    for function in functions:
         each = [x for x in dis.get_instructions(function) if x.opname != "EXTENDED_ARG"]
         for load, second, third in zip(each, each[1:], each[2:], strict=False):
             is_call = second.opname in ("LOAD_ATTR", "LOAD_METHOD") and second.argval in _MUTATORS
