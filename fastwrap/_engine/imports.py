@@ -1,5 +1,6 @@
 """Running code around the execution of imported modules."""
 
+import inspect
 import sys
 import threading
 from collections.abc import Callable
@@ -50,3 +51,12 @@ class _Loader:
         self._spec.loader = module.__loader__ = self._loader
         with self._around(self._spec.name):
             self._loader.exec_module(module)
+
+
+def imports_under_way() -> int:
+    """How many this thread is in. Those of the process that it was forked from do not count."""
+    frame, count = inspect.currentframe(), 0
+    while frame and frame.f_code.co_name != "_bootstrap":
+        count += frame.f_code.co_name == "_find_and_load"
+        frame = frame.f_back
+    return count

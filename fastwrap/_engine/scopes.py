@@ -4,7 +4,6 @@ A process has one pair of global random generators and one current OpenGL contex
 own while it is called. Environment variables cannot be treated so, as drivers read them only once.
 """
 
-import inspect
 import operator
 import os
 import random
@@ -17,7 +16,7 @@ import numpy as np
 
 from fastwrap import _core
 from fastwrap._engine import opengl
-from fastwrap._engine.imports import ImportHook
+from fastwrap._engine.imports import ImportHook, imports_under_way
 from fastwrap._utils.types import Env
 
 #: The place to enter for leaving every env.
@@ -154,11 +153,11 @@ def guarding_variables(agreed: set[tuple[str, str]], *, is_first: bool) -> Itera
     Any other is stopped before it sets one to a new value. What a module sets as it is imported is
     passed over, as that is no choice of one factory's.
     """
-    putenv, thread, imports = os.putenv, threading.get_ident(), _imports_under_way()
+    putenv, thread, imports = os.putenv, threading.get_ident(), imports_under_way()
     is_on = True
 
     def guarded(name: Any, value: Any, /) -> None:
-        if is_on and threading.get_ident() == thread and _imports_under_way() == imports:
+        if is_on and threading.get_ident() == thread and imports_under_way() == imports:
             pair = os.fsdecode(name), os.fsdecode(value)
             if is_first:
                 agreed.add(pair)
@@ -179,11 +178,3 @@ def _keeps_value(name: str, value: str) -> bool:
     """A search path to which each factory adds the same folder counts as kept."""
     old = os.environ.get(name)
     return old is not None and set(old.split(os.pathsep)) == set(value.split(os.pathsep))
-
-
-def _imports_under_way() -> int:
-    frame, count = inspect.currentframe(), 0
-    while frame:
-        count += frame.f_code.co_name == "_find_and_load"
-        frame = frame.f_back
-    return count

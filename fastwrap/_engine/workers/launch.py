@@ -12,6 +12,7 @@ from multiprocessing.context import get_spawning_popen
 from multiprocessing.process import BaseProcess
 from typing import Any
 
+from fastwrap._engine.imports import imports_under_way
 from fastwrap._engine.system import clear_mpi_env_vars
 from fastwrap._engine.workers import signals
 from fastwrap._engine.workers.pickling import Pickling
@@ -22,8 +23,8 @@ WORKER_NAME = "fastwrap-worker"
 #: The exit status of a worker that found itself running its parent's unguarded script.
 UNGUARDED_STATUS = 87
 GUARD_ADVICE = (
-    "Workers import the main script again, so it must make its envs under "
-    "`if __name__ == '__main__':`. Add that guard, or pass start_method='fresh'"
+    "A worker imports the modules that its envs come from, and the main script too unless "
+    "start_method is 'fresh'. So those must make envs only under `if __name__ == '__main__':`"
 )
 
 
@@ -51,9 +52,13 @@ def default_start_method() -> str:
 
 
 def leave_if_unguarded() -> None:
-    """In a worker that is still importing the main script, exit quietly: the parent explains."""
+    """In a worker that is importing the script or a module, exit quietly: the parent explains.
+
+    Each of its own workers would import the same, and start more, without end.
+    """
     process = multiprocessing.current_process()
-    if process.name == WORKER_NAME and getattr(process, "_inheriting", False):
+    is_importing = getattr(process, "_inheriting", False) or imports_under_way()
+    if process.name == WORKER_NAME and is_importing:
         os._exit(UNGUARDED_STATUS)
 
 
