@@ -1,5 +1,6 @@
 """Choosing where the envs of ``make`` run, from the call alone. No env is made or timed for it."""
 
+import inspect
 import io
 import secrets
 from collections.abc import Sequence
@@ -71,8 +72,8 @@ def _needs_if_known(maker: EnvMaker) -> Needs | None:
     entry = str(getattr(spec, "entry_point", ""))
     needs = next((each for start, each in _SELF_CONTAINED.items() if entry.startswith(start)), None)
     if needs:
-        cls: Any = load_env_creator(entry)
-        modules = [getattr(x, "__globals__", {}).get("__name__", "") for x in (cls.step, cls.reset)]
+        methods = inspect.getmembers(load_env_creator(entry), inspect.isfunction)
+        modules = [method.__globals__.get("__name__", "") for _, method in methods]
         return needs if all(name.startswith("gymnasium.") for name in modules) else None
     return maker.source.needs
 
