@@ -2,18 +2,22 @@
 
 import inspect
 import io
+import random
 import secrets
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import cloudpickle
 import gymnasium as gym
+import numpy as np
 from gymnasium.envs.registration import load_env_creator
 
 from fastwrap._api.env.cameras import observe_render
 from fastwrap._engine.layout import Layout
 from fastwrap._engine.system import usable_cores
+from fastwrap._engine.workers.pickling import GLOBAL_GENERATORS
 from fastwrap._pipelines.envs import EnvMaker
 from fastwrap._pipelines.stages import EachEnv
 from fastwrap._simulators.source import Needs
@@ -83,26 +87,33 @@ def _package_of(value: object) -> str:
 
 
 def _can_be_sent(makers: Sequence[EnvMaker], *, is_forked: bool) -> bool:
-    """Not if they hold an env, which a worker would only have a copy of."""
-    inspector = _Inspector()
-    try:
-        inspector.dump(makers)
-    except Exception:
-        return is_forked and not inspector.has_met_env
-    return not inspector.has_met_env
+    """Not if they hold an env, or share a random generator. Copies would be other envs, or twins."""
+    first, others = _Inspector(makers[0]), _Inspector(makers[1:])
+    if first.has_met_env or others.has_met_env or first.generators & others.generators:
+        return False
+    return is_forked or (first.is_picklable and others.is_picklable)
 
 
 class _Inspector(cloudpickle.CloudPickler):  # type: ignore[misc]
-    has_met_env = False
+    """Notes what pickling ``value`` meets."""
 
-    def __init__(self) -> None:
+    def __init__(self, value: object) -> None:
         # The callback keeps large arrays from being copied.
         super().__init__(io.BytesIO(), protocol=5, buffer_callback=lambda _: None)
+        self.has_met_env = self.is_picklable = False
+        self.generators: set[int] = set()
+        with suppress(Exception):
+            self.dump(value)
+            self.is_picklable = True
 
     def reducer_override(self, value: Any) -> Any:
-        if issubclass(type(value), gym.Env):
+        cls = type(value)
+        if issubclass(cls, gym.Env):
             self.has_met_env = True
-        # Locks and queues of multiprocessing do travel, but only while a process is being started.
-        elif not str(type(value).__module__).startswith("multiprocessing."):
+        elif issubclass(cls, np.random.Generator | np.random.RandomState | random.Random):
+            self.generators |= {id(value)} - GLOBAL_GENERATORS.keys()
+        # A space's generator is seeded for each env. Locks and queues of multiprocessing do travel,
+        # but only while a process is being started.
+        elif not (issubclass(cls, gym.Space) or str(cls.__module__).startswith("multiprocessing.")):
             return super().reducer_override(value)
         return object, ()

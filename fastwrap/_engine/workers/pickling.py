@@ -16,7 +16,7 @@ import cloudpickle
 
 # After ``from random import gauss``, a function of the script's refers to the generator itself. A
 # copy of that would give every worker the same numbers, whatever the seed.
-_GLOBAL_GENERATORS = {
+GLOBAL_GENERATORS = {
     id(pkgutil.resolve_name(name)): name for name in ("random:_inst", "numpy.random.mtrand:_rand")
 }
 # The classes that this process has sent by definition, or has made from one.
@@ -127,8 +127,8 @@ class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if id(value) in self._numbers:
             return _shared_class, (self._numbers[id(value)],)
-        if id(value) in _GLOBAL_GENERATORS:
-            return pkgutil.resolve_name, (_GLOBAL_GENERATORS[id(value)],)
+        if id(value) in GLOBAL_GENERATORS:
+            return pkgutil.resolve_name, (GLOBAL_GENERATORS[id(value)],)
         if self._accepts and not self._accepts(value):
             raise pickle.PicklingError(f"a {type(value).__name__} is not accepted")
         recipe = super().reducer_override(value)
