@@ -1,5 +1,6 @@
 """Which envs ``make`` is asked for, and making one of them wherever it is to run."""
 
+import copy
 import os
 import warnings
 import weakref
@@ -94,6 +95,7 @@ class EnvMaker:
                     raise ValueError(f"this is a game of several agents; {USE_THE_RECORDER}")
                 return self.make_game(bare)
         env = as_gymnasium(bare)
+        _own_the_action_space(env.unwrapped)
         if self.records:
             record_for_snapshots(env)
         spaces = [env.observation_space]
@@ -141,6 +143,13 @@ class EnvMaker:
         with warnings.catch_warnings():  # The main process says so once, for all its envs.
             warnings.filterwarnings("ignore", NOT_THE_SCORE)
             return self.builders[type(stage)](env, stage, self.index)
+
+
+def _own_the_action_space(env: Env) -> None:
+    """That of a class would be seeded, and drawn from, by all the envs in a process."""
+    shared = getattr(type(env), "action_space", None)
+    if isinstance(shared, gym.Space) and env.action_space is shared:
+        env.action_space = copy.deepcopy(shared)
 
 
 def _count(lists: dict[str, Any], count: int | None, spares: int) -> int:
