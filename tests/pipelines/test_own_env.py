@@ -15,6 +15,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.envs.classic_control import CartPoleEnv
 
 import fastwrap
 from fastwrap import vector
@@ -287,6 +288,54 @@ def test_workers_keep_their_own_generator_if_a_module_leaves_it_unseeded(own):
 
 
 @pytest.mark.default_layout
+@pytest.mark.parametrize("cls", [np.random.default_rng, np.random.RandomState, random.Random])
+def test_envs_that_share_a_generator_go_on_sharing_it(cls):
+    class Drawing(Counter):
+        def __init__(self, rng):
+            super().__init__()
+            self.drawn, self.pid = rng.random(), os.getpid()
+
+    with make(Drawing, 4, env_kwargs={"rng": cls(0)}) as venv:
+        reference = cls(0)
+        assert venv.get_attr("drawn") == [reference.random() for _ in range(4)]
+    with make(Drawing, env_kwargs=[{"rng": cls(seed)} for seed in range(2)]) as venv:
+        assert os.getpid() not in venv.get_attr("pid")
+
+
+def test_an_action_space_of_the_class_is_each_envs_own(own):
+    module = own("sum(self.action_space.sample() << bit for bit in range(30))")
+    before = dict(vars(module.Env.action_space))
+    here, apart = (played(make(module.Env, 2, seed=0, n_workers=n, **QUICK)) for n in (0, 2))
+    assert_same(here, apart)
+    assert vars(module.Env.action_space) == before
+
+
+def test_a_module_that_makes_its_own_envs_as_it_is_imported_is_told_to_add_a_guard():
+    # The variable bounds the chain of workers, should the test fail.
+    Path("eager.py").write_text(
+        "import os, fastwrap, envs\n"
+        "class Env(envs.Counter): pass\n"
+        "os.environ['NESTED'] = os.environ.get('NESTED', '') + 'x'\n"
+        "if len(os.environ['NESTED']) < 4: fastwrap.make(Env, n_workers=1, pipeline='raw')"
+    )
+    script = "try: import eager\nexcept Exception as error: print(error)"
+    assert "if __name__ == '__main__'" in run_script(script)
+
+
+@pytest.mark.default_layout
+def test_a_known_env_with_a_replaced_constructor_is_the_users(monkeypatch):
+    constructor = CartPoleEnv.__init__
+
+    def noting(self, render_mode=None):
+        constructor(self)
+        self.drawn = np.random.random()
+
+    monkeypatch.setattr(CartPoleEnv, "__init__", noting)
+    with make("CartPole-v1", seed=3) as venv:
+        assert venv.get_attr("drawn") == [np.random.RandomState(3).random()]
+
+
+@pytest.mark.default_layout
 def test_no_extra_env_is_made(own):
     module = own(in_constructor="open('licences', 'ab', 0).write(b'x')")
     make(module.Env, 8).close()
@@ -296,9 +345,9 @@ def test_no_extra_env_is_made(own):
 @pytest.mark.parametrize("make", [make, partial(vector.make, pipeline="raw")])
 def test_set_attr_reaches_the_layer_that_has_the_attribute(make):
     with make(Levelled, wrapper=gym.Wrapper, n_workers=0) as venv:
-        venv.unwrapped.set_attr("level", 4)
-        venv.unwrapped.set_attr("new", 1)
-        (env,) = venv.unwrapped.get_attr("unwrapped")
+        venv.set_attr("level", 4)
+        venv.set_attr("new", 1)
+        (env,) = venv.get_attr("unwrapped")
         assert (env.level, env.new) == (4, 1)
 
 

@@ -169,8 +169,40 @@ class VectorAdapter(Closing, VectorChain, Adapter, VectorWrapper):
         options
             As for ``AsyncVectorEnv.set_default_options``.
         """
-        base: Any = self.unwrapped
-        base.set_default_options(options)
+        self._of_the_batch("set_default_options")(options)
+
+    def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Each env's attribute ``name``, called with the arguments if it is callable.
+
+        Parameters
+        ----------
+        name, *args, **kwargs
+            As for ``AsyncVectorEnv.call``.
+        """
+        return tuple(self._of_the_batch("call")(name, *args, **kwargs))
+
+    def get_attr(self, name: str) -> tuple[Any, ...]:
+        """Each env's attribute of this name.
+
+        Parameters
+        ----------
+        name
+            As for ``AsyncVectorEnv.get_attr``.
+        """
+        return tuple(self._of_the_batch("get_attr")(name))
+
+    def set_attr(self, name: str, values: Any) -> None:
+        """Set an attribute in each env, on the layer that has it.
+
+        Parameters
+        ----------
+        name, values
+            As for ``AsyncVectorEnv.set_attr``.
+        """
+        self._of_the_batch("set_attr")(name, values)
+
+    def _of_the_batch(self, method: str) -> Any:
+        return getattr(self.unwrapped, method)
 
     def _inner(self, method: str) -> Any:
         if not self.batch_size:
