@@ -87,7 +87,7 @@ def _package_of(value: object) -> str:
 
 
 def _can_be_sent(makers: Sequence[EnvMaker], *, is_forked: bool) -> bool:
-    """Not if they hold an env, or share a random generator. Copies would be other envs, or twins."""
+    """Not if they hold an env, which would be copied, or share a generator, which would be too."""
     first, others = _Inspector(makers[0]), _Inspector(makers[1:])
     if first.has_met_env or others.has_met_env or first.generators & others.generators:
         return False
