@@ -18,6 +18,13 @@ WorkerEnv: TypeAlias = Callable[[int], Mapping[str, str]] | None
 CLOSE_TIMEOUT = 30.0
 # Beyond this many processes, a mistake is far likelier than a machine that can hold them.
 _MOST_WORKERS = 4096
+# A share with less work than this, in seconds, costs more to hand over than it saves.
+_SMALLEST_SHARE = 1e-4
+
+
+def shares_worth(step_seconds: float, num_envs: int) -> int:
+    """How many processes should share a batch whose step takes so long in one."""
+    return min(usable_cores(), num_envs, int(step_seconds / _SMALLEST_SHARE))
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,8 @@ class Layout:
     is_from_make: bool = False
     #: If given, env ``i`` has its own ``random`` and ``np.random``, seeded by this plus ``i``.
     batch_seed: int | None = None
+    #: With ``caller_steps``, whether this process has the first envs, and not the last.
+    caller_is_first: bool = False
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> "Layout":
@@ -159,4 +168,5 @@ class Layout:
         shares = [ids[start:stop] for start, stop in itertools.pairwise(edges)]
         if self.batch_size is not None:
             shares = [ids[index::count] for index in range(count)]
-        return (shares[:-1], shares[-1]) if self.caller_steps else (shares, None)
+        own = shares.pop(0 if self.caller_is_first else -1) if self.caller_steps else None
+        return shares, own

@@ -15,25 +15,12 @@ import numpy as np
 from gymnasium.envs.registration import load_env_creator
 
 from fastwrap._api.env.cameras import observe_render
-from fastwrap._engine.layout import Layout
-from fastwrap._engine.system import usable_cores
+from fastwrap._engine.layout import Layout, shares_worth
 from fastwrap._engine.workers.pickling import GLOBAL_GENERATORS
 from fastwrap._pipelines.envs import EnvMaker
 from fastwrap._pipelines.stages import EachEnv
+from fastwrap._simulators.self_contained import needs_if_self_contained
 from fastwrap._simulators.source import Needs
-
-# A share with less work than this, in seconds, costs more to hand over than it saves.
-_SMALLEST_SHARE = 1e-4
-
-#: By the start of their entry points, the envs of Gymnasium's that use neither a global generator
-#: nor, once they are made, any setting in a module. No result can tell where they run.
-_SELF_CONTAINED = {
-    "gymnasium.envs.classic_control.cartpole:": Needs(1e-5),
-    "gymnasium.envs.classic_control.continuous_mountain_car:": Needs(1e-5),
-    "gymnasium.envs.classic_control.mountain_car:": Needs(1.5e-5),
-    "gymnasium.envs.classic_control.pendulum:": Needs(3e-5),
-    "gymnasium.envs.mujoco.": Needs(5e-5),
-}
 
 
 def plan_layout(asked: Layout, makers: Sequence[EnvMaker], expected: Needs | None) -> Layout:
@@ -54,8 +41,7 @@ def plan_layout(asked: Layout, makers: Sequence[EnvMaker], expected: Needs | Non
     if not is_known:
         can_move = len(makers) > 1 and _can_be_sent(makers, is_forked=asked.start_method == "fork")
         return asked if can_move else replace(asked, n_workers=0)
-    work = sum(each.step_seconds for each in known)
-    shares = min(usable_cores(), len(makers), int(work / _SMALLEST_SHARE))
+    shares = shares_worth(sum(each.step_seconds for each in known), len(makers))
     return replace(asked, n_workers=max(shares - 1, 0), caller_steps=shares > 1)
 
 
@@ -74,8 +60,7 @@ def _needs_if_known(maker: EnvMaker) -> Needs | None:
     if getattr(spec, "additional_wrappers", ()) or any(part is observe_render for part in given):
         return None
     entry = str(getattr(spec, "entry_point", ""))
-    needs = next((each for start, each in _SELF_CONTAINED.items() if entry.startswith(start)), None)
-    if needs:
+    if needs := needs_if_self_contained(entry):
         methods = inspect.getmembers(load_env_creator(entry), inspect.isfunction)
         modules = [method.__globals__.get("__name__", "") for _, method in methods]
         return needs if all(name.startswith("gymnasium.") for name in modules) else None
