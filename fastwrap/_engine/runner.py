@@ -11,6 +11,7 @@ import gymnasium as gym
 
 from fastwrap import _core
 from fastwrap._engine import buffer_pools
+from fastwrap._engine.borrowing import Borrowed, flush_files
 from fastwrap._engine.calls import (
     CALLS,
     CHECK,
@@ -70,6 +71,7 @@ class Runner:
     ) -> None:
         self.envs: list[Env] = []
         self.env_fns, self.current, self._is_drop_in = env_fns, current, is_drop_in
+        self._is_borrowing = any(type(env_fn) is Borrowed for env_fn in env_fns)
         self._places = {env_id: place for place, env_id in enumerate(ids)}
         self._scopes = Scopes(batch_seed, leaves_context=is_drop_in)
         self._scopes.watches_opengl = len(ids) > 1 or not is_drop_in
@@ -89,7 +91,7 @@ class Runner:
         with ExitStack() as stack:
             stack.callback(self._scopes.close)
             for env_id, env in reversed(list(zip(self._places, self.envs, strict=False))):
-                stack.callback(env.close)
+                stack.callback(flush_files if self._is_borrowing else _close, env)
                 stack.callback(self._enter, env_id)
 
     def _run(self, request: Request) -> Stepped | Answered:
@@ -224,6 +226,10 @@ class Runner:
             for name, value in {"seed": seed, "options": options}.items()
             if value is not None or (name in always and _reset_takes(env, name))
         }
+
+
+def _close(env: Env) -> None:
+    env.close()
 
 
 def _describe(env: Env) -> Description:

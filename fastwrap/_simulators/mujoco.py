@@ -1,14 +1,18 @@
 """Gymnasium's MuJoCo envs."""
 
 import functools
+import gc
+import itertools
+import sys
 import zlib
 from collections.abc import Hashable
-from itertools import pairwise
+from contextlib import suppress
 from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
+from fastwrap import _core
 from fastwrap._simulators.source import Source
 from fastwrap._utils.checks import require
 from fastwrap._utils.saving import KEPT, InexactError, Saving
@@ -22,6 +26,8 @@ _SETTINGS = (
     *("eq_active", "eq_active0", "gaintype", "biastype", "dyntype", "_sameframe", "_simple"),
     "dof_simplenum",
 )
+# What can be asked for by name, as in ``data.body("torso").xpos``.
+_NAMED = ("actuator", "body", "cam", "eq", "geom", "jnt", "light", "sensor", "site", "tendon")
 
 
 def _arrays(struct: Any) -> tuple[dict[str, bytes], dict[str, int]]:
@@ -49,7 +55,7 @@ def _split(joined: Any) -> dict[str, bytes]:
     if isinstance(joined, dict):  # Format 1.
         return joined
     names, ends, data = joined
-    spans = pairwise([0, *np.frombuffer(ends, np.int64).tolist()])
+    spans = itertools.pairwise([0, *np.frombuffer(ends, np.int64).tolist()])
     return {name: data[start:end] for name, (start, end) in zip(names.split(), spans, strict=True)}
 
 
@@ -123,6 +129,24 @@ def _half_step(physics: Any) -> None:
     _load_data(physics.data.ptr, state)
 
 
+def hidden_parts(obj: Any) -> list[Any]:
+    """The references that MuJoCo's bindings hold in C++, where Python's collector cannot see them.
+
+    A model and its data keep each array, to hand the same one to all who ask. The data keeps its
+    model, and so does the ``opt`` that a fused step has taken from it.
+    """
+    if issubclass(type(obj), _core.MujocoStep):
+        return [x for x in gc.get_referents(obj) if type(x).__name__ == "MjModel"]
+    if type(obj).__module__ != "mujoco._structs" or not hasattr(obj, "body"):
+        return []
+    structs = [obj, *(getattr(obj, name) for name in ("opt", "stat") if hasattr(obj, name))]
+    for named in filter(None, (getattr(obj, name, None) for name in _NAMED)):
+        with suppress(IndexError):
+            structs += map(named, itertools.count())
+    each = (getattr(struct, name) for struct in structs for name in _fields(struct.__class__))
+    return [part for part in each if type(part) is np.ndarray or type(part).__name__ == "MjModel"]
+
+
 class Mujoco(Source):
     name, package = "mujoco", "gymnasium.envs.mujoco"
     saving: ClassVar[dict[str, Saving]] = {
@@ -148,3 +172,14 @@ class Mujoco(Source):
     def of_spec(cls, spec: EnvSpec) -> Source:
         require("mujoco", "mujoco")
         return cls(spec)
+
+    @staticmethod
+    def export_derived(env: Any) -> Any:
+        """Contacts and constraint forces, which the next step works out anew."""
+        if not hasattr(sys.modules["mujoco"], "mj_copyData"):
+            raise InexactError("this MuJoCo cannot copy its contacts; upgrade it")
+        return env.data
+
+    @staticmethod
+    def import_derived(env: Any, derived: Any) -> None:
+        sys.modules["mujoco"].mj_copyData(env.data, env.model, derived)

@@ -73,6 +73,14 @@ class Source:
     def record(env: Any) -> None:
         """Start whatever recording snapshots of one of its own envs need."""
 
+    @staticmethod
+    def export_derived(env: Any) -> Any:
+        """What can be read from one of its own envs, but which a snapshot leaves out."""
+
+    @staticmethod
+    def import_derived(env: Any, derived: Any) -> None:
+        """Take that back, after a restore."""
+
     @property
     def is_gymnasiums(self) -> bool:
         """Whether the env is one of Gymnasium's own."""

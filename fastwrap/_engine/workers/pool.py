@@ -1,5 +1,6 @@
 """The workers of one engine, and what they share."""
 
+import gc
 import multiprocessing
 import os
 import socket
@@ -191,6 +192,7 @@ class Pool:
         assignment: Assignment,
         own_socket: socket.socket | None,
     ) -> None:
+        gc.freeze()  # The main process's garbage, such as an open file, is not ours to close.
         own = [env_fns[env] for env in assignment.ids]
         main.main(self._arguments(assignment, own_socket), (own, self._pickling))
 
