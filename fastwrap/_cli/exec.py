@@ -20,14 +20,21 @@ from fastwrap._engine.mpi.cluster import Cluster
 
 
 def prepare(
-    target: str, is_module: bool, *, replay: bool, quiet: bool, mpi: bool, local_envs: bool
+    target: str,
+    is_module: bool,
+    *,
+    replay: bool,
+    parallel: bool,
+    quiet: bool,
+    mpi: bool,
+    local_envs: bool,
 ) -> None:
     """All that can fail before the program starts."""
     if not (mpi or local_envs):
         raise ValueError("--no-local-envs needs --mpi")
     if not mpi:
         _check_exists(target, is_module)
-    patched = patch(replay=replay)
+    patched = patch(replay=replay, parallel=parallel)
     _search_as_python_would(target, is_module)
     if mpi:
         _serve_unless_first(Cluster(local_envs=local_envs, default=True))

@@ -187,6 +187,11 @@ def _parser() -> argparse.ArgumentParser:
         help="replace SB3's replay buffers too; a saved buffer then needs fastwrap to load",
     )
     option(
+        "--parallel",
+        action="store_true",
+        help="your word that the envs share nothing, so that those with your own code may move too",
+    )
+    option(
         "--mpi",
         action="store_true",
         help="under mpiexec or srun: run the program on rank 0, and its envs on every rank",

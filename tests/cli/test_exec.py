@@ -70,7 +70,7 @@ REPORTED = """
     import atexit, io, os, sys
     import gymnasium as gym
 
-    atexit.register(gym.make_vec, "CartPole-v1", 1, "sync")
+    atexit.register(gym.wrappers.RecordEpisodeStatistics, gym.make("CartPole-v1"))
     sys.stderr = io.StringIO()
     if hasattr(os, "fork") and os.fork():
         os.wait()
@@ -78,7 +78,7 @@ REPORTED = """
 
 
 @pytest.mark.parametrize(
-    ("flags", "expected"), [([], "fastwrap: replaced SyncVectorEnv\n"), (["--quiet"], "")]
+    ("flags", "expected"), [([], "fastwrap: replaced RecordEpisodeStatistics\n"), (["--quiet"], "")]
 )
 def test_the_report_comes_last_and_once_unless_it_is_silenced(flags, expected):
     result = execute(*flags, write_script(REPORTED))

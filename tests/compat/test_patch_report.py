@@ -23,7 +23,8 @@ PONG = "PongNoFrameskip-v4"
 def report_of(build):
     with fastwrap.patch() as patched:
         build()
-    return [line.removeprefix("fastwrap: ") for line in patched.report().splitlines()]
+    lines = (line.removeprefix("fastwrap: ") for line in patched.report().splitlines())
+    return [line for line in lines if " stayed " not in line]  # test_patch_moving.py has those.
 
 
 def cartpole():

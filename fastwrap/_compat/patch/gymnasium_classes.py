@@ -13,10 +13,11 @@ from fastwrap._api.env import episodes, frames, skipping, stacking
 from fastwrap._api.vector import envs, observations
 from fastwrap._compat.patch import frames as stale
 from fastwrap._compat.patch.frames import ResizeOverStaleSkip, StaleSkip, for_images
+from fastwrap._compat.patch.moving import Movable
 from fastwrap._compat.patch.redirect import Chooser, always
 
 
-class SyncVectorEnv(envs.SyncVectorEnv, their_vector.SyncVectorEnv):
+class SyncVectorEnv(Movable, envs.SyncVectorEnv, their_vector.SyncVectorEnv):
     _convention = envs.SyncVectorEnv._convention._replace(batched_key_order=True)
 
 

@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 import gymnasium as gym
 
+from fastwrap._compat.patch.moving import Movable, Whereabouts
 from fastwrap._transforms.chains.reading import chain_of, has
 from fastwrap._utils.layers import is_from, layers, own_attribute
 from fastwrap._utils.traits import Trait
@@ -20,12 +21,13 @@ _NOTHING = "nothing was replaced in this process"
 
 
 class Record:
-    """Holds only text, so that it keeps no env alive and can still tell of those that are gone."""
+    """Holds only text and counts, so it keeps no env alive, and can tell of those that are gone."""
 
     def __init__(self) -> None:
         self._built: set[str] = set()
         self._has_built_a_buffer = False
         self._reasons_to_keep: dict[str, str] = {}
+        self._batches: list[Whereabouts] = []
         self._chains_in_workers: Counter[str] = Counter()
         # Each Atari game has a key, under which an outer wrapper's chain replaces an inner one's.
         self._keys: WeakKeyDictionary[Env, object] = WeakKeyDictionary()
@@ -35,6 +37,8 @@ class Record:
         """One of our classes has been built in a peer's place."""
         self._built.add(type(instance).__name__)
         self._has_built_a_buffer |= issubclass(type(instance), ReplayBuffer)
+        if issubclass(type(instance), Movable):
+            self._batches.append(instance._schedule.whereabouts)
         engine = own_attribute(instance, "_engine")
         if engine is None:
             self._note_env(instance)
@@ -66,6 +70,8 @@ class Record:
     def _lines(self) -> Iterator[str]:
         yield f"replaced {', '.join(sorted(self._built))}" if self._built else _NOTHING
         yield from _by_chain("workers ran", self._chains_in_workers)
+        for text, count in Counter(map(str, self._batches)).items():
+            yield text if count == 1 else f"{text} ({count} such batches)"
         games = list(self._atari_chains.values())
         if fused := sum(is_fused for _, is_fused in games):
             yield f"the Atari step was fused in {_envs(fused)}"

@@ -9,7 +9,7 @@ from types import ModuleType
 
 import gymnasium
 
-from fastwrap._compat.patch import children, gymnasium_classes, redirect
+from fastwrap._compat.patch import children, gymnasium_classes, moving, redirect
 from fastwrap._compat.patch.report import Record
 
 _SB3 = "stable_baselines3"
@@ -42,23 +42,29 @@ class Patch:
         """The lines that ``fastwrap exec`` writes at exit, for what has been built so far.
 
         They say which classes were replaced in this process, what its workers' envs are made of,
-        whether the Atari step was fused, and what kept the peer's code and why.
+        whether the Atari step was fused, which batches moved to other cores, and what kept the
+        peer's code and why.
         """
         return self._record.report()
 
 
-def patch(*, replay: bool = False) -> Patch:
+def patch(*, replay: bool = False, parallel: bool = False) -> Patch:
     """Make SB3's and Gymnasium's vec envs and wrappers build fastwrap's, with the same results.
 
     It covers what is built from now on, here and in processes that ``multiprocessing`` starts,
     whether the peers are imported before or after. It imports neither SB3 nor torch. A second
-    call changes nothing, except that it can turn ``replay`` on.
+    call changes nothing, except that it can turn an option on.
+
+    A DummyVecEnv or a SyncVectorEnv moves its envs to other cores where no result can tell.
 
     Parameters
     ----------
     replay : bool
         Whether SB3's replay buffers build fastwrap's compact ones too. A saved model still loads
         without fastwrap, but a saved buffer needs it.
+    parallel : bool
+        Your word that the envs of a batch share nothing with each other or with the script. Envs
+        with your own classes and functions may then move too.
 
     Returns
     -------
@@ -76,9 +82,10 @@ def patch(*, replay: bool = False) -> Patch:
             _check_versions()
             undo_this_call.callback(unpatch)
             _install()
-        if replay and not _wants_replay():
-            children.inherited()[_REPLAY] = True
-            undo_this_call.callback(_stop_replay)
+        for key, is_wanted in {_REPLAY: replay, moving.PROMISE: parallel}.items():
+            if is_wanted and key not in children.inherited():
+                children.inherited()[key] = True
+                undo_this_call.callback(children.inherited().pop, key, None)
         return Patch(_record, undo_this_call.pop_all())
 
 
@@ -105,15 +112,12 @@ def _uninstall() -> None:
     _is_on = False
     redirect.restore_all()
     children.leave_children_alone()
-    _stop_replay()
+    for key in (_REPLAY, moving.PROMISE):
+        children.inherited().pop(key, None)
 
 
 def _wants_replay() -> bool:
     return _REPLAY in children.inherited()
-
-
-def _stop_replay() -> None:
-    children.inherited().pop(_REPLAY, None)
 
 
 def _patch_sb3(sb3: ModuleType) -> None:

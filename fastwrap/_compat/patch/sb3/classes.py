@@ -9,12 +9,12 @@ from contextlib import ExitStack
 from stable_baselines3.common import atari_wrappers, monitor, vec_env
 
 from fastwrap._api.env.monitor import Monitor
-from fastwrap._api.vec_env.envs import DummyVecEnv
 from fastwrap._compat.patch.frames import for_images
 from fastwrap._compat.patch.redirect import Chooser, always, redirect
 from fastwrap._compat.patch.report import Record
 from fastwrap._compat.patch.sb3 import atari, buffers, statistics
 from fastwrap._compat.patch.sb3.vec_env import (
+    DummyVecEnv,
     SubprocVecEnv,
     VecExtractDictObs,
     VecFrameStack,

@@ -1,10 +1,13 @@
 """Our VecEnv classes, where under the patch they must differ from the public ones."""
 
 import warnings
+from typing import Any
 
 import numpy as np
 
 from fastwrap._api.vec_env import envs, frames, stacking
+from fastwrap._compat.patch.moving import Movable
+from fastwrap._utils.checks import Fallback
 from fastwrap._utils.saving import Saving
 from fastwrap._utils.spaces import Tree
 from fastwrap._utils.types import VecStep
@@ -21,6 +24,14 @@ class VecFrameStack(stacking.VecFrameStack):
 
 class VecTransposeImage(frames.VecTransposeImage):
     _passes_settings_on = False
+
+
+class DummyVecEnv(Movable, envs.DummyVecEnv):
+    buf_obs = Fallback(lambda self: self._buffers_for_good())
+
+    def _buffers_for_good(self) -> Any:
+        self._schedule.stay("the program reads buf_obs, which only this process fills")
+        return super().buf_obs
 
 
 class SubprocVecEnv(envs.SubprocVecEnv):
