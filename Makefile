@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 NATIVE := setup.py fastwrap/_core.pyx $(wildcard fastwrap/_native/*/*.* fastwrap/_native/kernels/simd/*)
-BENCHMARKS := wrappers engine own_env atari overlap main_process cameras games chains footprint floors simulators training replay logs deploy soak snapshots learners cluster
+BENCHMARKS := wrappers engine own_env unedited atari overlap main_process cameras games chains footprint floors simulators training replay logs deploy soak snapshots learners cluster
 
 .PHONY: demo test sweep cluster coverage lint docs sanitize bench clean
 

@@ -94,4 +94,4 @@ if __name__ == "__main__":
     header = ["Game", "Envs", "Snapshot, s", "kB for each env", "Restore, s", "Recording's cost"]
     publish("snapshots", header, rows)
     header = ["Envs", "Snapshot, s", "Size, in tables", "Restore, s"]
-    publish("snapshots-table", header, [shared_table()])
+    publish("snapshots_table", header, [shared_table()])
