@@ -31,6 +31,7 @@ nav:
       - docs/how-to/logs.md
       - docs/how-to/resume.md
       - docs/how-to/snapshots.md
+      - docs/how-to/all-cores.md
       - docs/how-to/overlap.md
       - docs/how-to/cluster.md
       - docs/how-to/distributed.md
