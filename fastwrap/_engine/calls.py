@@ -110,7 +110,8 @@ class ChangeDetector:
         before = _fingerprint(env)
         result = CALLS[command](env, name, *arguments)
         has_changed = result is None or name.startswith("set") or _fingerprint(env) != before
-        may_change = any(may_change_attributes(type(x), name) for x in layers(env, "env"))
+        classes: list[type] = [type(layer) for layer in layers(env, "env")]
+        may_change = any(may_change_attributes(cls, name) for cls in classes)
         self._idle_calls[key] = 0 if has_changed or may_change else self._idle_calls[key] + 1
         return result, has_changed
 

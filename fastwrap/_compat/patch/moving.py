@@ -166,7 +166,7 @@ class MovingStep(LockStep):
         away = forks.all[len(forks.shards.local_envs) :]
         call = forks.send_call("apply", away, [(export_state,)] * len(away))
         if not forks.wait(call.missing, _INTERRUPTED_SECONDS if forks.count(INTERRUPTED) else None):
-            raise WorkerError("an env has not ended the step that was interrupted")
+            raise TimeoutError("an env has not ended the step that was interrupted")
         for env, state in zip(away, call.results(), strict=True):
             import_state(home.shards.local_envs[env], *state)
         _hand_over(forks, home)
@@ -245,8 +245,10 @@ class MovingStep(LockStep):
         """If one env refuses its action, those after it must not have stepped."""
         if type(actions) is not np.ndarray and any(map(is_tensor, actions)):
             return True
-        each = actions.tolist() if self._choices and type(actions) is np.ndarray else actions
-        return bool(self._choices) and not all(map(self._choices.__contains__, each))
+        if self._choices is None:
+            return False
+        each = actions.tolist() if type(actions) is np.ndarray else actions
+        return not all(action in self._choices for action in each)
 
     @contextmanager
     def _watching_generators(self) -> Iterator[None]:
@@ -277,9 +279,9 @@ class Movable:
     def envs(self, envs: Iterable[Env]) -> None:
         self._schedule.engine.shards.replace_local_envs(envs)
 
-    def close_extras(self, **kwargs: Any) -> None:
+    def close_extras(self, *args: Any, **kwargs: Any) -> None:
         with ExitStack() as stack:
-            stack.callback(super().close_extras, **kwargs)  # type: ignore[misc]
+            stack.callback(super().close_extras, *args, **kwargs)  # type: ignore[misc]
             if type(schedule := own_attribute(self, "_schedule")) is MovingStep:
                 schedule.close()
 
@@ -319,7 +321,7 @@ def _before_fork() -> None:
     """A fork of the program's own expects to have the envs."""
     for schedule in () if getattr(_local, "is_moving", False) else list(_away):
         if schedule._thread == threading.get_ident():
-            with suppress(WorkerError):  # Its next use raises that again.
+            with suppress(WorkerError, TimeoutError):  # Its next use raises that again.
                 schedule.come_back("the program forked")
 
 

@@ -107,7 +107,7 @@ def _unfit_for_a_fork(envs: Sequence[Env], is_promised: bool) -> Iterator[str]:
                 yield f"env {number} holds {name}, which is the program's own. {_PROMISE}"
         if not number:  # The first env is among those that stay in this process.
             continue
-        classes = [type(layer) for layer in layers(env, "env")]
+        classes: list[type] = [type(layer) for layer in layers(env, "env")]
         viewer = getattr(own_attribute(env.unwrapped, "mujoco_renderer"), "viewer", None)
         if viewer or env.render_mode == "human" or any(x.__name__ in _RENDERING for x in classes):
             yield f"env {number} renders, and a fork cannot. Only env 0 may render"
