@@ -13,16 +13,15 @@ import fastwrap
 import released
 from support import TESTS
 
-pytestmark = [
-    pytest.mark.filterwarnings("ignore:the run may not go on bit for bit"),
-    pytest.mark.parametrize("version", ["0.1.0"]),
-]
+pytestmark = pytest.mark.filterwarnings("ignore:the run may not go on bit for bit")
+each_version = pytest.mark.parametrize("version", ["0.1.0", "0.2.0"])
 
 
 def stored(version, name):
     return zipfile.Path(TESTS / "fixtures" / f"saved-by-{version}.zip", name).read_bytes()
 
 
+@each_version
 @pytest.mark.parametrize("name", released.PIPELINES)
 def test_snapshots(version, name):
     with closing(released.PIPELINES[name]()) as env:
@@ -35,6 +34,7 @@ def test_snapshots(version, name):
     np.testing.assert_allclose(ours, theirs, 1e-5, 1e-4)
 
 
+@each_version
 @pytest.mark.parametrize("name", ["ppo", "dqn"])
 def test_checkpoints_in_mid_run(version, name):
     Path("run").mkdir()
@@ -45,7 +45,8 @@ def test_checkpoints_in_mid_run(version, name):
     np.testing.assert_allclose(released.train(name, "run"), expected, atol=1e-6)
 
 
-def test_what_0_1_0_normalised_unasked_names_the_option(version):
+def test_what_0_1_0_normalised_unasked_names_the_option():
+    version = "0.1.0"
     venv = fastwrap.make("CartPole-v1", 2, frame_stack=2)
     with venv, pytest.raises(ValueError, match="normalize=True"):
         fastwrap.restore(venv, stored(version, "make-cartpole.snapshot"))
