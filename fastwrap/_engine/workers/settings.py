@@ -180,6 +180,7 @@ def parts_of(holder: Any) -> dict[Any, Any]:
         for key, value in list(attributes(holder).items())
         if str(key).isidentifier()
         and (not key.startswith("__") or function_in(value))
+        and not key.startswith("__annotate")  # From Python 3.14 on, it works out the annotations.
         and not (issubclass(type(value), types.ModuleType) and _is_submodule(value, holder, key))
     }
 
