@@ -1,6 +1,7 @@
 """A restore writes only into what the env owns, stores given data once, and is exact or refused."""
 
 import copy
+import multiprocessing
 import random
 import tracemalloc
 from dataclasses import dataclass
@@ -108,7 +109,8 @@ def test_envs_share_what_they_shared(was_shared, is_shared, before):
 @pytest.mark.native_only
 def test_envs_that_wrote_to_one_array_are_not_split_between_workers():
     given = [np.zeros(1)] * 2
-    make = partial(counters, cls=fastwrap.SubprocVecEnv, start_method="fork")
+    quickest = multiprocessing.get_all_start_methods()[0]
+    make = partial(counters, cls=fastwrap.SubprocVecEnv, start_method=quickest)
     with make([np.ones(1)] * 2, n_workers=1) as venv, make(given, n_workers=2) as twin:
         venv.reset()
         with pytest.raises(ValueError, match=r"Holder\.counts: envs shared it"):

@@ -13,6 +13,7 @@ from gymnasium.utils.env_checker import check_env
 from gymnasium.vector import AutoresetMode
 
 from fastwrap import vector, wrappers
+from fastwrap._simulators import ale
 
 from envs import Random, image_space, vector_space
 from support import assert_same, side_by_side
@@ -132,7 +133,11 @@ def test_envpool_as_a_vec_env():
 
 
 def test_ale_as_a_vec_env():
-    env = ale_py.AtariVectorEnv("pong", 2, max_num_frames_per_episode=100)  # In 0.11, steps.
+    env = ale_py.AtariVectorEnv("pong", 2, max_num_frames_per_episode=100)
+    if not ale.takes_reset_mask():
+        with pytest.raises(ValueError, match="cannot be reset in part"):
+            vector.to_vec_env(env)
+        return
     with closing(vector.to_vec_env(env)) as venv:
         venv.reset()
         infos = [info for _ in range(210) for info in venv.step(np.zeros(2, int))[3]]
