@@ -131,6 +131,9 @@ class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
             return pkgutil.resolve_name, (GLOBAL_GENERATORS[id(value)],)
         if self._accepts and not self._accepts(value):
             raise pickle.PicklingError(f"a {type(value).__name__} is not accepted")
+        if getattr(type(value), "__reduce__", None) is BaseException.__reduce__:
+            # Pickle would call its constructor, which may not take what ``args`` holds.
+            return _exception, (type(value), value.args), vars(value)
         recipe = super().reducer_override(value)
         if not issubclass(type(value), type) or recipe is NotImplemented or len(recipe) < 6:
             return recipe
@@ -148,6 +151,13 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         found = super().find_class(module, name)
         return self._stand_ins.get(found, found) if module == __name__ else found
+
+
+def _exception(cls: type[BaseException], args: tuple[Any, ...]) -> BaseException:
+    """Built-in exceptions take their fields from their arguments, and so are still constructed."""
+    error = cls.__new__(cls, *args)
+    next(x for x in cls.__mro__ if x.__module__ == "builtins").__init__(error, *args)  # type: ignore[misc]
+    return error
 
 
 def _shared_class(number: int) -> type:
