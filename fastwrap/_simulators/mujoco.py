@@ -15,6 +15,7 @@ from gymnasium.envs.registration import EnvSpec
 from fastwrap import _core
 from fastwrap._simulators.source import Source
 from fastwrap._utils.checks import require
+from fastwrap._utils.layers import is_from
 from fastwrap._utils.saving import KEPT, InexactError, Saving
 
 # Assets, which are large and stay as they were compiled, and the solver's scratch space.
@@ -26,6 +27,10 @@ _SETTINGS = (
     *("eq_active", "eq_active0", "gaintype", "biastype", "dyntype", "_sameframe", "_simple"),
     "dof_simplenum",
 )
+_CALLBACKS = [
+    f"get_mjcb_{name}"
+    for name in ("control", "passive", "sensor", "contactfilter", "act_dyn", "act_gain", "act_bias")
+]
 # What can be asked for by name, as in ``data.body("torso").xpos``.
 _NAMED = ("actuator", "body", "cam", "eq", "geom", "jnt", "light", "sensor", "site", "tendon")
 
@@ -129,6 +134,16 @@ def _half_step(physics: Any) -> None:
     _load_data(physics.data.ptr, state)
 
 
+def is_model(obj: Any) -> bool:
+    return type(obj).__name__ == "MjModel" and is_from(obj, "mujoco")
+
+
+def global_callbacks() -> list[Any]:
+    """Those that MuJoCo calls in a step of any model. Each is None unless it has been set."""
+    mujoco = sys.modules.get("mujoco")
+    return [getattr(mujoco, name)() for name in _CALLBACKS] if mujoco else []
+
+
 def hidden_parts(obj: Any) -> list[Any]:
     """The references that MuJoCo's bindings hold in C++, where Python's collector cannot see them.
 
@@ -136,15 +151,15 @@ def hidden_parts(obj: Any) -> list[Any]:
     model, and so does the ``opt`` that a fused step has taken from it.
     """
     if issubclass(type(obj), _core.MujocoStep):
-        return [x for x in gc.get_referents(obj) if type(x).__name__ == "MjModel"]
-    if type(obj).__module__ != "mujoco._structs" or not hasattr(obj, "body"):
+        return [x for x in gc.get_referents(obj) if is_model(x)]
+    if type(obj).__name__ not in ("MjModel", "MjData") or not is_from(obj, "mujoco"):
         return []
     structs = [obj, *(getattr(obj, name) for name in ("opt", "stat") if hasattr(obj, name))]
     for named in filter(None, (getattr(obj, name, None) for name in _NAMED)):
         with suppress(IndexError):
             structs += map(named, itertools.count())
     each = (getattr(struct, name) for struct in structs for name in _fields(struct.__class__))
-    return [part for part in each if type(part) is np.ndarray or type(part).__name__ == "MjModel"]
+    return [part for part in each if type(part) is np.ndarray or is_model(part)]
 
 
 class Mujoco(Source):

@@ -3,13 +3,18 @@
 import copy
 import os
 import random
+import signal
+import subprocess
 import sys
 import threading
+import time
+import weakref
 from functools import partial
 from pathlib import Path
 
 import ale_py
 import gymnasium as gym
+import mujoco
 import numpy as np
 import psutil
 import pytest
@@ -26,6 +31,7 @@ from fastwrap._compat.patch import moving, obstacles
 from support import assert_same, run_python, write_script
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="envs move only on Linux")
+fcntl = pytest.importorskip("fcntl")
 gym.register_envs(ale_py)
 
 #: By then a batch has tried to move.
@@ -192,6 +198,9 @@ def test_snapshots_copies_and_forks_have_the_real_envs():
         lambda venv: venv.envs[2].episode_returns,
         lambda venv: venv.envs[2].action_space,
         lambda venv: venv.envs[2].unwrapped.np_random,
+        lambda venv: venv.envs[2].unwrapped.np_random.bit_generator,
+        lambda venv: weakref.ref(venv.envs[2]),
+        lambda venv: weakref.proxy(venv.envs[2].unwrapped),
         lambda venv: venv.envs[2].unwrapped.data,
         lambda venv: venv.envs[2].unwrapped.data.qpos[1:],
         lambda venv: venv.envs[2].unwrapped.data.body("torso").xpos,
@@ -222,14 +231,28 @@ class Thinking(gym.RewardWrapper):
         return float(torch.tensor(reward))
 
 
+class Gambling(gym.Wrapper):
+    def step(self, action):
+        return self.env.step(np.random.rand(3) if action is None else action)
+
+
+class Rotating(gym.Wrapper):
+    def step(self, action):
+        self.file = open("log", "a") if action is None else None  # noqa: SIM115
+        return self.env.step(action)
+
+
 def test_each_reason_to_stay_is_reported(monkeypatch):
     promised = partial(reason_to_stay, parallel=True)
     assert "one env" in reason_to_stay(hoppers(count=1))
     assert "buf_obs" in reason_to_stay(hoppers(), lambda venv: venv.buf_obs)
-    assert "Thinking is not a class" in reason_to_stay(hoppers(Thinking))
-    assert "uses torch" in promised(hoppers(Thinking))
+    assert "Thinking is not a standard class" in reason_to_stay(hoppers(Thinking))
+    assert "use torch" in promised(hoppers(Thinking))
     assert "Holding.value" in promised(hoppers(partial(Holding, value=[])))
     assert "a snapshot could not" in promised(hoppers(lambda x: Holding(x, threading.Thread())))
+    assert "a set loses its order" in promised(hoppers(lambda x: Holding(x, set())))
+    assert "draw from random" in promised(hoppers(Gambling))
+    assert "open files" in promised(hoppers(Rotating))
     assert "env 1 renders" in promised(
         partial(make_vec_env, "CartPole-v1", 2, wrapper_class=wrappers.RenderCollection)
     )
@@ -243,13 +266,98 @@ def test_each_reason_to_stay_is_reported(monkeypatch):
 
     assert "<lambda>, which is the program's own" in reason_to_stay(hoppers(with_a_function))
     monkeypatch.setattr(HopperEnv, "control_cost", lambda self, action: 0)
-    assert "HopperEnv is not a class" in reason_to_stay(hoppers())
+    assert "HopperEnv is not a standard class" in reason_to_stay(hoppers())
+
+
+def test_a_batch_comes_back_when_the_process_changes_under_it():
+    ours, theirs, patched = both(hoppers())
+    compare(ours, theirs)
+    mujoco.set_mjcb_control(lambda _, data: data.ctrl.fill(0))
+    try:
+        compare(ours, theirs, 2 * SOON)
+    finally:
+        mujoco.set_mjcb_control(None)
+    assert "MuJoCo a callback" in patched.report()
+
+
+def test_box2d_moves_with_the_promise():
+    ours, theirs, _ = both(partial(make_vec_env, "LunarLander-v3", 3, 0), parallel=True)
+    for _ in range(2):
+        compare(ours, theirs, 70)
+        assert is_away(ours), ours._schedule.whereabouts.reason
+        assert_same(*(tuple(x.envs[2].unwrapped.lander.position) for x in (ours, theirs)))
+
+
+def test_workers_keep_no_pipe_and_no_lock_of_the_programs():
+    ours, theirs, _ = both(hoppers())
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child, open("lock", "w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        compare(ours, theirs)
+        child.stdin.close()
+        assert child.wait(30) == 0
+    with open("lock") as file:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    assert is_away(ours)
+
+
+class Signalling(gym.Wrapper):
+    """The env that is given a 2 signals the main process in the middle of its step."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.main, self.bonus = os.getpid(), 0
+
+    def step(self, action):
+        if action[0] == 2:
+            os.kill(self.main, signal.SIGUSR1)
+            time.sleep(0.1)
+        observation, reward, *rest = self.env.step(action)
+        return observation, reward + self.bonus, *rest
+
+
+@pytest.mark.parametrize("sender", [0, 2])
+def test_a_signals_handler_may_use_the_envs_in_the_middle_of_a_step(sender):
+    ours, theirs, _ = both(hoppers(Signalling), parallel=True)
+    compare(ours, theirs)
+    actions, seen = np.zeros((3, 3)), []
+    actions[sender] = 2
+    before = signal.signal(signal.SIGUSR1, lambda *_: seen.append(ours.get_attr("bonus")))
+    try:
+        assert is_away(ours)
+        result = ours.step(actions)
+        assert (seen, is_away(ours)) == ([[0, 0, 0]], False)
+        assert_same(result, theirs.step(actions), ignore=["t"])
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    compare(ours, theirs, 2 * SOON)
+
+
+class Opening(gym.Wrapper):
+    def step(self, action):
+        self.file = Path("log").open("a") if action[0] == 2 else None  # noqa: SIM115
+        return self.env.step(action)
+
+
+def test_an_env_that_cannot_come_back_is_never_seen_stale():
+    ours, theirs, _ = both(hoppers(Opening), parallel=True)
+    compare(ours, theirs)
+    for venv in (ours, theirs):
+        venv.step(np.full((3, 3), 2.0))
+    with pytest.raises(ValueError, match="opened or closed a file"):
+        _ = ours.envs
+    compare(ours, theirs)
+    assert ours.envs[2].file is None
+
+
+class RefusedError(Exception):
+    def __init__(self, what, value):
+        super().__init__(f"{what} {value}")
 
 
 class Failing(gym.Wrapper):
     def step(self, action):
         if action[0] > 1:
-            raise KeyError(float(action[0]))
+            raise RefusedError("action", action[0])
         return self.env.step(action)
 
 
@@ -257,7 +365,7 @@ class Failing(gym.Wrapper):
 def test_the_first_envs_own_exception_is_raised(firsts):
     ours, theirs, _ = both(hoppers(Failing), parallel=True)
     compare(ours, theirs)
-    with pytest.raises(KeyError, match=str(next(filter(None, firsts)))):
+    with pytest.raises(RefusedError, match=str(next(filter(None, firsts)))):
         ours.step(np.array(firsts, float)[:, None].repeat(3, 1))
     ours.seed(1), theirs.seed(1)
     assert_same(ours.reset(), theirs.reset())

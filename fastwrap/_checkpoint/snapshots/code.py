@@ -4,6 +4,7 @@ A snapshot holds no code, so this is where a restore finds the functions that th
 has yet to make. It also shows which objects are a module's or a class's, and so not an env's.
 """
 
+import builtins
 import dis
 import functools
 import inspect
@@ -149,6 +150,28 @@ def names_in(functions: Iterable[FunctionType]) -> set[str]:
     return {
         name for each in functions for code in _codes_in(each.__code__) for name in code.co_names
     }
+
+
+def globals_used(function: FunctionType) -> Iterator[tuple[Any, bool]]:
+    """Each global, followed through modules as in ``np.random.rand``.
+
+    With it comes whether its statement goes on to assign to an attribute.
+    """
+    space = {**vars(builtins), **function.__globals__}
+    for code in _codes_in(function.__code__):
+        used, is_dotted = list[Any](), False
+        for each in dis.get_instructions(code):
+            if each.opname == "LOAD_GLOBAL":
+                used.append(space.get(each.argval))
+            elif is_dotted and each.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+                used.append(getattr(used[-1], each.argval, None))
+            else:
+                if each.opname.startswith(("STORE", "POP", "RETURN")):
+                    yield from ((value, each.opname == "STORE_ATTR") for value in used)
+                    used = []
+                is_dotted = False
+                continue
+            is_dotted = type(used[-1]) is ModuleType
 
 
 def reachable(cls: type, names: Iterable[str]) -> list[FunctionType]:

@@ -9,7 +9,6 @@ import os
 import statistics
 import threading
 import time
-import warnings
 import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -17,21 +16,16 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-from gymnasium import spaces
-
 from fastwrap._compat.patch import children, obstacles
+from fastwrap._compat.patch.forks import Forks, handlers_deferred, step
 from fastwrap._core import Batch, State
-from fastwrap._engine.borrowing import Borrowed, export_state, flush_files, import_state
-from fastwrap._engine.engine import IDLE, INTERRUPTED, STEPPING, BusyError, Engine
-from fastwrap._engine.layout import Layout, shares_worth
-from fastwrap._engine.messages import Failed, Reply
+from fastwrap._engine.engine import STEPPING, BusyError, Engine
+from fastwrap._engine.layout import shares_worth
 from fastwrap._engine.schedule import LockStep
 from fastwrap._simulators import record_for_snapshots
 from fastwrap._utils.errors import WorkerError
 from fastwrap._utils.layers import own_attribute
 from fastwrap._utils.saving import Saving
-from fastwrap._utils.tensors import is_tensor
 from fastwrap._utils.types import Env, Info
 
 #: This key is among what ``children`` inherit while the user has promised that envs share nothing.
@@ -43,8 +37,6 @@ _TIMED_STEPS = 16
 _LEAST_GAIN = 1.0
 # After a return, the batch steps here for so many times as long as the round trip took.
 _REST = 10
-# How long a step that Ctrl-C cut short may take to end, before the envs can come back.
-_INTERRUPTED_SECONDS = 10.0
 
 _away: "weakref.WeakSet[MovingStep]" = weakref.WeakSet()
 _local = threading.local()
@@ -55,7 +47,7 @@ class Whereabouts:
     """What the report says of one batch."""
 
     name: str
-    reason: str = "it took too few steps in a row"
+    reason: str = f"it was not left alone for {_TIMED_STEPS} steps in a row"
     processes: int = 0
     steps: int = 0
     steps_away: int = 0
@@ -69,17 +61,6 @@ class Whereabouts:
         return f"{text}, and last came back as {self.reason}" if self.returns else text
 
 
-class _Forks(Engine):
-    """It notes each env's failure, as one process would have stopped at the first of them."""
-
-    errors: list[Exception]
-
-    def _receive(self, request_id: int, reply: Reply, is_of_a_move: bool) -> None:
-        if type(reply) is Failed:
-            self.errors.append(reply.error)
-        super()._receive(request_id, reply, is_of_a_move)
-
-
 class MovingStep(LockStep):
     """Takes each step at ``finish``, here or in the forks. ``engine`` is always the one here."""
 
@@ -87,15 +68,13 @@ class MovingStep(LockStep):
 
     def __init__(self, engine: Engine, name: str, *, is_promised: bool) -> None:
         self._home, self.rows, self._is_promised = engine, engine.all, is_promised
-        self._forks: _Forks | None = None
+        self._forks: Forks | None = None
+        self._lock = threading.RLock()  # Another thread may look at the envs during a step.
         self._is_due, self._actions = False, None
         self._seconds: deque[float] = deque(maxlen=_TIMED_STEPS)
         # How many steps in a row it takes before a move, and how many of those are left.
         self._patience = self._countdown = _TIMED_STEPS
         self.whereabouts, self._may_move = Whereabouts(name), True
-        space = engine.descriptions[0].action_space
-        is_discrete = type(space) is spaces.Discrete
-        self._choices = range(space.start, space.start + space.n) if is_discrete else None  # type: ignore[attr-defined]
         if reason := obstacles.lasting_obstacle(engine.shards.local_envs, is_promised=is_promised):
             self.stay(reason)
         for env in engine.shards.local_envs if self._may_move else ():
@@ -104,7 +83,7 @@ class MovingStep(LockStep):
     @property
     def engine(self) -> Engine:  # type: ignore[override]
         """Whoever asks for it is about to use the envs."""
-        self.come_back("the program used its envs for something other than a step")
+        self.come_back("the program reset, read or called its envs")
         self._countdown = self._patience
         return self._home
 
@@ -138,19 +117,19 @@ class MovingStep(LockStep):
                 return super().finish(copy=copy)
         self.whereabouts.steps += 1
         if not self._may_move:
-            return _step(self._home, self._actions, copy)
-        self._countdown -= 1
-        if self._countdown < 0:
-            self._decide()
-        if self._forks and self._may_be_refused(self._actions):
-            self.come_back("it was given actions that an env may refuse")
-        if self._countdown >= _TIMED_STEPS:
-            return self._step_forks() if self._forks else _step(self._home, self._actions, copy)
-        with self._watching_generators():
-            start = time.perf_counter()
-            batch = self._step_forks() if self._forks else _step(self._home, self._actions, copy)
-            self._seconds.append(time.perf_counter() - start)
-        return batch
+            return step(self._home, self._actions, copy=copy)
+        with self._lock:
+            self._countdown -= 1
+            if self._countdown < 0:
+                self._decide()
+            if self._forks and (reason := self._forks.objection(self._actions)):
+                self.come_back(reason)
+            if self._countdown >= _TIMED_STEPS:
+                return self._step()
+            with self._watching_generators():
+                start, batch = time.perf_counter(), self._step()
+                self._seconds.append(time.perf_counter() - start)
+            return batch
 
     def stay(self, reason: str) -> None:
         """Keep the envs in this process from now on."""
@@ -160,25 +139,21 @@ class MovingStep(LockStep):
 
     def come_back(self, reason: str | None) -> None:
         """If this raises, the envs are still away, and so are never seen stale."""
-        if (forks := self._forks) is None:
+        if self._forks is None:
             return
-        start, home = time.perf_counter(), self._home
-        away = forks.all[len(forks.shards.local_envs) :]
-        call = forks.send_call("apply", away, [(export_state,)] * len(away))
-        if not forks.wait(call.missing, _INTERRUPTED_SECONDS if forks.count(INTERRUPTED) else None):
-            raise TimeoutError("an env has not ended the step that was interrupted")
-        for env, state in zip(away, call.results(), strict=True):
-            import_state(home.shards.local_envs[env], *state)
-        _hand_over(forks, home)
-        self._forks = None
-        _away.discard(self)
-        forks.close()
-        round_trip = self._move_seconds + time.perf_counter() - start
-        self._patience = max(self._patience, int(_REST * round_trip / self._seconds_here))
-        self._countdown = self._patience
-        if reason:
-            self.whereabouts.reason = reason
-            self.whereabouts.returns += 1
+        with self._lock, handlers_deferred():
+            if (forks := self._forks) is None or forks.has_given_back:
+                return
+            start = time.perf_counter()
+            forks.give_back()
+            if not forks.count(STEPPING):  # Otherwise this is a signal's handler, inside ``_step``.
+                self._end_forks()
+            round_trip = self._move_seconds + time.perf_counter() - start
+            self._patience = max(self._patience, int(_REST * round_trip / self._seconds_here))
+            self._countdown = self._patience
+            if reason:
+                self.whereabouts.reason = reason
+                self.whereabouts.returns += 1
 
     def close(self) -> None:
         """Bring the envs back to be closed. If they cannot come, nothing is left running."""
@@ -189,7 +164,10 @@ class MovingStep(LockStep):
 
     def __getstate__(self) -> dict[str, Any]:
         self.come_back("the program copied it")
-        return vars(self)
+        return vars(self) | {"_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock())
 
     def _decide(self) -> None:
         seconds = statistics.median(self._seconds)
@@ -211,51 +189,48 @@ class MovingStep(LockStep):
             return "its steps are too quick to gain from other cores"
         if reason := obstacles.obstacle(home, is_promised=self._is_promised):
             return reason
-        layout = Layout(shares - 1, True, "fork", cluster=False, caller_is_first=True)
-        envs = list(map(Borrowed, home.shards.local_envs))
-        try:
-            for each in envs:
-                flush_files(each.env)
-            with _forking():
-                forks = _Forks(envs, layout, home.convention)
-        except (OSError, WorkerError) as error:
-            return f"no worker could be started: {error}"
-        _hand_over(home, forks)
-        self._forks, forks.errors, self._thread = forks, [], threading.get_ident()
-        _away.add(self)
-        self.whereabouts.processes, self._move_seconds = shares, time.perf_counter() - start
+        with handlers_deferred():
+            _local.is_moving = True
+            try:
+                self._forks, self._thread = Forks(home, shares), threading.get_ident()
+            except (OSError, WorkerError) as error:
+                return f"no worker could be started: {error}"
+            finally:
+                _local.is_moving = False
+            _away.add(self)
+            self.whereabouts.processes, self._move_seconds = shares, time.perf_counter() - start
         return None
 
-    def _step_forks(self) -> Batch:
-        forks, buffers = self._forks, self._home.buffers
-        assert forks is not None
+    def _step(self) -> Batch:
+        if (forks := self._forks) is None:
+            return step(self._home, self._actions, copy=True)
         self.whereabouts.steps_away += 1
         try:
-            batch = _step(forks, self._actions, True)
+            return forks.step(self._actions)
         except Exception as error:
-            if isinstance(error, WorkerError) and not error.remote_traceback:
-                raise  # A worker is lost.
+            if self._forks is None:  # A signal's handler took the envs back before it began.
+                return self._step()
+            is_lost = isinstance(error, WorkerError) and not error.remote_traceback
+            if is_lost or not forks.errors:
+                raise
             self.come_back("an env raised an exception")
-            raise _as_if_raised_here(forks.errors or [error]) from None
-        buffers.rewards[:] = batch.rewards
-        buffers.terminated[:], buffers.truncated[:] = batch.terminated, batch.truncated
-        return batch
+            raise forks.first_error() from None
+        finally:
+            if forks.has_given_back:
+                self._end_forks()
 
-    def _may_be_refused(self, actions: Any) -> bool:
-        """If one env refuses its action, those after it must not have stepped."""
-        if type(actions) is not np.ndarray and any(map(is_tensor, actions)):
-            return True
-        if self._choices is None:
-            return False
-        each = actions.tolist() if type(actions) is np.ndarray else actions
-        return not all(action in self._choices for action in each)
+    def _end_forks(self) -> None:
+        forks, self._forks = self._forks, None
+        _away.discard(self)
+        if forks is not None:
+            forks.leave()
 
     @contextmanager
     def _watching_generators(self) -> Iterator[None]:
         before = obstacles.global_generators() if self._may_move else None
         yield
         if before and obstacles.global_generators() != before:
-            self.stay("its envs draw from random or np.random, as the program may. Use np_random")
+            self.stay(obstacles.DRAWS)
 
 
 class Movable:
@@ -286,42 +261,11 @@ class Movable:
                 schedule.close()
 
 
-def _step(engine: Engine, actions: Any, copy: bool) -> Batch:
-    engine.send_step(engine.all, actions)
-    engine.wait(engine.all)
-    return engine.take(engine.all, copy)
-
-
-def _hand_over(old: Engine, new: Engine) -> None:
-    """The latest results tell an engine which envs have ended, and are due for a reset."""
-    for env in old.all:
-        new.buffers.set_rows(env, old.buffers.rows(env))
-        new.mark([env], IDLE if old.states[env] is IDLE else INTERRUPTED)
-
-
-def _as_if_raised_here(errors: list[Exception]) -> BaseException:
-    """That of the first env. One from this process has no index, and its env is before all."""
-    first = min(errors, key=lambda error: getattr(error, "env_index", -1))
-    return first.__cause__ or first if isinstance(first, WorkerError) else first
-
-
-@contextmanager
-def _forking() -> Iterator[None]:
-    """Python and JAX warn of a fork in a process with threads. These forks use none of those."""
-    _local.is_moving = True
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*fork")
-            yield
-    finally:
-        _local.is_moving = False
-
-
 def _before_fork() -> None:
     """A fork of the program's own expects to have the envs."""
     for schedule in () if getattr(_local, "is_moving", False) else list(_away):
         if schedule._thread == threading.get_ident():
-            with suppress(WorkerError, TimeoutError):  # Its next use raises that again.
+            with suppress(Exception):  # Its next use raises that again.
                 schedule.come_back("the program forked")
 
 

@@ -1,6 +1,5 @@
 """Why a batch that asked for one process must stay in it. Each reason ends with its cure."""
 
-import gc
 import inspect
 import multiprocessing
 import random
@@ -11,18 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from fastwrap._checkpoint.snapshots.capture import Capture
-from fastwrap._checkpoint.snapshots.code import names_in, package_of, stepping_code
+from fastwrap._checkpoint.snapshots.code import globals_used, package_of, stepping_code
+from fastwrap._checkpoint.snapshots.known import GLOBAL_GENERATORS
+from fastwrap._compat.patch.sharing import shared_state
 from fastwrap._engine.engine import Engine
 from fastwrap._engine.system import usable_cores
 from fastwrap._simulators import simulator_of
-from fastwrap._simulators.mujoco import hidden_parts
+from fastwrap._simulators.mujoco import global_callbacks
 from fastwrap._simulators.self_contained import is_self_contained
 from fastwrap._utils.layers import is_ours, layers, own_attribute
-from fastwrap._utils.references import parts_of, reachable, reachable_from_outside
+from fastwrap._utils.references import reachable
 from fastwrap._utils.saving import InexactError
 from fastwrap._utils.types import Env
 
+DRAWS = "its envs draw from random or np.random, as the program may. Use their np_random"
 _PROMISE = "If the envs share nothing, --parallel moves it"
 
 # The peers' wrappers that use nothing but their own attributes and their env's generator.
@@ -44,8 +45,6 @@ _KNOWN_PACKAGES = {
 _RENDERING = ("AddRenderObservation", "HumanRendering", "RecordVideo", "RenderCollection")
 # Their thread pools and devices do not survive a fork, so a call into them may never return.
 _THREADED = ("torch", "jax", "jaxlib", "tensorflow", "numba", "onnxruntime", "cv2", "warp")
-# The kinds of node, in a snapshot, that stand for what cannot change.
-_UNCHANGING = ("definition", "function", "cell", "tuple", "scalar", "dtype")
 
 
 def lasting_obstacle(envs: Sequence[Env], *, is_promised: bool) -> str | None:
@@ -64,18 +63,23 @@ def lasting_obstacle(envs: Sequence[Env], *, is_promised: bool) -> str | None:
             return "its simulator cannot be forked. Use a batch that has workers"
         for cls in () if is_promised else map(type, layers(env, "env")):
             if not _is_known(cls):
-                return f"{cls.__name__} is not a class that fastwrap knows exactly. {_PROMISE}"
+                return f"{cls.__name__} is not a standard class, or has been changed. {_PROMISE}"
     return None
 
 
 def obstacle(engine: Engine, *, is_promised: bool) -> str | None:
     """Any reason that the envs of this local engine give just now."""
     # A name for the envs would be one more reference to them.
-    return (
-        lasting_obstacle(engine.shards.local_envs, is_promised=is_promised)
-        or next(_unfit_for_a_fork(engine.shards.local_envs, is_promised), None)
-        or _shared_state(engine)
-    )
+    try:
+        return (
+            lasting_obstacle(engine.shards.local_envs, is_promised=is_promised)
+            or next(_unfit_for_a_fork(engine.shards.local_envs, is_promised), None)
+            or shared_state(engine)
+        )
+    except InexactError as error:
+        return f"a snapshot could not bring it back: {error}"
+    except Exception as error:  # The envs may hold anything, and the program has done no wrong.
+        return f"looking into its envs raised {error!r}"
 
 
 def global_generators() -> tuple[Any, ...]:
@@ -99,79 +103,37 @@ def _package(value: Any) -> str:
 
 
 def _unfit_for_a_fork(envs: Sequence[Env], is_promised: bool) -> Iterator[str]:
+    if any(global_callbacks()):
+        yield "the program has given MuJoCo a callback, which all envs share"
     for number, env in enumerate(envs):
         held = reachable(env)
         for value in () if is_promised else held:
             if _package(value) not in _KNOWN_PACKAGES:
                 name = getattr(value, "__qualname__", type(value).__name__)
                 yield f"env {number} holds {name}, which is the program's own. {_PROMISE}"
-        if not number:  # The first env is among those that stay in this process.
-            continue
         classes: list[type] = [type(layer) for layer in layers(env, "env")]
-        viewer = getattr(own_attribute(env.unwrapped, "mujoco_renderer"), "viewer", None)
-        if viewer or env.render_mode == "human" or any(x.__name__ in _RENDERING for x in classes):
-            yield f"env {number} renders, and a fork cannot. Only env 0 may render"
         code = [x for cls in classes if not _is_known(cls) for x in stepping_code(cls)]
         code += (x for x in held if inspect.isfunction(x) and _package(x) not in _KNOWN_PACKAGES)
-        named = [x.__globals__.get(name) for x in code for name in names_in([x])]
-        for package in sorted(set(map(_package, [*held, *named])).intersection(_THREADED)):
-            yield f"env {number} uses {package}, which a fork cannot. Use a batch that has workers"
+        for function in code:
+            yield from _unfit_code(function)
+        yield from map(_uses, sorted(set(map(_package, held)).intersection(_THREADED)))
+        viewer = getattr(own_attribute(env.unwrapped, "mujoco_renderer"), "viewer", None)
+        has_camera = any(cls.__name__ in _RENDERING for cls in classes)
+        # The first env is among those that stay in this process.
+        if number and (viewer or env.render_mode == "human" or has_camera):
+            yield f"env {number} renders, and a fork cannot. Only env 0 may render"
 
 
-def _shared_state(engine: Engine) -> str | None:
-    try:
-        if _first_shared(engine) is None:
-            return None
-        gc.collect()  # It is slow, but what refers to an env may be garbage.
-        return _first_shared(engine)
-    except InexactError as error:
-        return f"a snapshot could not bring it back: {error}"
+def _unfit_code(function: types.FunctionType) -> Iterator[str]:
+    """What a function of the program's own does, that a fork could not."""
+    for value, is_kept in globals_used(function):
+        if any(getattr(value, "__self__", None) is x for x in GLOBAL_GENERATORS.values()):
+            yield DRAWS
+        elif value is open and is_kept:
+            yield "its envs open files as they run. Open them in the constructor"
+        elif (package := _package(value)) in _THREADED:
+            yield _uses(package)
 
 
-def _first_shared(engine: Engine) -> str | None:
-    """What holds a part of an env would go stale, and so would the env's view of that part."""
-    outside = reachable_from_outside(engine, _all_parts)
-    envs, taken = engine.shards.local_envs, set(map(id, outside))
-    if id(envs) in taken:
-        return "the program holds its list of envs. Read the batch's attribute where it is needed"
-    # The batch shows the first env's spaces as its own, and that env stays in this process.
-    spaces = [(x.observation_space, x.action_space) for x in layers(envs[0], "env")]
-    free, states = set(map(id, reachable(spaces))), [_state_of(env) for env in envs]
-    for number, (env, state) in enumerate(zip(envs, states, strict=True)):
-        if shared := [x for key, x in state.items() if key in taken and key not in free]:
-            return (
-                f"something outside env {number} refers to its {_name_in(env, shared[0])}. "
-                "Keep no reference to that, or give each env a copy"
-            )
-        taken.update(state)
-    return None
-
-
-def _all_parts(obj: Any) -> list[Any]:
-    return parts_of(obj) + hidden_parts(obj)
-
-
-def _state_of(env: Env) -> dict[int, Any]:
-    """By id, the objects in an env that can change. Raises InexactError."""
-    capture = Capture()
-    capture.add([env])
-    simulator_of(env.unwrapped).export_derived(env.unwrapped)
-    objects = [x.obj for x in capture.nodes if x.kind not in _UNCHANGING and not _is_enum(x.obj)]
-    objects += [x.opt for x in objects if type(x).__name__ == "MjModel"]
-    return {id(x): x for obj in objects for x in (obj, *hidden_parts(obj))}
-
-
-def _is_enum(value: Any) -> bool:
-    """Python's, or one from C++, as an Atari action is."""
-    return hasattr(type(value), "__members__")
-
-
-def _name_in(env: Env, part: Any) -> str:
-    """That of the layer or the attribute, if ``part`` is one, and otherwise that of its class."""
-    names = (
-        f"{type(layer).__name__}.{name}"
-        for layer in layers(env, "env")
-        for name, value in vars(layer).items()
-        if value is part and name != "env"
-    )
-    return next(names, type(part).__name__)
+def _uses(package: str) -> str:
+    return f"its envs use {package}, which a fork cannot. Use a batch that has workers"
