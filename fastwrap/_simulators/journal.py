@@ -44,11 +44,12 @@ class Journal:
         self._watch(None)
         env.reset, env.step, env._journal = self.reset, self.step, self
 
-    def reset(self, **keywords: Any) -> Reset:
+    def reset(self, **kwargs: Any) -> Reset:
+        """Gymnasium's checker warns of a ``reset`` whose keywords have any other name."""
         env = self._env
         settings = {name: value for name, value in vars(env).items() if type(value) in _SETTINGS}
-        start = settings, env.np_random.bit_generator.state, copy.deepcopy(keywords)
-        result: Reset = self._reset(**keywords)
+        start = settings, env.np_random.bit_generator.state, copy.deepcopy(kwargs)
+        result: Reset = self._reset(**kwargs)
         self.start, self.actions, self.draws = start, [], {}  # Only now, as a reset may step.
         self.skips = None if self.skips is None else []
         self._watch(None)
