@@ -135,8 +135,7 @@ class _Job(callbacks.CallbackList):
         self._given = given_to_run(model.env, self._state.callbacks)
         if self._saved:
             check_same_run(run.path, self._saved, self._settings, self._arguments)
-            check_same_data(run.path, self._saved.given or {}, self._given)
-            self._given = self._given if self._saved.given is None else self._saved.given
+            self._given = check_same_data(run.path, self._saved, self._given)
         self._due, self._was_stopped = 0, False
         self._log_interval: int | None = None
         self._has_own_logger = model._custom_logger

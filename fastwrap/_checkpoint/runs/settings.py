@@ -19,6 +19,7 @@ _FREE = {"self", "env", "eval_env", "policy", "verbose", "tensorboard_log", "dev
 _SCHEDULES = ("learning_rate", "clip_range", "clip_range_vf")
 _NORMALIZER = ("norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon")
 _COUNTERS = ("n_calls", "num_timesteps", "verbose")
+_CALLBACKS = "the callbacks"
 _CHILDREN = ("callback", "callback_on_new_best")
 
 
@@ -100,7 +101,7 @@ def given_to_run(venv: Any, callbacks: Mapping[str, Any], only: Any = None) -> d
     With ``only``, an earlier result, it is that without what has changed since.
     """
     names = only if only is None else {key.partition(" ")[0] for key in only}
-    owners = {"the batch": list(layers(venv)), "the callbacks": list(callbacks.values())}
+    owners = {"the batch": list(layers(venv)), _CALLBACKS: list(callbacks.values())}
     found = dict(zip(owners, given_data(list(owners.values()), names), strict=True))
     others = {f"{key}'s env": getattr(x, "eval_env", None) for key, x in callbacks.items()}
     for label, batch in {"env": venv, **others}.items():
@@ -115,12 +116,18 @@ def given_to_run(venv: Any, callbacks: Mapping[str, Any], only: Any = None) -> d
     return now if only is None else dict(only.items() & now.items())
 
 
-def check_same_data(path: Path, saved: dict[str, str], given: dict[str, str]) -> None:
+def check_same_data(path: Path, checkpoint: Checkpoint, given: dict[str, str]) -> dict[str, str]:
+    """Returns the data of the run from now on. One that was stopped may get other callbacks."""
+    saved = given if checkpoint.given is None else checkpoint.given
+    if checkpoint.was_stopped:
+        saved = {key: x for key, x in saved.items() if not key.endswith(_CALLBACKS)}
+        saved |= {key: x for key, x in given.items() if key.endswith(_CALLBACKS)}
     if name := next((key for key in sorted(saved) if given.get(key, saved[key]) != saved[key]), ""):
         raise ValueError(
             f"{path} is of a run with other data: {name} is not what that run was given. Give it "
             "the same data, or use a new folder. If it is drawn as the env is built, seed the draw"
         )
+    return saved
 
 
 def _arguments(obj: Any) -> dict[str, Any]:
