@@ -201,7 +201,7 @@ def test_a_monitor_in_the_factory_logs_here(cluster, is_shared):
             return logged(folder)
 
     folder = Path("own").absolute() if is_shared else Path("own")
-    expected = play_in("ref", n_workers=1)
+    expected = play_in("ref", n_workers=1, start_method="fresh")
     assert all(expected)
     assert play_in(folder, cluster=cluster) == expected
     assert play_in(folder, cluster=cluster) == expected  # It overwrites, as on one machine.
