@@ -14,6 +14,7 @@ import pytest
 from stable_baselines3 import A2C, DQN, PPO, SAC
 from stable_baselines3.common import env_util, logger
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
+from stable_baselines3.common.noise import NormalActionNoise
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 import fastwrap
@@ -273,3 +274,12 @@ def test_a_finished_run_loads_from_a_read_only_folder(open_folder):
             traceback.print_exc()
         os._exit(2)
     assert os.waitpid(pid, 0)[1] == 0
+
+
+def test_a_finished_run_loads_with_the_noise_that_training_gave_each_env():
+    def run():
+        with fastwrap.make("Pendulum-v1", 2, seed=0, **SHORT) as venv:
+            noise = NormalActionNoise(np.zeros(1), np.ones(1))
+            return weights(learn(SAC("MlpPolicy", venv, action_noise=noise, **SMALL), 20, "run"))
+
+    assert run() == run()

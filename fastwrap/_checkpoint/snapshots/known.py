@@ -48,6 +48,7 @@ _MODULES_OF_VALUES = ("gymnasium.spaces", "torch.distributions", "torch.nn.modul
 _MODULES_OF_TYPES = (
     *("collections", "fractions", "pathlib", "queue", "uuid", "weakref", "_weakrefset"),
     *("argparse", "networkx.classes", "pygame.sprite", "scipy.sparse", "scipy.stats"),
+    "stable_baselines3.common.noise",
     *_MODULES_OF_VALUES,
 )
 _CONSTRUCTORS = {
