@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector import AutoresetMode
 
 from fastwrap import _core
 from fastwrap._api.conversions.tensors import dense_final_obs
@@ -15,7 +14,7 @@ from fastwrap._api.vec_env.adapter import StatefulVecEnvWrapper
 from fastwrap._api.vec_env.base import VecEnv, VecEnvWrapper, map_terminals
 from fastwrap._api.vec_env.envs import DummyVecEnv, SubprocVecEnv
 from fastwrap._api.vec_env.normalize import VecNormalize
-from fastwrap._api.vector.base import AnyVectorEnv, VectorAdapter
+from fastwrap._api.vector.base import SAME_STEP, AnyVectorEnv, VectorAdapter
 from fastwrap._pipelines import torch_envs
 from fastwrap._pipelines.sources import resolve
 from fastwrap._transforms.base import Masks, Transform
@@ -136,7 +135,7 @@ class TensorEnv(VectorAdapter):
         observations, rewards, terminated, truncated, infos = step
         transform, convert = self._transform, self._transform.convert
         tensors = transform.observe(observations)
-        if self.autoreset_mode is AutoresetMode.SAME_STEP:
+        if self.autoreset_mode is SAME_STEP:
             if masks.restarted or transform.is_cpu:
                 dense = dense_final_obs(self._tree, observations, infos, masks.restarted)
                 finals = transform.observe(dense)

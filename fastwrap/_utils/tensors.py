@@ -31,7 +31,8 @@ def without_bfloat16(value: Any) -> Any:
 def as_array(value: Any) -> Array:
     """It may share memory with ``value``. From a GPU, this waits until the values are there."""
     if is_tensor(value):
-        array: Array = without_bfloat16(value).numpy(force=True)
+        is_ready = value.is_cpu and not value.requires_grad  # Forcing takes four calls of torch's.
+        array: Array = without_bfloat16(value).numpy(force=not is_ready)
         return array
     array = np.asarray(value)
     return without_bfloat16(array) if array.dtype.isbuiltin == _REGISTERED else array

@@ -143,7 +143,9 @@ class StackedObservations:
         stacks, infos
             In these infos, terminal observations are stacked too.
         """
-        if any("terminal_observation" not in infos[row] for row in _core.rows_where(dones)):
+        if not (ended := _core.rows_where(dones)):
+            return self._stacker.push(observations, dones), infos
+        if any("terminal_observation" not in infos[row] for row in ended):
             warnings.warn("an episode ended without a terminal_observation to stack", stacklevel=2)
         stacks, _, _, infos = step_transform(self._stacker, observations, None, dones, infos)
         return stacks, infos

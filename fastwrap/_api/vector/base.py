@@ -19,6 +19,9 @@ from fastwrap._utils.types import Array, Info, Mask, Reset, Space, VectorStep
 
 _Self = TypeVar("_Self")
 AnyVectorEnv = VectorEnv[Any, Any, Any]
+# Looking up a member of an enum takes as long as a call, which a cheap env's step would show.
+NEXT_STEP, SAME_STEP = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP
+DISABLED = AutoresetMode.DISABLED
 
 
 class Closing:
@@ -211,13 +214,13 @@ class VectorAdapter(Closing, VectorChain, Adapter, VectorWrapper):
 
     def _follow(self, step: VectorStep) -> VectorStep:
         observations, _, terminated, truncated, infos = step
-        dones = _core.either(terminated, truncated)
+        dones, mode = _core.either(terminated, truncated), self.autoreset_mode
         if self.batch_size:
             rows = _core.copy_of_ids(infos["env_id"])
             return self._after_step(step, self._masks_by_id(dones, terminated, rows))
-        if self.autoreset_mode is AutoresetMode.SAME_STEP:
+        if mode is SAME_STEP:
             masks = Masks(dones, terminated, dones, None, _core.rows_where(dones))
-        elif self.autoreset_mode is AutoresetMode.NEXT_STEP and _core.rows_where(self._ended):
+        elif mode is NEXT_STEP and _core.rows_where(self._ended):
             masks = Masks(dones, terminated, self._ended, _core.negated(self._ended), [])
         else:
             masks = Masks(dones, terminated, None, None, [])
@@ -226,7 +229,7 @@ class VectorAdapter(Closing, VectorChain, Adapter, VectorWrapper):
 
     def _masks_by_id(self, dones: Mask, terminated: Mask, rows: Array) -> Masks:
         # Here ``_ended`` marks the envs whose next result is that of a reset.
-        is_same_step = self.autoreset_mode is AutoresetMode.SAME_STEP
+        is_same_step = self.autoreset_mode is SAME_STEP
         were_reset = _core.exchange_flags(self._ended, rows, None if is_same_step else dones)
         acted = _core.negated(were_reset)
         if not is_same_step:

@@ -12,7 +12,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_differing_spaces, batch_space
 
 from fastwrap import _core
-from fastwrap._api.vector.base import Closing, split_reset_mask
+from fastwrap._api.vector.base import DISABLED, Closing, split_reset_mask
 from fastwrap._checkpoint.statistics.chain import VectorChain
 from fastwrap._engine.engine import RESETTING, STEPPING, BusyError, PendingCall
 from fastwrap._engine.layout import Layout
@@ -152,7 +152,7 @@ class EngineVectorEnv(Closing, VectorChain, VectorEnv[Any, Any, Any]):
         if not isinstance(schedule, LockStep):
             self.send(actions)
             return
-        if self._call or self.autoreset_mode is AutoresetMode.DISABLED:
+        if self._call or self.autoreset_mode is DISABLED:
             self._check_idle("step_async")
             if ended := schedule.ended_rows():
                 raise error.ResetNeeded(f"envs {ended} have ended; reset them with a reset_mask")
