@@ -96,6 +96,7 @@ class EnvMaker:
                 return self.make_game(bare)
         env = as_gymnasium(bare)
         _own_the_action_space(env.unwrapped)
+        _reserve_generator(env.unwrapped)
         if self.records:
             record_for_snapshots(env)
         spaces = [env.observation_space]
@@ -150,6 +151,15 @@ def _own_the_action_space(env: Env) -> None:
     shared = getattr(type(env), "action_space", None)
     if isinstance(shared, gym.Space) and env.action_space is shared:
         env.action_space = copy.deepcopy(shared)
+
+
+def _reserve_generator(env: Env) -> None:
+    """Python 3.11 is slower at every attribute of an object that outgrows its class's layout.
+
+    A first reset adds these two, but by then all the envs have been laid out without them.
+    """
+    if isinstance(env, gym.Env):
+        env._np_random, env._np_random_seed = env._np_random, env._np_random_seed
 
 
 def _count(lists: dict[str, Any], count: int | None, spares: int) -> int:
