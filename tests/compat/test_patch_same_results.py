@@ -266,7 +266,7 @@ def test_files_load_without_fastwrap_and_sb3_may_be_imported_later():
         from stable_baselines3 import PPO
         from stable_baselines3.common.env_util import make_vec_env
         from stable_baselines3.common.vec_env import VecNormalize
-        assert type(make_vec_env("CartPole-v1")) is fastwrap.DummyVecEnv
+        assert isinstance(make_vec_env("CartPole-v1"), fastwrap.DummyVecEnv)
         fastwrap.unpatch()
 
         for name in [name for name in sys.modules if name.startswith("fastwrap")]:

@@ -143,7 +143,7 @@ def test_a_bad_worker_option_is_named(entry, name, value):
 @pytest.mark.parametrize("entry", ENTRY_POINTS, ids=lambda entry: entry.func.__name__)
 def test_every_entry_point_takes_every_worker_option(entry):
     missing = {field.name for field in fields(Layout)} - inspect.signature(entry).parameters.keys()
-    missing -= {"is_from_make", "batch_seed"}  # No options, but what make has decided.
+    missing -= {"is_from_make", "batch_seed", "caller_is_first"}  # These are no user's options.
     only_for_vector = {"batch_size", "ordered"}
     assert (
         missing

@@ -14,7 +14,6 @@ from gymnasium import spaces
 import fastwrap
 from fastwrap import baselines
 from fastwrap._engine import layout
-from fastwrap._pipelines import planning
 
 from envs import Counter, Faulty, Random, image_space, vector_space
 from support import assert_same, normalizing, run_python, run_script
@@ -78,8 +77,7 @@ EXISTING, LOCK = Counter(), threading.Lock()
 )
 @pytest.mark.default_layout
 def test_the_layout_follows_from_the_call(monkeypatch, env_id, num_envs, options, expected):
-    for module in (planning, layout):
-        monkeypatch.setattr(module, "usable_cores", lambda: 2)
+    monkeypatch.setattr(layout, "usable_cores", lambda: 2)
     if "fork" not in multiprocessing.get_all_start_methods() and "start_method" not in options:
         pytest.skip("the cases fork, as that is quick")
     with fastwrap.make(env_id, num_envs, **{"start_method": "fork", **options}) as venv:

@@ -9,7 +9,6 @@ import pytest
 
 import fastwrap
 from fastwrap._engine import layout
-from fastwrap._pipelines import planning
 
 from support import run_script
 
@@ -73,7 +72,6 @@ print("finished")
 @pytest.fixture(autouse=True)
 def _one_core(monkeypatch):
     """With more, a small batch could get a process for each env by chance."""
-    monkeypatch.setattr(planning, "usable_cores", lambda: 1)
     monkeypatch.setattr(layout, "usable_cores", lambda: 1)
     monkeypatch.setenv("CARD", "0")
 
