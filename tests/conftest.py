@@ -1,9 +1,13 @@
+import gc
+import multiprocessing
 import os
 import signal
+import sys
 
 import pytest
 
 from fastwrap import _core
+from fastwrap._engine.workers import settings
 from fastwrap._pipelines import planning
 
 from support import run_python
@@ -13,11 +17,19 @@ os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 os.environ.setdefault("MPLBACKEND", "Agg")
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # Other tests have the other cores.
 
+_LARGE = {"torch", "scipy", "pandas", "matplotlib", "sympy", "skimage", "tensorboard", "OpenGL"}
+
 # A script's background jobs inherit an ignored SIGINT, and those under nohup an ignored SIGHUP.
 # So would the programs that tests start. A handler, unlike that, is not inherited.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
     signal.signal(signal.SIGHUP, lambda *_: None)
+
+
+def pytest_collection_finish():
+    """By now thousands of modules are loaded, which hundreds of tests would each pay for."""
+    gc.freeze()
+    multiprocessing.set_forkserver_preload(["pytest", "fastwrap.vector"])
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -60,3 +72,14 @@ def _without_needless_workers(request, monkeypatch):
     """
     if not request.node.get_closest_marker("default_layout"):
         monkeypatch.setattr(planning, "_can_be_sent", lambda *_, **__: False)
+
+
+@pytest.fixture(autouse=True)
+def _without_other_tests_settings(request, monkeypatch):
+    """Send a worker no settings of the other tests' files, nor of the libraries that they load.
+
+    Reading those takes half a second for each batch. ``pipelines/test_own_env.py`` reads them all.
+    """
+    if request.path.name != "test_own_env.py":
+        others = {name for name in sys.modules if name.startswith("test_")} - {request.path.stem}
+        monkeypatch.setattr(settings, "_NOT_READ", settings._NOT_READ | others | _LARGE)
