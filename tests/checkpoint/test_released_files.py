@@ -14,7 +14,9 @@ import released
 from support import TESTS
 
 pytestmark = pytest.mark.filterwarnings("ignore:the run may not go on bit for bit")
-each_version = pytest.mark.parametrize("version", ["0.1.0", "0.2.0"])
+each_version = pytest.mark.parametrize(
+    "version", ["0.1.0", pytest.param("0.2.0", marks=pytest.mark.sweep)]
+)
 
 
 def stored(version, name):

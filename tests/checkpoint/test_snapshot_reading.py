@@ -149,6 +149,7 @@ BOMBS = """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory is Linux's")
+@pytest.mark.sweep
 def test_a_small_file_that_expands_to_10_gb_is_refused_under_a_cap_on_memory():
     assert run_script(BOMBS).count("expands by more than 1,073,741,824 bytes") == 2
 

@@ -32,8 +32,10 @@ from support import (
     write_script,
 )
 
+SLOW_TO_START = [pytest.param(method, marks=pytest.mark.sweep) for method in ("spawn", "fresh")]
 
-@pytest.fixture(params=["fork", "forkserver", "spawn", "fresh", "portable"])
+
+@pytest.fixture(params=["fork", "forkserver", "portable", *SLOW_TO_START])
 def method(request, monkeypatch):
     """Each start method, and one without Linux's futex and memfd."""
     if request.param != "portable":

@@ -105,6 +105,7 @@ def fire(_observations):
 
 
 @pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.sweep
 def test_evaluate_tensorboard_and_video(source):
     make, is_known, _ = SOURCES[source]
     film = fastwrap.VecVideoRecorder(

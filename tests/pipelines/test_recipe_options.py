@@ -122,12 +122,14 @@ usual = functools.cache(seen)
 
 
 @pytest.mark.parametrize(("is_vector", "name"), sorted({case[:2] for case in CASES}))
+@pytest.mark.sweep
 def test_nothing_changes_without_an_option(is_vector, name):
     arguments = is_vector, name, *ENVS.get(name, (Robot, None))
     np.testing.assert_equal(seen(*arguments), usual(*arguments))
 
 
 @pytest.mark.parametrize(("is_vector", "name", "option", "default"), CASES)
+@pytest.mark.sweep
 def test_an_option_takes_effect(is_vector, name, option, default):
     robot = with_camera if option in ("channels_first", "flatten") else Robot
     env_id, wrapper = ENVS.get(name, (robot, None))

@@ -114,8 +114,12 @@ def wrappers_in(options):
     return {name: options[name] for name in ("wrapper", "outer_wrapper") if name in options}
 
 
+def slow_ones_in_sweep(names):
+    return [pytest.param(x, marks=[pytest.mark.sweep] * (x in ("doom", "retro"))) for x in names]
+
+
 @both
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", slow_ones_in_sweep(CASES))
 def test_a_batch_and_one_env_show_the_bytes_of_training(make, case):
     env, options = CASES[case]
     pipeline, actions, expected = saved(make, env, **options)
@@ -135,7 +139,7 @@ def through(see, feed, starts):
 
 
 @both
-@pytest.mark.parametrize("case", [name for name in CASES if name != "atari"])
+@pytest.mark.parametrize("case", slow_ones_in_sweep(name for name in CASES if name != "atari"))
 def test_a_live_feed_shows_them_too(make, case):
     env, options = CASES[case]
     pipeline, actions, expected = saved(make, env, **options)

@@ -115,6 +115,7 @@ SCENARIOS = {
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.sweep
 def test_retro_judges_every_frame_that_counts(name):
     script = "function tenth() return scenario.frame % 10 == 0 and 1 or 0 end"
     Path("script.lua").write_text(script)
@@ -180,6 +181,7 @@ COMPARISON = """
 
 
 @pytest.mark.parametrize("name", ROBOTS)
+@pytest.mark.sweep
 def test_a_robot_renders_only_the_last_frame(name, egl):
     run_script(f"\n        import gymnasium as gym{ROBOTS[name]}{COMPARISON}")
 

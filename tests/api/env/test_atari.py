@@ -26,8 +26,16 @@ GAMES = [spec.id for spec in gym.registry.values() if spec.namespace == "ALE"]
     [
         ("BreakoutNoFrameskip-v4", {}),
         ("SpaceInvadersNoFrameskip-v4", {"action_repeat_probability": 0.25}),
-        ("MsPacmanNoFrameskip-v0", {"terminal_on_life_loss": False, "clip_reward": False}),
-        ("AirRaidNoFrameskip-v4", {"frame_skip": 3, "screen_size": 64, "noop_max": 0}),
+        pytest.param(
+            "MsPacmanNoFrameskip-v0",
+            {"terminal_on_life_loss": False, "clip_reward": False},
+            marks=pytest.mark.sweep,
+        ),
+        pytest.param(
+            "AirRaidNoFrameskip-v4",
+            {"frame_skip": 3, "screen_size": 64, "noop_max": 0},
+            marks=pytest.mark.sweep,
+        ),
     ],
 )
 def test_make_equals_sb3(game, options):
