@@ -1,5 +1,7 @@
 """Skips over Meta-World and robosuite, which pin an older MuJoCo. `.ci/simulators` runs this."""
 
+import gc
+
 import gymnasium as gym
 import metaworld  # noqa: F401
 import mujoco
@@ -32,6 +34,7 @@ def test_only_the_last_frame_is_rendered(make, monkeypatch):
     monkeypatch.setattr(mujoco, "mjr_render", lambda *a, **k: draws.append(None) or draw(*a, **k))
 
     def play(between):
+        gc.collect()  # An earlier env's renderer would release this one's context as it dies.
         np.random.seed(0)
         with fastwrap.SkipWrapper(between(make()), 3) as env:
             env.reset(seed=0)
