@@ -107,10 +107,13 @@ def test_envs_share_what_they_shared(was_shared, is_shared, before):
 
 
 @pytest.mark.native_only
+@pytest.mark.skipif(
+    "fork" not in multiprocessing.get_all_start_methods(),
+    reason="a factory that is pickled has its own copy of the array",
+)
 def test_envs_that_wrote_to_one_array_are_not_split_between_workers():
     given = [np.zeros(1)] * 2
-    quickest = multiprocessing.get_all_start_methods()[0]
-    make = partial(counters, cls=fastwrap.SubprocVecEnv, start_method=quickest)
+    make = partial(counters, cls=fastwrap.SubprocVecEnv, start_method="fork")
     with make([np.ones(1)] * 2, n_workers=1) as venv, make(given, n_workers=2) as twin:
         venv.reset()
         with pytest.raises(ValueError, match=r"Holder\.counts: envs shared it"):
