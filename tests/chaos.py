@@ -221,10 +221,9 @@ class Tormentor:
         self.family.update(found)
         return found
 
-    def wake(self):
-        (attack,) = self.rng.choices(
-            [self.interrupt, self.signal, self.suspend, self.kill], [9, 3, 1, 1]
-        )
+    def wake(self, attack=None):
+        attacks = [self.interrupt, self.signal, self.suspend, self.kill]
+        attack = attack or self.rng.choices(attacks, [9, 3, 1, 1])[0]
         time.sleep(self.rng.uniform(0, 0.02))
         with suppress(psutil.NoSuchProcess, ProcessLookupError):
             attack()

@@ -10,7 +10,7 @@ from chaos import Tormentor
 def torment(seed, api, **options):
     with Tormentor(seed, api, 4, **options) as tormentor:
         for _ in range(3):
-            tormentor.kill()
+            tormentor.wake(tormentor.kill)
             for _ in range(25):
                 tormentor.wake()
             checked = tormentor.report()[0]
