@@ -12,13 +12,18 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from gymnasium.envs.classic_control import CartPoleEnv
 from sb3_contrib import ARS
-from stable_baselines3 import A2C, DQN
+from stable_baselines3 import A2C, DQN, HerReplayBuffer
+from stable_baselines3.common import buffers
 from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback
+from stable_baselines3.common.envs import BitFlippingEnv
 
 import fastwrap
+from fastwrap import replay
 from fastwrap._checkpoint.runs.folder import RunFolder
 from fastwrap._checkpoint.snapshots import packing
+from fastwrap._compat.patch.sb3.buffers import NStepReplayBuffer
 from fastwrap.sb3 import learn
 
 from envs import Counter
@@ -240,6 +245,28 @@ def test_a_dict_that_a_callback_changes_still_reaches_the_envs():
             return venv.step([0])[0].item()
 
     assert [train(5), train(10)] == [5, 10]
+
+
+@pytest.mark.parametrize(
+    "cls",
+    [
+        *(buffers.ReplayBuffer, buffers.NStepReplayBuffer, buffers.DictReplayBuffer),
+        *(replay.ReplayBuffer, NStepReplayBuffer, replay.DictReplayBuffer, HerReplayBuffer),
+    ],
+    ids=lambda cls: f"{cls.__module__}.{cls.__name__}",
+)
+def test_every_kind_of_replay_buffer_opens_without_trust(cls):
+    has_goals = "Dict" in cls.__name__ or cls is HerReplayBuffer
+
+    def train(steps, folder):
+        venv = fastwrap.DummyVecEnv([lambda: BitFlippingEnv(3) if has_goals else CartPoleEnv()])
+        options = {"replay_buffer_class": cls, "buffer_size": 50, "learning_starts": 8, "seed": 0}
+        policy = "MultiInputPolicy" if has_goals else "MlpPolicy"
+        learner = DQN(policy, venv, exploration_initial_eps=0.05, **options)
+        learn(learner, steps, folder)
+        return learner.policy.parameters_to_vector().tolist()
+
+    assert train(12, "stopped") != train(24, "stopped") == train(24, "whole")
 
 
 class Touching:

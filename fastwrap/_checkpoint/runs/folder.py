@@ -101,7 +101,7 @@ class RunFolder:
         own = type(model.replay_buffer)
 
         def is_allowed(cls: Any) -> bool:
-            return cls is own or (isinstance(cls, type) and issubclass(cls, gym.Space))
+            return cls in own.__mro__ or (isinstance(cls, type) and issubclass(cls, gym.Space))
 
         try:
             with zipfile.ZipFile(self.path) as archive, archive.open(_BUFFER) as member:

@@ -232,6 +232,8 @@ def unpickle(file: IO[bytes], trust: bool, is_allowed: Callable[[Any], bool] | N
             found = _imported(name)
             if name == "builtins:Ellipsis" or name_of(type(found)) == "torch:dtype":
                 return found
+            if name == "copyreg:_reconstructor":  # The real one would also call a base class.
+                return lambda cls, *_: object.__new__(cls)
             if name in _STAND_INS:
                 return _STAND_INS[name]
             if found and (_is_constructor(name, found) or (is_allowed and is_allowed(found))):
