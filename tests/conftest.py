@@ -17,8 +17,6 @@ os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 os.environ.setdefault("MPLBACKEND", "Agg")
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # Other tests have the other cores.
 
-_LARGE = {"torch", "scipy", "pandas", "matplotlib", "sympy", "skimage", "tensorboard", "OpenGL"}
-
 # A script's background jobs inherit an ignored SIGINT, and those under nohup an ignored SIGHUP.
 # So would the programs that tests start. A handler, unlike that, is not inherited.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -76,10 +74,10 @@ def _without_needless_workers(request, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _without_other_tests_settings(request, monkeypatch):
-    """Send a worker no settings of the other tests' files, nor of the libraries that they load.
+    """Send a worker the settings of Gymnasium and of the test's own file, and no others.
 
-    Reading those takes half a second for each batch. ``pipelines/test_own_env.py`` reads them all.
+    Reading all takes half a second for each batch. ``pipelines/test_own_env.py`` reads them all.
     """
     if request.path.name != "test_own_env.py":
-        others = {name for name in sys.modules if name.startswith("test_")} - {request.path.stem}
-        monkeypatch.setattr(settings, "_NOT_READ", settings._NOT_READ | others | _LARGE)
+        others = sys.modules.keys() - {"gymnasium", request.path.stem}
+        monkeypatch.setattr(settings, "_NOT_READ", settings._NOT_READ | others)
