@@ -13,7 +13,11 @@ from harness import micros, publish, timed
 WORK = {
     "HalfCheetah, normalised": ("HalfCheetah-v5", {"normalize": True}, 1),
     "Breakout, from two RGB screens": ("BreakoutNoFrameskip-v4", {}, 2),
-    "Two cameras and a state vector": (Robot, {"pipeline": "pixels", "frame_stack": 3, "normalize": True}, 1),
+    "Two cameras and a state vector": (
+        Robot,
+        {"pipeline": "pixels", "frame_stack": 3, "normalize": True},
+        1,
+    ),
 }
 
 
