@@ -14,12 +14,8 @@ def code_of(page):
     return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
 
 
-def case_for(page):
-    trains = ".learn(" in code_of(page)
-    return pytest.param(page, id=page.name, marks=[pytest.mark.sweep] if trains else [])
-
-
-@pytest.mark.parametrize("page", [case_for(page) for page in PAGES if code_of(page)])
+@pytest.mark.sweep
+@pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda x: x.name)
 def test_the_code_on_a_page_runs(page):
     assert run_script(code_of(page) + "\nprint('finished')").endswith("finished\n")
 

@@ -39,6 +39,7 @@ def test_state_in_a_closure_is_found_across_an_episodes_end():
 
 
 @pytest.mark.native_only
+@pytest.mark.sweep
 def test_the_command():
     source = """
         import gymnasium as gym

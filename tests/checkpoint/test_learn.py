@@ -226,6 +226,7 @@ def test_a_number_from_a_config_is_given_data_too():
 
 
 @pytest.mark.parametrize("n_workers", [0, 1])
+@pytest.mark.sweep
 def test_other_training_data_is_refused_by_name(n_workers):
     def train(data, n_workers):
         with fastwrap.make(lambda: Trader(data, {"level": 1}), 2, n_workers=n_workers) as venv:

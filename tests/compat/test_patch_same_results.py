@@ -85,6 +85,7 @@ CHAINS = {
     ("chain", "fusable"),
     [*((chain, True) for chain in CHAINS), ("AtariWrapper", False), ("AtariPreprocessing", False)],
 )
+@pytest.mark.sweep
 def test_games_that_end_anywhere_in_a_skip(chain, fusable):
     """Random no-ops move the end of a short game through every place in the skip."""
     frames = 200 if "lives" in chain else 50
@@ -246,6 +247,7 @@ def test_a_subclass_keeps_sb3s_code_and_its_workers_are_patched():
     venv.close()
 
 
+@pytest.mark.sweep
 def test_files_load_without_fastwrap_and_sb3_may_be_imported_later():
     with fastwrap.patch():
         venv = VecNormalize(make_vec_env("CartPole-v1"))

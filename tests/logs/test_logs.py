@@ -388,6 +388,7 @@ def test_odd_files_among_good_ones():
 
 @pytest.mark.parametrize("form", ["fixture", "semicolons", "json", "windows"])
 @pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.sweep
 def test_fuzzed_logs_load_or_raise_the_named_error(form):
     fixture = (TESTS / "fixtures/1.monitor.csv").read_bytes()
     original, rng, counts = (

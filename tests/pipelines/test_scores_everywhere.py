@@ -235,6 +235,7 @@ CELLS = {
 
 @pytest.mark.parametrize("cell", CELLS)
 @pytest.mark.parametrize("reporter", [by_evaluate, by_tensorboard, by_log])
+@pytest.mark.sweep
 def test_a_batch_built_by_hand(cell, reporter):
     build, recorded, summed = CELLS[cell]
     env = build()

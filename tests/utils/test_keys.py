@@ -116,6 +116,7 @@ FOR_ARRAYS = [
         *((*case, ["cameras", JOINTS], [*CAMERAS, JOINTS]) for case in FOR_ARRAYS),
     ],
 )
+@pytest.mark.sweep
 def test_each_entry_is_as_it_would_be_alone(batch, wrap, keys, chosen):
     env = wrap(batch(robot), keys=keys)
     space = getattr(env, "single_observation_space", env.observation_space)

@@ -206,6 +206,7 @@ RECIPES = {
 
 @pytest.mark.parametrize("name", RECIPES)
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.sweep
 def test_check_env_and_rebuilding_from_the_spec(name):
     make, options = RECIPES[name]
     env = getattr(wrappers, name)(make(), **options)
